@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Checks formatting, lints and types.
+source "$(dirname "$0")/common.sh"
+venv python --requirement tests/requirements.txt
+cargo fmt --all --check
+cargo clippy --locked --workspace --all-targets -- --deny warnings
+ruff check .
+ruff format --check .
+mypy

@@ -1,0 +1,23 @@
+//! Filter 32015: exactly one Zstandard frame, which states its content size. Given several frames, the reference
+//! filter returns garbage and no error.
+
+use std::cell::Cell;
+
+use zstd::zstd_safe::{CCtx, DCtx, get_error_name};
+
+use super::{Flaw, with_state};
+
+thread_local! {
+    static COMPRESSOR: Cell<Option<CCtx<'static>>> = const { Cell::new(None) };
+    static DECOMPRESSOR: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
+}
+
+pub fn encode(level: i32, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    with_state(&COMPRESSOR, |state| state.get_or_insert_with(CCtx::create).compress(output, input, level))
+        .map_err(get_error_name)
+}
+
+pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    with_state(&DECOMPRESSOR, |state| state.get_or_insert_with(DCtx::create).decompress(output, input))
+        .map_err(get_error_name)
+}

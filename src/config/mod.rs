@@ -1,0 +1,185 @@
+//! The `H5JET_*` settings.
+
+mod cpus;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use tracing_subscriber::filter::Targets;
+
+const MAX_THREADS: usize = 1024;
+const MAX_MEMORY: f64 = (1u64 << 50) as f64;
+const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_REPORT, H5JET_LOG and H5JET_DISABLE";
+
+/// Where the report goes at exit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReportTo {
+    Stderr,
+    /// A JSON file; `%p` stands for the process id.
+    File(PathBuf),
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    /// Threads that filter, the caller included.
+    pub threads: usize,
+    /// Bytes of buffers and caches for each host.
+    pub memory: usize,
+    pub write_behind: bool,
+    pub report: Option<ReportTo>,
+    pub log: Option<Targets>,
+    pub disable: bool,
+}
+
+impl Settings {
+    /// The process's settings. A mistake gets a line on stderr and the default, since a connector that fails to load
+    /// crashes the program.
+    pub fn get() -> &'static Settings {
+        static SETTINGS: OnceLock<Settings> = OnceLock::new();
+        SETTINGS.get_or_init(|| {
+            let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable().min(MAX_THREADS));
+            mistakes.iter().for_each(crate::log::warn);
+            settings
+        })
+    }
+
+    fn parse<S: AsRef<std::ffi::OsStr>>(
+        variables: impl IntoIterator<Item = (S, S)>,
+        threads: usize,
+    ) -> (Settings, Vec<String>) {
+        let mut settings =
+            Settings { threads, memory: 256 << 20, write_behind: true, report: None, log: None, disable: false };
+        let mut mistakes = Vec::new();
+        for (name, raw) in variables {
+            let (name, value) = (name.as_ref().to_string_lossy(), raw.as_ref().to_string_lossy());
+            let value = value.trim();
+            let Some(key) = name.strip_prefix("H5JET_").filter(|_| !value.is_empty()) else { continue };
+            let outcome = match key {
+                "THREADS" => thread_count(value).map(|n| settings.threads = n),
+                "MEMORY" => size(value).map(|n| settings.memory = n),
+                "WRITE_BEHIND" => switch(value).map(|on| settings.write_behind = on),
+                "DISABLE" => switch(value).map(|on| settings.disable = on),
+                "LOG" => log_filter(value).map(|filter| settings.log = filter),
+                "REPORT" => {
+                    settings.report = report_to(value, raw.as_ref());
+                    Ok(())
+                }
+                _ => {
+                    mistakes.push(format!("{name} is not a setting and is ignored; the settings are {NAMES}"));
+                    continue;
+                }
+            };
+            if let Err(accepted) = outcome {
+                mistakes.push(format!("{name}={value} is not valid, so the default applies; give {accepted}"));
+            }
+        }
+        (settings, mistakes)
+    }
+}
+
+/// A parsed value, or a description of what is accepted.
+type Parsed<T> = Result<T, &'static str>;
+
+fn switch(value: &str) -> Parsed<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "yes" => Ok(true),
+        "0" | "off" | "false" | "no" => Ok(false),
+        _ => Err("1, 0, on, off, true, false, yes or no"),
+    }
+}
+
+fn thread_count(value: &str) -> Parsed<usize> {
+    value.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n)).ok_or("a whole number from 1 to 1024")
+}
+
+fn size(value: &str) -> Parsed<usize> {
+    const ACCEPTED: &str = "a size such as 512M, 2GiB or 1.5g, from 1 byte to 1024T";
+    let value = value.to_ascii_lowercase();
+    let (number, unit) = value.split_at(value.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(value.len()));
+    let shift = match unit.trim_start() {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 10,
+        "m" | "mb" | "mi" | "mib" => 20,
+        "g" | "gb" | "gi" | "gib" => 30,
+        "t" | "tb" | "ti" | "tib" => 40,
+        _ => return Err(ACCEPTED),
+    };
+    let bytes = number.parse::<f64>().map_err(|_| ACCEPTED)? * (1u64 << shift) as f64;
+    if (1.0..=MAX_MEMORY).contains(&bytes) { Ok(bytes as usize) } else { Err(ACCEPTED) }
+}
+
+fn log_filter(value: &str) -> Parsed<Option<Targets>> {
+    const ACCEPTED: &str = "a level (error, warn, info, debug, trace) or a filter such as h5jet::vol=debug";
+    match switch(value) {
+        Ok(on) => Ok(on.then(|| Targets::new().with_default(tracing::Level::DEBUG))),
+        Err(_) => {
+            let filter: Targets = value.to_ascii_lowercase().replace(' ', "").parse().map_err(|_| ACCEPTED)?;
+            // Any word parses, as the name of a target; one that is not ours is a misspelt level.
+            let ours = filter.iter().all(|(target, _)| target.starts_with("h5jet"));
+            if ours { Ok(Some(filter)) } else { Err(ACCEPTED) }
+        }
+    }
+}
+
+fn report_to(value: &str, raw: &std::ffi::OsStr) -> Option<ReportTo> {
+    match switch(value) {
+        Ok(on) => on.then_some(ReportTo::Stderr),
+        Err(_) if value.eq_ignore_ascii_case("stderr") => Some(ReportTo::Stderr),
+        Err(_) => {
+            let path = if raw.to_str().is_some() { PathBuf::from(value) } else { PathBuf::from(raw) };
+            // The program may change directory before it exits.
+            Some(ReportTo::File(std::path::absolute(&path).unwrap_or(path)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(name: &str, value: &str) -> (Settings, Vec<String>) {
+        Settings::parse([(name, value)], 3)
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_write_them() {
+        for (text, bytes) in
+            [("512M", 512 << 20), (" 2GiB ", 2 << 30), ("1.5g", 3 << 29), ("64 mb", 64 << 20), ("9", 9)]
+        {
+            assert_eq!(parse("H5JET_MEMORY", text).0.memory, bytes, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_the_default_applies() {
+        let sizes = ["0", "-1M", "lots", "1e9", "1,5G", "nan", "9999999T", "M", "1.2.3"].map(|v| ("H5JET_MEMORY", v));
+        let threads = ["0", "-2", "1.5", "100000"].map(|v| ("H5JET_THREADS", v));
+        let others = [("H5JET_DISABLE", "maybe"), ("H5JET_LOG", "debgu"), ("H5JET_THREAD", "4")];
+        for (name, value) in sizes.into_iter().chain(threads).chain(others) {
+            let (settings, mistakes) = parse(name, value);
+            assert!(mistakes.len() == 1 && mistakes[0].starts_with(name), "{name}={value}: {mistakes:?}");
+            assert_eq!((settings.threads, settings.memory, settings.disable), (3, 256 << 20, false));
+        }
+    }
+
+    #[test]
+    fn empty_means_unset() {
+        let (settings, mistakes) = parse("H5JET_THREADS", " ");
+        assert_eq!((settings.threads, mistakes.len()), (3, 0));
+    }
+
+    #[test]
+    fn switches_ignore_case_and_spaces() {
+        assert!(parse("H5JET_DISABLE", " Yes\r").0.disable);
+        assert!(!parse("H5JET_WRITE_BEHIND", "OFF").0.write_behind);
+    }
+
+    #[test]
+    fn the_report_goes_to_stderr_a_file_or_nowhere() {
+        let report = |value| parse("H5JET_REPORT", value).0.report;
+        assert_eq!(report("1"), Some(ReportTo::Stderr));
+        assert_eq!(report("STDERR"), Some(ReportTo::Stderr));
+        assert_eq!(report("no"), None);
+        assert_eq!(report("/a/B.json"), Some(ReportTo::File("/a/B.json".into())));
+    }
+}

@@ -1,0 +1,59 @@
+//! Chunks that a process was holding when it forked.
+//!
+//! The parent will store them, so the child must not: it shares the file, and has only a stale idea of its free space.
+//! The child may still read them.
+
+use super::outbox::Queued;
+use super::{Bytes, Engine, Id, Key, keys_of};
+use crate::memory::Buffer;
+
+pub enum Inherited {
+    Raw(Buffer),
+    Encoded(Bytes),
+}
+
+impl Inherited {
+    pub fn encoded(&mut self) -> Option<&mut Bytes> {
+        if let Inherited::Encoded(bytes) = self { Some(bytes) } else { None }
+    }
+}
+
+impl Engine {
+    /// Called in the child: nothing held so far is ours to store.
+    pub fn disown(&mut self) {
+        while let Some(Queued { key, bytes, .. }) = self.outbox.pop() {
+            self.inherited.insert(key, Inherited::Encoded(bytes));
+        }
+        while let Some((key, entry)) = self.cache.evict_partial(0) {
+            if let Ok(raw) = entry.bytes.finish(&mut self.lane) {
+                self.inherited.insert(key, Inherited::Raw(raw));
+            }
+        }
+    }
+
+    pub fn inherits(&self, id: Id) -> bool {
+        self.inherited.range(keys_of(id)).next().is_some()
+    }
+
+    pub fn inherits_any(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
+    /// Takes the chunks back, for a child that carries on writing the file in its parent's place.
+    pub fn adopt(&mut self, id: Id) {
+        let keys: Vec<Key> = self.inherited.range(keys_of(id)).map(|(key, _)| key.clone()).collect();
+        for key in keys {
+            match self.inherited.remove(&key) {
+                Some(Inherited::Raw(raw)) => self.queue(key, Ok(raw)),
+                Some(Inherited::Encoded(bytes)) => {
+                    self.outbox.push(Queued { key, bytes, cost: self.plan(id).cost, promised: true });
+                }
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn inherited_raw(&self, key: &Key) -> Option<&Buffer> {
+        if let Inherited::Raw(raw) = self.inherited.get(key)? { Some(raw) } else { None }
+    }
+}

@@ -1,0 +1,54 @@
+//! The CPU's floating-point mode. Programs switch on traps and flush-to-zero, and each thread has its own.
+
+#![allow(unsafe_code)]
+
+use std::arch::asm;
+
+/// The control bits, and the flags that record exceptions.
+#[derive(Clone, Copy)]
+pub struct FloatMode {
+    control: u64,
+    flags: u64,
+}
+
+impl FloatMode {
+    pub fn is_default(self) -> bool {
+        self.control == Self::DEFAULT.control
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl FloatMode {
+    pub const DEFAULT: FloatMode = FloatMode { control: 0x1f80, flags: 0 };
+    const FLAGS: u64 = 0x3f;
+
+    pub fn current() -> FloatMode {
+        let mut word = 0u32;
+        // SAFETY: stores four bytes to `word`.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut word, options(nostack)) };
+        FloatMode { control: u64::from(word) & !Self::FLAGS, flags: u64::from(word) & Self::FLAGS }
+    }
+
+    pub fn set(self) {
+        let word = (self.control | self.flags) as u32;
+        // SAFETY: the mode is the default or one that this thread had before.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const word, options(nostack)) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl FloatMode {
+    pub const DEFAULT: FloatMode = FloatMode { control: 0, flags: 0 };
+
+    pub fn current() -> FloatMode {
+        let (control, flags);
+        // SAFETY: only reads two registers.
+        unsafe { asm!("mrs {}, fpcr", "mrs {}, fpsr", out(reg) control, out(reg) flags, options(nostack)) };
+        FloatMode { control, flags }
+    }
+
+    pub fn set(self) {
+        // SAFETY: the mode is the default or one that this thread had before.
+        unsafe { asm!("msr fpcr, {}", "msr fpsr, {}", in(reg) self.control, in(reg) self.flags, options(nostack)) };
+    }
+}

@@ -1,0 +1,264 @@
+//! HDF5's C types and constants, from 1.14.0 to 2.x. `tests/sys` checks them against HDF5's own.
+
+use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+
+pub type Hid = i64;
+pub type Status = c_int;
+pub type Object = *mut c_void;
+pub type Request = *mut *mut c_void;
+
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:expr, $theirs:ident;)*) => {
+        $(pub const $name: $type = $value;)*
+        /// Each constant's name in HDF5's headers, and the value that we take it to have.
+        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($theirs), $name as i64)),*];
+    };
+}
+
+constants! {
+    PLUGIN_TYPE_VOL: c_int = 1, H5PL_TYPE_VOL;
+    CLASS_VERSION: c_uint = 3, H5VL_VERSION;
+    NATIVE_CONNECTOR: c_int = 0, H5_VOL_NATIVE;
+    CONNECTOR_LEVEL_CURRENT: c_int = 0, H5VL_GET_CONN_LVL_CURR;
+    MAX_RANK: usize = 32, H5S_MAX_RANK;
+
+    DEFAULT_LIST: Hid = 0, H5P_DEFAULT;
+    DEFAULT_STACK: Hid = 0, H5E_DEFAULT;
+    MAJOR_ERROR: c_int = 0, H5E_MAJOR;
+    MINOR_ERROR: c_int = 1, H5E_MINOR;
+    WALK_FROM_INNERMOST: c_int = 0, H5E_WALK_UPWARD;
+
+    ID_FILE: c_int = 1, H5I_FILE;
+    ID_GROUP: c_int = 2, H5I_GROUP;
+    ID_DATASET: c_int = 5, H5I_DATASET;
+
+    SPACE_ALL: Hid = 0, H5S_ALL;
+    SPACE_BLOCK: Hid = 1, H5S_BLOCK;
+    SPACE_IN_LIST: Hid = 2, H5S_PLIST;
+    SELECT_POINTS: c_int = 1, H5S_SEL_POINTS;
+    SELECT_HYPERSLABS: c_int = 2, H5S_SEL_HYPERSLABS;
+    SELECT_ALL: c_int = 3, H5S_SEL_ALL;
+    ITERATOR_SHARES_SPACE: c_uint = 2, H5S_SEL_ITER_SHARE_WITH_DATASPACE;
+
+    TYPE_INTEGER: c_int = 0, H5T_INTEGER;
+    TYPE_FLOAT: c_int = 1, H5T_FLOAT;
+    TYPE_STRING: c_int = 3, H5T_STRING;
+    TYPE_COMPOUND: c_int = 6, H5T_COMPOUND;
+    TYPE_REFERENCE: c_int = 7, H5T_REFERENCE;
+    TYPE_VLEN: c_int = 9, H5T_VLEN;
+    TYPE_ARRAY: c_int = 10, H5T_ARRAY;
+
+    LAYOUT_VIRTUAL: c_int = 3, H5D_VIRTUAL;
+    INDEX_SINGLE: c_int = 1, H5D_CHUNK_IDX_SINGLE;
+    INDEX_FIXED_ARRAY: c_int = 3, H5D_CHUNK_IDX_FARRAY;
+    UNFILTERED_EDGES: c_uint = 2, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS;
+    FILL_TIME_NEVER: c_int = 1, H5D_FILL_TIME_NEVER;
+    FILL_UNDEFINED: c_int = 0, H5D_FILL_VALUE_UNDEFINED;
+    CHECKSUMS_ON: c_int = 1, H5Z_ENABLE_EDC;
+
+    INTENT_WRITE: c_uint = 1, H5F_ACC_RDWR;
+    INTENT_SWMR_WRITE: c_uint = 0x20, H5F_ACC_SWMR_WRITE;
+    INTENT_SWMR_READ: c_uint = 0x40, H5F_ACC_SWMR_READ;
+    ALL_FILES: Hid = 0x1f, H5F_OBJ_ALL;
+    FILE_IDS: c_uint = 1, H5F_OBJ_FILE;
+    DRIVER_SIEVES: c_uint = 8, H5FD_FEAT_DATA_SIEVE;
+    DRIVER_MPI: c_uint = 0x100, H5FD_FEAT_HAS_MPI;
+    INFO_BASIC: c_uint = 1, H5O_INFO_BASIC;
+
+    BY_SELF: c_int = 0, H5VL_OBJECT_BY_SELF;
+    BY_NAME: c_int = 1, H5VL_OBJECT_BY_NAME;
+    BY_INDEX: c_int = 2, H5VL_OBJECT_BY_IDX;
+
+    DATASET_GET_ACCESS_LIST: c_int = 0, H5VL_DATASET_GET_DAPL;
+    DATASET_GET_CREATION_LIST: c_int = 1, H5VL_DATASET_GET_DCPL;
+    DATASET_GET_SPACE: c_int = 2, H5VL_DATASET_GET_SPACE;
+    DATASET_GET_TYPE: c_int = 5, H5VL_DATASET_GET_TYPE;
+    DATASET_SET_EXTENT: c_int = 0, H5VL_DATASET_SET_EXTENT;
+    DATASET_FLUSH: c_int = 1, H5VL_DATASET_FLUSH;
+    DATASET_INDEX_TYPE: c_int = 1, H5VL_NATIVE_DATASET_GET_CHUNK_INDEX_TYPE;
+    DATASET_CHUNK_SIZE: c_int = 2, H5VL_NATIVE_DATASET_GET_CHUNK_STORAGE_SIZE;
+    DATASET_CHUNK_COUNT: c_int = 3, H5VL_NATIVE_DATASET_GET_NUM_CHUNKS;
+    DATASET_CHUNK_BY_INDEX: c_int = 4, H5VL_NATIVE_DATASET_GET_CHUNK_INFO_BY_IDX;
+    DATASET_CHUNK_BY_ORIGIN: c_int = 5, H5VL_NATIVE_DATASET_GET_CHUNK_INFO_BY_COORD;
+    DATASET_CHUNK_READ: c_int = 6, H5VL_NATIVE_DATASET_CHUNK_READ;
+    DATASET_CHUNK_WRITE: c_int = 7, H5VL_NATIVE_DATASET_CHUNK_WRITE;
+    DATASET_VLEN_SIZE: c_int = 8, H5VL_NATIVE_DATASET_GET_VLEN_BUF_SIZE;
+    DATASET_OFFSET: c_int = 9, H5VL_NATIVE_DATASET_GET_OFFSET;
+    DATASET_CHUNK_ITERATE: c_int = 10, H5VL_NATIVE_DATASET_CHUNK_ITER;
+
+    FILE_GET_NUMBER: c_int = 3, H5VL_FILE_GET_FILENO;
+    FILE_GET_INTENT: c_int = 4, H5VL_FILE_GET_INTENT;
+    FILE_GET_NAME: c_int = 5, H5VL_FILE_GET_NAME;
+    FILE_FLUSH: c_int = 0, H5VL_FILE_FLUSH;
+    FILE_REOPEN: c_int = 1, H5VL_FILE_REOPEN;
+    FILE_IS_ACCESSIBLE: c_int = 2, H5VL_FILE_IS_ACCESSIBLE;
+    FILE_DELETE: c_int = 3, H5VL_FILE_DELETE;
+    FILE_IS_EQUAL: c_int = 4, H5VL_FILE_IS_EQUAL;
+    FILE_IMAGE: c_int = 1, H5VL_NATIVE_FILE_GET_FILE_IMAGE;
+    FILE_FREE_SECTIONS: c_int = 2, H5VL_NATIVE_FILE_GET_FREE_SECTIONS;
+    FILE_FREE_SPACE: c_int = 3, H5VL_NATIVE_FILE_GET_FREE_SPACE;
+    FILE_INFO: c_int = 4, H5VL_NATIVE_FILE_GET_INFO;
+    FILE_CACHE_CONFIG: c_int = 5, H5VL_NATIVE_FILE_GET_MDC_CONF;
+    FILE_CACHE_HIT_RATE: c_int = 6, H5VL_NATIVE_FILE_GET_MDC_HR;
+    FILE_CACHE_SIZE: c_int = 7, H5VL_NATIVE_FILE_GET_MDC_SIZE;
+    FILE_SIZE: c_int = 8, H5VL_NATIVE_FILE_GET_SIZE;
+    FILE_DRIVER_HANDLE: c_int = 9, H5VL_NATIVE_FILE_GET_VFD_HANDLE;
+    FILE_SET_CACHE_CONFIG: c_int = 11, H5VL_NATIVE_FILE_SET_MDC_CONFIG;
+    FILE_PAGE_BUFFER_STATS: c_int = 19, H5VL_NATIVE_FILE_GET_PAGE_BUFFERING_STATS;
+    FILE_END_OF_ADDRESSES: c_int = 21, H5VL_NATIVE_FILE_GET_EOA;
+    FILE_POST_OPEN: c_int = 28, H5VL_NATIVE_FILE_POST_OPEN;
+
+    GROUP_MOUNT: c_int = 0, H5VL_GROUP_MOUNT;
+    GROUP_FLUSH: c_int = 2, H5VL_GROUP_FLUSH;
+    LINK_DELETE: c_int = 0, H5VL_LINK_DELETE;
+    LINK_EXISTS: c_int = 1, H5VL_LINK_EXISTS;
+    LINK_ITERATE: c_int = 2, H5VL_LINK_ITER;
+
+    OBJECT_GET_NAME: c_int = 1, H5VL_OBJECT_GET_NAME;
+    OBJECT_GET_INFO: c_int = 3, H5VL_OBJECT_GET_INFO;
+    OBJECT_EXISTS: c_int = 1, H5VL_OBJECT_EXISTS;
+    OBJECT_LOOKUP: c_int = 2, H5VL_OBJECT_LOOKUP;
+    OBJECT_VISIT: c_int = 3, H5VL_OBJECT_VISIT;
+    OBJECT_FLUSH: c_int = 4, H5VL_OBJECT_FLUSH;
+    OBJECT_GET_COMMENT: c_int = 0, H5VL_NATIVE_OBJECT_GET_COMMENT;
+    OBJECT_SET_COMMENT: c_int = 1, H5VL_NATIVE_OBJECT_SET_COMMENT;
+    OBJECT_DISABLE_FLUSHES: c_int = 2, H5VL_NATIVE_OBJECT_DISABLE_MDC_FLUSHES;
+    OBJECT_FLUSHES_DISABLED: c_int = 4, H5VL_NATIVE_OBJECT_ARE_MDC_FLUSHES_DISABLED;
+    OBJECT_NATIVE_INFO: c_int = 5, H5VL_NATIVE_OBJECT_GET_NATIVE_INFO;
+}
+
+/// The shape of every `get`, `specific` and `optional` argument: an operation, then a union of word-sized fields.
+#[repr(C)]
+pub struct Args {
+    pub operation: c_int,
+    pub words: [usize; 6],
+}
+
+/// `H5VL_loc_params_t`.
+#[repr(C)]
+pub struct Location {
+    pub object_type: c_int,
+    pub by: c_int,
+    pub words: [usize; 4],
+}
+
+/// `H5O_info2_t`.
+#[repr(C)]
+#[derive(Default)]
+pub struct ObjectInfo {
+    pub file: c_ulong,
+    pub token: [u8; 16],
+    pub kind: c_int,
+    pub links: c_uint,
+    pub rest: [i64; 5],
+}
+
+/// `H5E_error2_t`.
+#[repr(C)]
+pub struct ErrorRecord {
+    pub ids: [Hid; 3],
+    pub line: c_uint,
+    pub function: *const c_char,
+    pub file: *const c_char,
+    pub description: *const c_char,
+}
+
+/// The argument of a direct chunk read. HDF5 1.14 has no `size`, and trusts the buffer to be large enough.
+#[repr(C)]
+pub struct ChunkRead {
+    pub origin: *const u64,
+    pub mask: u32,
+    pub buffer: *mut u8,
+    pub size: *mut usize,
+}
+
+/// The argument of a direct chunk write. `Size` is `u32` in HDF5 1.14 and `usize` from 2.0, under one class version.
+#[repr(C)]
+pub struct ChunkWrite<Size> {
+    pub origin: *const u64,
+    pub mask: u32,
+    pub size: Size,
+    pub buffer: *const u8,
+}
+
+type Name = *const c_char;
+type Where = *const Location;
+/// A callback that we neither call nor replace.
+type Other = usize;
+pub type Operate = unsafe extern "C" fn(Object, *mut Args, Hid, Request) -> Status;
+pub type OperateAt = unsafe extern "C" fn(Object, Where, *mut Args, Hid, Request) -> Status;
+pub type Close = unsafe extern "C" fn(Object, Hid, Request) -> Status;
+pub type Io =
+    unsafe extern "C" fn(usize, *mut Object, *mut Hid, *mut Hid, *mut Hid, Hid, *mut Object, Request) -> Status;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DatasetClass {
+    pub create: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Hid, Hid, Hid, Hid, Request) -> Object,
+    pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
+    pub read: Io,
+    pub write: Io,
+    pub get: Operate,
+    pub specific: Operate,
+    pub optional: Operate,
+    pub close: Close,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FileClass {
+    pub create: unsafe extern "C" fn(Name, c_uint, Hid, Hid, Hid, Request) -> Object,
+    pub open: unsafe extern "C" fn(Name, c_uint, Hid, Hid, Request) -> Object,
+    pub get: Operate,
+    pub specific: Operate,
+    pub optional: Operate,
+    pub close: Close,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct GroupClass {
+    pub create_open_get: [Other; 3],
+    pub specific: Operate,
+    pub optional_close: [Other; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LinkClass {
+    pub create_copy_move_get: [Other; 4],
+    pub specific: OperateAt,
+    pub optional: Other,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ObjectClass {
+    pub open: unsafe extern "C" fn(Object, Where, *mut c_int, Hid, Request) -> Object,
+    pub copy: unsafe extern "C" fn(Object, Where, Name, Object, Where, Name, Hid, Hid, Hid, Request) -> Status,
+    pub get: OperateAt,
+    pub specific: OperateAt,
+    pub optional: OperateAt,
+}
+
+/// `H5VL_class_t`, version 3.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Class {
+    pub version: c_uint,
+    pub value: c_int,
+    /// The address of a C string.
+    pub name: usize,
+    pub connector_version: c_uint,
+    pub capabilities: u64,
+    pub initialize: Option<unsafe extern "C" fn(Hid) -> Status>,
+    pub terminate: Option<unsafe extern "C" fn() -> Status>,
+    pub info_wrap_attribute: [Other; 19],
+    pub dataset: DatasetClass,
+    pub datatype: [Other; 6],
+    pub file: FileClass,
+    pub group: GroupClass,
+    pub link: LinkClass,
+    pub object: ObjectClass,
+    pub services: [Other; 17],
+}

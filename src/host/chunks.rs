@@ -1,0 +1,249 @@
+//! Direct chunk I/O, and the guards without which it corrupts data.
+//!
+//! **Guard A.** Overwriting a chunk with one of the same size leaves the old filter mask in the index. So if the masks
+//! differ, we first write the chunk with another size.
+//!
+//! **Guard B.** HDF5 remembers the last chunk that it looked up. A direct write updates that memory with the *old* mask,
+//! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
+//! after any write that may have left it wrong, we make HDF5 look up another chunk.
+
+use std::ffi::c_int;
+
+use super::abi::{self, ChunkRead, ChunkWrite};
+use super::call::word;
+use super::{Call, Failed, Handle, Isolated};
+use crate::grid::{Dims, Grid};
+
+#[derive(Debug)]
+pub enum ChunkError {
+    /// HDF5 gave no reason, as when the program has paused its error stack.
+    Unexplained,
+    Failed(String),
+    /// HDF5 could not store a chunk from its own cache to make way, and has dropped it.
+    Lost(String),
+}
+
+/// A dataset's chunk index.
+pub struct ChunkIndex {
+    kind: c_int,
+    grid: Grid,
+    /// The program's own direct writes may have left HDF5 remembering a wrong mask.
+    pub suspect: bool,
+}
+
+impl Call {
+    /// # Safety
+    /// `argument` must be what the operation expects.
+    unsafe fn chunk_operation<T>(&self, dataset: Handle, operation: c_int, argument: &mut T) -> Result<(), Failed> {
+        // SAFETY: the caller's promise.
+        unsafe { self.operate(self.native().dataset.optional, dataset.object(), operation, &[word(argument)]) }
+            .map(drop)
+    }
+
+    /// None if the dataset is not chunked. It is much quicker to ask than the creation list is to get.
+    pub fn index_kind(&self, dataset: Handle) -> Option<c_int> {
+        let mut kind: c_int = 0;
+        // SAFETY: the operation stores one enum.
+        unsafe { self.chunk_operation(dataset, abi::DATASET_INDEX_TYPE, &mut word(&mut kind)) }.ok().map(|()| kind)
+    }
+}
+
+impl Isolated<'_> {
+    /// None for a failure that only means that the chunk is absent. That is told from the rest by where it arose: an
+    /// absent chunk is the one failure that `origin` reports without a deeper cause.
+    fn failure(&self, origin: &str) -> Option<ChunkError> {
+        let trace = self.take_errors();
+        match trace.functions.first() {
+            None => Some(ChunkError::Unexplained),
+            Some(function) if function == origin => None,
+            _ if trace.functions.iter().any(|function| function == "H5D__chunk_cache_evict") => {
+                Some(ChunkError::Lost(trace.cause))
+            }
+            _ => Some(ChunkError::Failed(trace.cause)),
+        }
+    }
+
+    /// The size, or zero if the dataset has no index yet; none for an absent chunk.
+    fn raw_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<u64>, ChunkError> {
+        let mut size = 0u64;
+        self.clear_errors();
+        // SAFETY: the origin has the dataset's rank, and `ChunkIndex` keeps it within the index's range.
+        let asked = unsafe {
+            self.chunk_operation(dataset, abi::DATASET_CHUNK_SIZE, &mut [origin.as_ptr() as usize, word(&mut size)])
+        };
+        match asked {
+            Ok(()) => Ok(Some(size)),
+            Err(Failed) => self.failure("H5D__get_chunk_storage_size").map_or(Ok(None), Err),
+        }
+    }
+
+    fn chunk_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<usize>, ChunkError> {
+        let mut size = self.raw_size(dataset, origin)?;
+        if size == Some(0) {
+            // There is no index, but HDF5's cache may hold written chunks. Counting the chunks stores them.
+            let mut count = 0u64;
+            // SAFETY: the operation takes a dataspace and a place for the count.
+            unsafe {
+                self.chunk_operation(
+                    dataset,
+                    abi::DATASET_CHUNK_COUNT,
+                    &mut [abi::SPACE_ALL as usize, word(&mut count)],
+                )
+            }
+            .map_err(|Failed| self.failure("").unwrap_or(ChunkError::Unexplained))?;
+            size = if count == 0 { None } else { self.raw_size(dataset, origin)? };
+        }
+        if size == Some(0) { Err(ChunkError::Unexplained) } else { Ok(size.map(|size| size as usize)) }
+    }
+
+    /// Returns the mask, or none for an absent chunk. HDF5 2.x reads nothing if `room` is too small.
+    ///
+    /// # Safety
+    /// `buffer` must have `room` bytes, and on HDF5 1.14 the chunk must fit them.
+    unsafe fn raw_read(
+        &self,
+        dataset: Handle,
+        origin: &[u64],
+        buffer: *mut u8,
+        room: &mut usize,
+    ) -> Result<Option<u32>, ChunkError> {
+        let mut read = ChunkRead { origin: origin.as_ptr(), mask: 0, buffer, size: room };
+        // SAFETY: the caller's promise.
+        match unsafe { self.chunk_operation(dataset, abi::DATASET_CHUNK_READ, &mut read) } {
+            Ok(()) => Ok(Some(read.mask)),
+            Err(Failed) => self.failure("H5D__chunk_direct_read").map_or(Ok(None), Err),
+        }
+    }
+
+    /// The mask of a chunk whose size has just been asked. It also takes the chunk out of HDF5's cache.
+    fn chunk_mask(&self, dataset: Handle, origin: &[u64], size: usize) -> Result<Option<u32>, ChunkError> {
+        let (mut buffer, mut room) = (Vec::<u8>::new(), if self.host.major == 1 { size } else { 0 });
+        buffer.try_reserve(room).map_err(|error| ChunkError::Failed(error.to_string()))?;
+        // SAFETY: the buffer has that room, which on 1.14 is the chunk's size.
+        unsafe { self.raw_read(dataset, origin, buffer.as_mut_ptr(), &mut room) }
+    }
+
+    fn raw_write(&self, dataset: Handle, origin: &[u64], mask: u32, bytes: &[u8]) -> Result<(), ChunkError> {
+        let (origin, buffer, operation) = (origin.as_ptr(), bytes.as_ptr(), abi::DATASET_CHUNK_WRITE);
+        self.clear_errors();
+        // SAFETY: the layout is this version's, and `ChunkIndex` has checked the origin against the extent.
+        unsafe {
+            match (self.host.major, u32::try_from(bytes.len())) {
+                (1, Ok(size)) => {
+                    self.chunk_operation(dataset, operation, &mut ChunkWrite { origin, mask, size, buffer })
+                }
+                (1, Err(_)) => return Err(ChunkError::Failed("a filtered chunk is over 4 GiB".into())),
+                _ => self.chunk_operation(
+                    dataset,
+                    operation,
+                    &mut ChunkWrite { origin, mask, size: bytes.len(), buffer },
+                ),
+            }
+        }
+        .map_err(|Failed| self.failure("").unwrap_or(ChunkError::Unexplained))
+    }
+}
+
+impl ChunkIndex {
+    pub fn new(kind: c_int, grid: Grid, writable: bool) -> ChunkIndex {
+        ChunkIndex { kind, grid, suspect: writable }
+    }
+
+    /// Whether overwriting is safe: guard B needs another chunk to look up.
+    pub fn can_overwrite(&self) -> bool {
+        self.kind != abi::INDEX_FIXED_ARRAY || self.spare_dimension().is_some()
+    }
+
+    pub fn size(&mut self, call: &Isolated, dataset: Handle, index: &[u64]) -> Result<Option<usize>, ChunkError> {
+        let origin = self.grid.origin(index);
+        let size = call.chunk_size(dataset, &origin)?;
+        if size.is_some() && self.suspect {
+            self.look_elsewhere(call, dataset, index, None)?;
+            self.suspect = false;
+            return call.chunk_size(dataset, &origin);
+        }
+        Ok(size)
+    }
+
+    /// Fills `bytes`, which must have the size that was asked last, and returns the mask.
+    pub fn read(&self, call: &Isolated, dataset: Handle, index: &[u64], bytes: &mut [u8]) -> Result<u32, ChunkError> {
+        let (origin, mut room) = (self.grid.origin(index), bytes.len());
+        // HDF5 1.14 would overrun a short buffer, so do not rest on the caller's word.
+        if call.host.major == 1 && call.chunk_size(dataset, &origin)? != Some(room) {
+            return Err(ChunkError::Unexplained);
+        }
+        // SAFETY: the chunk fits.
+        let mask = unsafe { call.raw_read(dataset, &origin, bytes.as_mut_ptr(), &mut room) }?;
+        mask.filter(|_| room == bytes.len()).ok_or(ChunkError::Unexplained)
+    }
+
+    /// `extent` is the dataset's current one. `previous` is a chunk written since the program last had control.
+    pub fn write(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        (index, mask, bytes): (&[u64], u32, &[u8]),
+        (extent, previous): (&[u64], Option<&Dims>),
+    ) -> Result<(), ChunkError> {
+        let origin = self.grid.origin(index);
+        // HDF5 accepts an origin equal to the extent, and crashes.
+        if origin.iter().zip(extent).any(|(x, len)| x >= len) {
+            return Err(ChunkError::Failed("the dataset was shrunk without the connector's knowledge".into()));
+        }
+        let (existed, keeps_mask) = match self.size(call, dataset, index) {
+            Ok(Some(size)) if size == bytes.len() => {
+                (true, call.chunk_mask(dataset, &origin, size).ok() != Some(Some(mask)))
+            }
+            Ok(size) => (size.is_some(), false),
+            Err(ChunkError::Unexplained) => (true, true),
+            Err(error) => return Err(error),
+        };
+        // Guard A.
+        let other_size: &[u8] = if bytes.len() == 1 { &[0; 2] } else { &[0] };
+        let written = if keeps_mask { call.raw_write(dataset, &origin, mask, other_size) } else { Ok(()) };
+        let written = written.and_then(|()| call.raw_write(dataset, &origin, mask, bytes));
+        // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
+        if existed || mask != 0 || written.is_err() || self.kind == abi::INDEX_SINGLE {
+            let guarded = self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index));
+            return written.and(guarded);
+        }
+        written
+    }
+
+    /// A dimension along which the index has room for a second chunk.
+    fn spare_dimension(&self) -> Option<usize> {
+        self.grid.max.iter().zip(&self.grid.chunk).position(|(max, size)| max > size)
+    }
+
+    /// Makes HDF5 look up a chunk other than `index`. It answers from its chunk cache if it can, so unless the other
+    /// chunk is known to be `uncached`, a read must put it out of there.
+    fn look_elsewhere(
+        &self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        uncached: Option<&Dims>,
+    ) -> Result<(), ChunkError> {
+        let mut other = Dims::from_elem(0, index.len());
+        if other[..] == *index {
+            // Only a fixed array minds being asked for a chunk that can never exist.
+            let Some(d) = self.spare_dimension().or(self.can_overwrite().then_some(0)) else { return Ok(()) };
+            other[d] = 1;
+        }
+        let origin = self.grid.origin(uncached.unwrap_or(&other));
+        let beyond = origin.iter().zip(&self.grid.max).any(|(x, max)| x >= max);
+        match call.chunk_size(dataset, &origin) {
+            Ok(size) if uncached.is_none() && !beyond => match call.chunk_mask(dataset, &origin, size.unwrap_or(0)) {
+                Err(lost @ ChunkError::Lost(_)) => Err(lost),
+                // The lookup is made before the read can fail, or else the chunk is outside the extent and not cached.
+                _ => Ok(()),
+            },
+            Ok(_) => Ok(()),
+            // The chunk is absent or unreadable, so HDF5 2.x, the only one that pauses errors, reads nothing.
+            Err(ChunkError::Unexplained) if call.host.major > 1 => {
+                call.chunk_mask(dataset, &origin, 0).map(drop).or(Ok(()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

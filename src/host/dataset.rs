@@ -1,0 +1,205 @@
+//! Questions about datasets and their property lists.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+
+use super::abi::{self, Args, Hid, Location, MAX_RANK, ObjectInfo};
+use super::call::{Owned, word};
+use super::file::read_name;
+use super::{Call, Failed, FileNumber, Handle, Isolated, ok};
+use crate::grid::Dims;
+use crate::report::Reason;
+
+/// The same for every handle to a dataset. A token is reused once its dataset is deleted and no handle is left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub file: FileNumber,
+    token: [u8; 16],
+}
+
+impl Identity {
+    /// Every identity in a file.
+    pub fn within(file: FileNumber) -> std::ops::RangeInclusive<Identity> {
+        Identity { file, token: [0; 16] }..=Identity { file, token: [0xff; 16] }
+    }
+}
+
+/// A dataset's creation property list.
+pub struct Creation<'c>(Owned<'c>);
+
+impl Call {
+    fn object_get(&self, dataset: Handle, operation: c_int, words: &[usize]) -> Result<(), Failed> {
+        let location = Location { object_type: abi::ID_DATASET, by: abi::BY_SELF, words: [0; 4] };
+        let mut args = Args::new(operation, words);
+        // SAFETY: the dataset is open, and our callers pass what their operations expect.
+        ok(unsafe { (self.native().object.get)(dataset.object(), &location, &mut args, self.list, null_mut()) })
+            .map(drop)
+    }
+
+    fn info(&self, dataset: Handle) -> Result<ObjectInfo, Failed> {
+        let mut info = ObjectInfo::default();
+        self.object_get(dataset, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])?;
+        Ok(info)
+    }
+
+    pub fn identity(&self, dataset: Handle) -> Result<Identity, Failed> {
+        let file = self.file_of(dataset, abi::ID_DATASET)?;
+        if self.driver_has(file, abi::DRIVER_MPI) {
+            // Reading the object's header can be collective, and other ranks may not be here.
+            let token = (dataset.0 as u128).to_ne_bytes();
+            return Ok(Identity { file: self.file_number(file, abi::ID_FILE)?, token });
+        }
+        self.info(dataset).map(|info| Identity { file: info.file, token: info.token })
+    }
+
+    pub fn is_linked(&self, dataset: Handle) -> bool {
+        self.info(dataset).is_ok_and(|info| info.links > 0)
+    }
+
+    /// This can search the whole file, so it is only for reports and errors.
+    pub fn dataset_name(&self, dataset: Handle) -> String {
+        let name = read_name(|buffer, len| {
+            self.object_get(dataset, abi::OBJECT_GET_NAME, &[buffer.len(), word(buffer), word(len)])
+        });
+        if name.is_empty() { "(no name)".into() } else { name }
+    }
+
+    pub(super) fn dataset_get(&self, dataset: Handle, operation: c_int) -> Result<Owned<'_>, Failed> {
+        // SAFETY: the dataset is open, and each operation that uses this returns a new id.
+        let args = unsafe { self.operate(self.native().dataset.get, dataset.object(), operation, &[]) }?;
+        self.own(args.words[0] as Hid)
+    }
+
+    /// The current and the largest extent.
+    pub fn extents(&self, dataset: Handle) -> Result<(Dims, Dims), Failed> {
+        self.extents_of(self.dataset_get(dataset, abi::DATASET_GET_SPACE)?.id)
+    }
+
+    pub fn creation(&self, dataset: Handle) -> Result<Creation<'_>, Failed> {
+        self.dataset_get(dataset, abi::DATASET_GET_CREATION_LIST).map(Creation)
+    }
+
+    /// The size of HDF5's chunk cache for the dataset.
+    pub fn chunk_cache(&self, dataset: Handle) -> Result<usize, Failed> {
+        let (list, mut bytes) = (self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?, 0);
+        // SAFETY: the other results are optional.
+        ok(unsafe { (self.api().H5Pget_chunk_cache)(list.id, null_mut(), &mut bytes, null_mut()) }).map(|_| bytes)
+    }
+
+    /// Whether `list` is a dataset access list that the program made. HDF5's defaults are not valid ids to programs.
+    pub fn is_own_access_list(&self, list: Hid) -> bool {
+        // SAFETY: both accept any id.
+        unsafe { (self.api().H5Iis_valid)(list) > 0 && (self.api().H5Pexist)(list, c"rdcc_nslots".as_ptr()) > 0 }
+    }
+
+    pub fn has_filter(&self, id: u32) -> bool {
+        // SAFETY: no preconditions.
+        unsafe { (self.api().H5Zfilter_avail)(id as c_int) > 0 }
+    }
+
+    /// The first word of a property of the transfer list: an enum, or the function of a callback.
+    fn transfer_property(&self, name: &CStr) -> Option<usize> {
+        let mut value = [0usize; 8];
+        // SAFETY: the properties that we ask for are at most two words, and own nothing.
+        ok(unsafe { (self.api().H5Pget)(self.list, name.as_ptr(), value.as_mut_ptr().cast()) }).ok().map(|_| value[0])
+    }
+
+    /// Checks that the transfer list asks for nothing that direct chunk I/O would skip.
+    pub fn check_transfer_list(&self, verifies: bool, converts: bool) -> Result<(), Reason> {
+        let is_set = |name| self.transfer_property(name).is_some_and(|value| value != 0);
+        // SAFETY: with no buffer it gives a length, or fails if there is no transform.
+        if unsafe { (self.api().H5Pget_data_transform)(self.list, null_mut(), 0) } >= 0 {
+            Err(Reason::Transform)
+        } else if is_set(c"filter_cb") {
+            Err(Reason::FilterCallback)
+        } else if converts && is_set(c"type_conv_cb") {
+            Err(Reason::ConversionCallback)
+        } else if verifies && self.transfer_property(c"err_detect") != Some(abi::CHECKSUMS_ON as usize) {
+            Err(Reason::ChecksumsOff)
+        } else if is_set(c"io_xfer_mode") {
+            // Collective I/O on a serial file.
+            Err(Reason::InvalidCall)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Isolated<'_> {
+    /// Closes a handle that the program has let go of. The error is HDF5's cause.
+    pub fn close_dataset(&self, dataset: Handle) -> Result<(), String> {
+        self.clear_errors();
+        // SAFETY: the dataset is open, and our caller forgets it.
+        let closed = ok(unsafe { (self.native().dataset.close)(dataset.object(), self.list, null_mut()) });
+        closed.map(drop).map_err(|Failed| self.take_errors().cause)
+    }
+}
+
+impl Creation<'_> {
+    fn get<T: Default>(&self, getter: unsafe extern "C" fn(Hid, *mut T) -> abi::Status) -> Result<T, Failed> {
+        let mut value = T::default();
+        // SAFETY: the list is open, and the getter stores one `T`.
+        ok(unsafe { getter(self.0.id, &mut value) }).map(|_| value)
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        // SAFETY: the list is open.
+        unsafe { (self.0.call.api().H5Pget_layout)(self.0.id) == abi::LAYOUT_VIRTUAL }
+    }
+
+    /// The files that a virtual dataset draws on, as it names them.
+    pub fn source_files(&self) -> Result<Vec<String>, Failed> {
+        let api = self.0.call.api();
+        let name = |source: usize| {
+            read_name(|buffer, len| {
+                // SAFETY: the buffer's length is passed with it.
+                let found =
+                    unsafe { (api.H5Pget_virtual_filename)(self.0.id, source, word(buffer) as _, buffer.len()) };
+                ok(found).map(|found| *len = found as usize)
+            })
+        };
+        Ok((0..self.get(api.H5Pget_virtual_count)?).map(name).collect())
+    }
+
+    pub fn chunk(&self) -> Result<Dims, Failed> {
+        let mut dims = [0; MAX_RANK];
+        // SAFETY: the array's length is passed with it.
+        let rank = ok(unsafe { (self.0.call.api().H5Pget_chunk)(self.0.id, MAX_RANK as c_int, dims.as_mut_ptr()) })?;
+        dims.get(..rank as usize).map(Dims::from_slice).ok_or(Failed)
+    }
+
+    pub fn filters_edges(&self) -> Result<bool, Failed> {
+        Ok(self.get(self.0.call.api().H5Pget_chunk_opts)? & abi::UNFILTERED_EDGES == 0)
+    }
+
+    /// Each filter's id and first parameters, as they are after its `set_local`.
+    pub fn filters(&self) -> Result<Vec<(u32, Vec<u32>)>, Failed> {
+        let api = self.0.call.api();
+        let filter = |position: c_int| {
+            let mut values = [0; 32];
+            let (mut len, none) = (values.len(), null_mut());
+            // SAFETY: the array's length is passed with it, and the other results are optional.
+            let id = ok(unsafe {
+                (api.H5Pget_filter2)(self.0.id, position as _, none, &mut len, values.as_mut_ptr(), 0, null_mut(), none)
+            })?;
+            Ok((id as u32, values[..len.min(values.len())].to_vec()))
+        };
+        // SAFETY: the list is open.
+        (0..ok(unsafe { (api.H5Pget_nfilters)(self.0.id) })?).map(filter).collect()
+    }
+
+    /// The fill value, in the dataset's own type; none if it is never written.
+    pub fn fill(&self, datatype: &Owned) -> Result<Option<Vec<u8>>, Reason> {
+        let api = self.0.call.api();
+        if self.get(api.H5Pget_fill_time)? == abi::FILL_TIME_NEVER {
+            return Ok(None);
+        }
+        if self.get(api.H5Pfill_value_defined)? == abi::FILL_UNDEFINED {
+            return Err(Reason::UndefinedFill);
+        }
+        let mut value = vec![0u8; datatype.type_size()];
+        // SAFETY: the buffer has the type's size.
+        ok(unsafe { (api.H5Pget_fill_value)(self.0.id, datatype.id, value.as_mut_ptr().cast()) })?;
+        Ok(Some(value))
+    }
+}

@@ -1,0 +1,120 @@
+//! HDF5's error stack.
+
+use std::ffi::{CStr, CString, c_char, c_uint, c_void};
+
+use super::Host;
+use super::abi::{self, DEFAULT_STACK, ErrorRecord, Hid, Status};
+use super::api::Api;
+use super::call::{Call, word};
+
+/// While it lives, the program's errors are set aside and ours are not printed.
+pub struct Quiet {
+    api: &'static Api,
+    errors: Option<Hid>,
+    /// The function that sets the printer, if it is the first API's; then the printer and its data.
+    printer: (Option<unsafe extern "C" fn(usize, usize) -> Status>, usize, usize),
+}
+
+impl Quiet {
+    /// # Safety
+    /// As for [`Call::new`].
+    pub unsafe fn begin(api: &'static Api) -> Quiet {
+        let (mut current_api, mut function, mut data) = (1, 0, 0);
+        // SAFETY: the caller's promise; each pointer is to a local of the right type.
+        unsafe {
+            let errors = ((api.H5Eget_num)(DEFAULT_STACK) > 0).then(|| (api.H5Eget_current_stack)());
+            (api.H5Eauto_is_v2)(DEFAULT_STACK, &mut current_api);
+            let old = api.old_printer.filter(|_| current_api == 0);
+            match old {
+                Some((get, _)) => get(&mut function, &mut data),
+                None => (api.H5Eget_auto2)(DEFAULT_STACK, &mut function, &mut data),
+            };
+            let quiet = Quiet { api, errors, printer: (old.map(|(_, set)| set), function, data) };
+            quiet.print_with(0, 0);
+            quiet
+        }
+    }
+
+    fn print_with(&self, function: usize, data: usize) {
+        // SAFETY: the printer is none, or the program's own.
+        unsafe {
+            match self.printer {
+                (_, 0, _) => 0,
+                (Some(set), ..) => set(function, data),
+                (None, ..) => (self.api.H5Eset_auto2)(DEFAULT_STACK, function, data),
+            };
+        }
+    }
+}
+
+impl Drop for Quiet {
+    fn drop(&mut self) {
+        self.print_with(self.printer.1, self.printer.2);
+        // SAFETY: the saved stack is ours, and setting it closes it.
+        unsafe {
+            match self.errors {
+                Some(errors) => (self.api.H5Eset_current_stack)(errors),
+                None => (self.api.H5Eclear2)(DEFAULT_STACK),
+            };
+        }
+    }
+}
+
+/// What an operation left on the stack.
+#[derive(Default)]
+pub struct Trace {
+    /// Innermost first.
+    pub functions: Vec<String>,
+    /// The innermost description, which holds any `errno`.
+    pub cause: String,
+}
+
+impl Call {
+    pub(super) fn clear_errors(&self) {
+        // SAFETY: no preconditions.
+        unsafe { (self.api().H5Eclear2)(DEFAULT_STACK) };
+    }
+
+    pub(super) fn take_errors(&self) -> Trace {
+        unsafe extern "C" fn visit(depth: c_uint, record: *const ErrorRecord, trace: *mut c_void) -> Status {
+            // SAFETY: HDF5 passes a record of C strings, and our own pointer.
+            unsafe {
+                let text = |p: *const c_char| if p.is_null() { "".into() } else { CStr::from_ptr(p).to_string_lossy() };
+                let trace = &mut *trace.cast::<Trace>();
+                trace.functions.push(text((*record).function).into());
+                if depth == 0 {
+                    trace.cause = text((*record).description).replace('\n', "");
+                }
+            }
+            0
+        }
+        let mut trace = Trace::default();
+        // SAFETY: `visit` uses the pointer only during the walk.
+        unsafe { (self.api().H5Ewalk2)(DEFAULT_STACK, abi::WALK_FROM_INNERMOST, visit, word(&mut trace) as _) };
+        self.clear_errors();
+        trace
+    }
+}
+
+impl Host {
+    /// Puts `message` on the stack for the program to see.
+    ///
+    /// # Safety
+    /// As for [`Call::new`], and no `Call` may be alive.
+    pub unsafe fn push_error(&'static self, message: &str) {
+        let (api, Some(mut learnt)) = (&self.api, self.learnt.try_lock()) else { return };
+        let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+        let version = CString::new(env!("CARGO_PKG_VERSION")).unwrap_or_default();
+        // SAFETY: the caller's promise; the strings are copied, and the format takes exactly one.
+        unsafe {
+            let [class, major, minor] = *learnt.error_ids.get_or_insert_with(|| {
+                let _quiet = Quiet::begin(api);
+                let class = (api.H5Eregister_class)(c"h5jet".as_ptr(), c"h5jet".as_ptr(), version.as_ptr());
+                let major = (api.H5Ecreate_msg)(class, abi::MAJOR_ERROR, c"h5jet connector".as_ptr());
+                [class, major, (api.H5Ecreate_msg)(class, abi::MINOR_ERROR, c"Chunk I/O failed".as_ptr())]
+            });
+            let (source, format) = (c"h5jet".as_ptr(), c"h5jet: %s".as_ptr());
+            (api.H5Epush2)(DEFAULT_STACK, source, source, 0, class, major, minor, format, message.as_ptr());
+        }
+    }
+}

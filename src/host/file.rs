@@ -1,0 +1,121 @@
+//! Questions about files.
+
+use std::ffi::{c_int, c_uint, c_ulong};
+use std::ptr::null_mut;
+
+use super::call::word;
+use super::{Call, Failed, Handle, abi, ok};
+use crate::report::Reason;
+
+/// The same for every handle to one open file, and never reused.
+pub type FileNumber = c_ulong;
+
+impl Call {
+    /// The file of an object of type `kind`, valid for as long as the object is.
+    pub(super) fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
+        let mut file = null_mut();
+        // SAFETY: the handle is open, and of this type.
+        ok(unsafe { (self.api().H5VL_native_get_file_struct)(object.object(), kind, &mut file) })?;
+        if file.is_null() { Err(Failed) } else { Ok(Handle(file as usize)) }
+    }
+
+    fn file_get<T: Default>(&self, file: Handle, operation: c_int) -> Result<T, Failed> {
+        let mut value = T::default();
+        // SAFETY: both operations that use this store one `T`.
+        unsafe { self.operate(self.native().file.get, file.object(), operation, &[word(&mut value)]) }?;
+        Ok(value)
+    }
+
+    pub fn file_number(&self, object: Handle, kind: c_int) -> Result<FileNumber, Failed> {
+        self.file_get(self.file_of(object, kind)?, abi::FILE_GET_NUMBER)
+    }
+
+    pub(super) fn driver_has(&self, file: Handle, feature: c_uint) -> bool {
+        // SAFETY: the file is open.
+        unsafe { (self.api().H5F_has_feature)(file.object(), feature) }
+    }
+
+    /// Whether direct chunk I/O is safe on a dataset's file, and if so whether writes are.
+    pub fn file_access(&self, dataset: Handle) -> Result<Result<(), Reason>, Reason> {
+        let file = self.file_of(dataset, abi::ID_DATASET)?;
+        // There a direct write hangs, or stores garbage.
+        if self.driver_has(file, abi::DRIVER_MPI) {
+            return Err(Reason::Mpi);
+        }
+        // HDF5's own serial drivers all sieve. Others, like h5py's for file objects, may run the program's code.
+        if !self.driver_has(file, abi::DRIVER_SIEVES) {
+            return Err(Reason::Driver);
+        }
+        let intent: c_uint = self.file_get(file, abi::FILE_GET_INTENT)?;
+        if intent & (abi::INTENT_SWMR_READ | abi::INTENT_SWMR_WRITE) != 0 {
+            return Err(Reason::Swmr);
+        }
+        // A direct write does not check the intent, and the file's close fails instead.
+        Ok(match intent & abi::INTENT_WRITE {
+            0 => Err(Reason::ReadOnly),
+            _ if self.has_page_buffer(file) => Err(Reason::PageBuffer),
+            _ => Ok(()),
+        })
+    }
+
+    fn has_page_buffer(&self, file: Handle) -> bool {
+        let mut counts = [[0 as c_uint; 2]; 5];
+        let mut places = counts.each_mut().map(word);
+        let (optional, operation) = (self.native().file.optional, abi::FILE_PAGE_BUFFER_STATS);
+        // SAFETY: the operation takes five arrays of two, and fails if there is no page buffer.
+        unsafe { self.operate(optional, file.object(), operation, &[word(&mut places)]) }.is_ok()
+    }
+
+    /// The name of a dataset's file.
+    pub fn file_name(&self, dataset: Handle) -> String {
+        read_name(|buffer, len| {
+            let words = [abi::ID_DATASET as usize, buffer.len(), word(buffer), word(len)];
+            // SAFETY: these are the fields of the operation's argument, the first on a little-endian machine.
+            unsafe { self.operate(self.native().file.get, dataset.object(), abi::FILE_GET_NAME, &words) }.map(drop)
+        })
+    }
+
+    /// Saves what can be saved of a file that has already lost data.
+    pub fn flush_file(&self, file: Handle) {
+        // SAFETY: the file is open; the word holds its type, and zero for a local flush.
+        let _ =
+            unsafe { self.operate(self.native().file.specific, file.object(), abi::FILE_FLUSH, &[abi::ID_FILE as _]) };
+    }
+
+    pub fn open_file_count(&self) -> usize {
+        // SAFETY: no preconditions.
+        unsafe { (self.api().H5Fget_obj_count)(abi::ALL_FILES, abi::FILE_IDS) }.max(0) as usize
+    }
+
+    /// The files that the program has open through the native connector, where we do not see what it does.
+    pub fn natively_open_files(&self) -> Vec<FileNumber> {
+        let (api, mut ids) = (self.api(), vec![0; self.open_file_count()]);
+        // SAFETY: each buffer's length is passed with it.
+        unsafe {
+            let found = (api.H5Fget_obj_ids)(abi::ALL_FILES, abi::FILE_IDS, ids.len(), ids.as_mut_ptr());
+            let number_if_native = |id: &abi::Hid| {
+                let (mut name, mut number) = ([0u8; 8], 0);
+                (api.H5VLget_connector_name)(*id, name.as_mut_ptr().cast(), name.len());
+                (name.starts_with(b"native\0") && (api.H5Fget_fileno)(*id, &mut number) >= 0).then_some(number)
+            };
+            ids.iter().take(found.max(0) as usize).filter_map(number_if_native).collect()
+        }
+    }
+}
+
+/// Calls `get`, which fills a buffer and gives the full length, until the name fits. Bytes that are not UTF-8 are escaped.
+pub(super) fn read_name(mut get: impl FnMut(&mut [u8], &mut usize) -> Result<(), Failed>) -> String {
+    let (mut buffer, mut len) = (Vec::new(), 255);
+    while len >= buffer.len() {
+        buffer = vec![0; len + 1];
+        if get(&mut buffer, &mut len).is_err() {
+            return String::new();
+        }
+    }
+    let mut name = String::new();
+    for chunk in buffer[..len].utf8_chunks() {
+        name.push_str(chunk.valid());
+        name.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    name
+}

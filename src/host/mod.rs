@@ -1,0 +1,91 @@
+//! The copy of HDF5 that loaded us, and all that we ask of it.
+
+#![allow(unsafe_code)]
+
+pub mod abi;
+mod api;
+mod call;
+mod chunks;
+mod dataset;
+mod discover;
+mod errors;
+mod file;
+mod operation;
+mod space;
+mod types;
+
+use std::collections::HashMap;
+use std::ffi::c_uint;
+
+use parking_lot::Mutex;
+
+use crate::grid::{Conversion, Number};
+use abi::{Class, Hid, Object};
+use api::Api;
+pub use call::{Call, Isolated};
+pub use chunks::{ChunkError, ChunkIndex};
+pub use dataset::Identity;
+pub use discover::{Library, Unsupported, discover};
+pub use file::FileNumber;
+pub use operation::{DatasetEffect, Effect};
+pub use space::Target;
+
+pub struct Host {
+    api: Api,
+    /// The native connector's callbacks.
+    pub native: Class,
+    major: c_uint,
+    learnt: Mutex<Learnt>,
+}
+
+/// What holds until HDF5 is closed.
+#[derive(Default)]
+struct Learnt {
+    /// Our error class, and its major and minor message.
+    error_ids: Option<[Hid; 3]>,
+    conversions: HashMap<(Number, Number), Option<Conversion>>,
+}
+
+impl Host {
+    fn new(api: Api, native: Class, major: c_uint) -> Host {
+        Host { api, native, major, learnt: Mutex::default() }
+    }
+
+    /// HDF5 is being closed or opened again, which ends every id.
+    pub fn reset(&self) {
+        if let Some(mut learnt) = self.learnt.try_lock() {
+            *learnt = Learnt::default();
+        }
+    }
+}
+
+/// One of native's open objects. Each open gives another, and addresses are reused after a close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(usize);
+
+impl Handle {
+    /// # Safety
+    /// `object` must be native's, and the handle must not be used in a [`Call`] once it is closed.
+    pub unsafe fn new(object: Object) -> Handle {
+        Handle(object as usize)
+    }
+
+    fn object(self) -> Object {
+        self.0 as Object
+    }
+}
+
+/// A query of HDF5 failed.
+#[derive(Debug)]
+pub struct Failed;
+
+impl From<Failed> for crate::report::Reason {
+    fn from(Failed: Failed) -> Self {
+        Self::QueryFailed
+    }
+}
+
+/// HDF5 signals failure with a negative number.
+fn ok<T: Default + PartialOrd>(result: T) -> Result<T, Failed> {
+    if result < T::default() { Err(Failed) } else { Ok(result) }
+}

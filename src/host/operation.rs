@@ -1,0 +1,157 @@
+//! What each of the program's calls means for the chunks that we hold. A call that is not listed is a barrier.
+
+use std::ffi::c_int;
+
+use super::abi::{self, Args, Hid, Location, Object};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    Harmless,
+    /// A call on a dataset, which concerns only that dataset.
+    Dataset(DatasetEffect),
+    /// Flushes the file of an object of this type.
+    Flush(c_int),
+    /// Exposes the file's bytes.
+    Expose,
+    /// Reports the size of the file.
+    Measure,
+    /// Removes a link, perhaps in another file, which must free a dataset that the program has closed.
+    Unlink,
+    /// Copies from the file of an object of this type.
+    Copy(c_int),
+    /// Makes the moment at which a dataset closes matter from now on.
+    Entangle,
+    Barrier,
+}
+
+/// The pointers are to as many numbers as the dataset has dimensions.
+#[derive(Clone, Copy, Debug)]
+pub enum DatasetEffect {
+    Resize(*const u64),
+    Flush,
+    /// Tells about its stored chunks.
+    Inspect,
+    ReadChunk(*const u64),
+    WriteChunk(*const u64),
+}
+
+/// Each function takes the argument of the callback that it is named for, which must be valid.
+impl Effect {
+    pub unsafe fn dataset_get(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { (*args).operation } {
+            abi::DATASET_GET_ACCESS_LIST | abi::DATASET_GET_CREATION_LIST => Effect::Harmless,
+            abi::DATASET_GET_SPACE | abi::DATASET_GET_TYPE => Effect::Harmless,
+            _ => Effect::Dataset(DatasetEffect::Inspect),
+        }
+    }
+
+    pub unsafe fn dataset_specific(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*args).operation {
+                abi::DATASET_SET_EXTENT => Effect::Dataset(DatasetEffect::Resize((*args).words[0] as _)),
+                abi::DATASET_FLUSH => Effect::Dataset(DatasetEffect::Flush),
+                _ => Effect::Barrier,
+            }
+        }
+    }
+
+    pub unsafe fn dataset_optional(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise. The argument of each operation on one chunk begins with its origin.
+        let (operation, origin) = unsafe { ((*args).operation, || *((*args).words[0] as *const *const u64)) };
+        Effect::Dataset(match operation {
+            abi::DATASET_INDEX_TYPE | abi::DATASET_OFFSET | abi::DATASET_VLEN_SIZE => return Effect::Harmless,
+            abi::DATASET_CHUNK_SIZE | abi::DATASET_CHUNK_READ => DatasetEffect::ReadChunk(origin()),
+            abi::DATASET_CHUNK_WRITE => DatasetEffect::WriteChunk(origin()),
+            abi::DATASET_CHUNK_COUNT | abi::DATASET_CHUNK_ITERATE => DatasetEffect::Inspect,
+            abi::DATASET_CHUNK_BY_INDEX | abi::DATASET_CHUNK_BY_ORIGIN => DatasetEffect::Inspect,
+            _ => return Effect::Barrier,
+        })
+    }
+
+    pub unsafe fn file_specific(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*args).operation {
+                abi::FILE_FLUSH => Effect::Flush((&raw const (*args).words).cast::<c_int>().read()),
+                abi::FILE_REOPEN | abi::FILE_IS_ACCESSIBLE | abi::FILE_DELETE | abi::FILE_IS_EQUAL => Effect::Harmless,
+                _ => Effect::Barrier,
+            }
+        }
+    }
+
+    pub unsafe fn file_optional(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { (*args).operation } {
+            abi::FILE_POST_OPEN | abi::FILE_INFO | abi::FILE_PAGE_BUFFER_STATS => Effect::Harmless,
+            abi::FILE_CACHE_CONFIG | abi::FILE_SET_CACHE_CONFIG => Effect::Harmless,
+            abi::FILE_CACHE_HIT_RATE | abi::FILE_CACHE_SIZE => Effect::Harmless,
+            abi::FILE_SIZE | abi::FILE_END_OF_ADDRESSES | abi::FILE_FREE_SPACE | abi::FILE_FREE_SECTIONS => {
+                Effect::Measure
+            }
+            abi::FILE_IMAGE | abi::FILE_DRIVER_HANDLE => Effect::Expose,
+            _ => Effect::Barrier,
+        }
+    }
+
+    pub unsafe fn group_specific(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { (*args).operation } {
+            abi::GROUP_FLUSH => Effect::Flush(abi::ID_GROUP),
+            abi::GROUP_MOUNT => Effect::Entangle,
+            _ => Effect::Barrier,
+        }
+    }
+
+    pub unsafe fn link_specific(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { (*args).operation } {
+            abi::LINK_EXISTS | abi::LINK_ITERATE => Effect::Harmless,
+            abi::LINK_DELETE => Effect::Unlink,
+            _ => Effect::Barrier,
+        }
+    }
+
+    pub unsafe fn object_specific(location: *const Location, args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { ((*args).operation, (*location).object_type) } {
+            (abi::OBJECT_EXISTS | abi::OBJECT_LOOKUP | abi::OBJECT_VISIT, _) => Effect::Harmless,
+            (abi::OBJECT_FLUSH, abi::ID_DATASET) => Effect::Dataset(DatasetEffect::Flush),
+            (abi::OBJECT_FLUSH, kind) => Effect::Flush(kind),
+            _ => Effect::Barrier,
+        }
+    }
+
+    pub unsafe fn object_optional(args: *const Args) -> Effect {
+        // SAFETY: the caller's promise.
+        match unsafe { (*args).operation } {
+            abi::OBJECT_GET_COMMENT | abi::OBJECT_SET_COMMENT => Effect::Harmless,
+            abi::OBJECT_FLUSHES_DISABLED | abi::OBJECT_NATIVE_INFO => Effect::Harmless,
+            abi::OBJECT_DISABLE_FLUSHES => Effect::Entangle,
+            _ => Effect::Barrier,
+        }
+    }
+}
+
+impl Args {
+    /// The new handle, after a `file specific` call that succeeded and was a reopen.
+    pub(crate) unsafe fn reopened(args: *const Args) -> Option<Object> {
+        // SAFETY: the caller's promise.
+        unsafe { ((*args).operation == abi::FILE_REOPEN).then(|| *((*args).words[0] as *const Object)) }
+    }
+}
+
+impl Location {
+    /// The link access list. `H5Oopen` uses it as a dataset's access list, if it is one.
+    pub(crate) unsafe fn access_list(location: *const Location) -> Hid {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*location).by {
+                abi::BY_NAME => (*location).words[1] as Hid,
+                abi::BY_INDEX => (*location).words[3] as Hid,
+                _ => abi::DEFAULT_LIST,
+            }
+        }
+    }
+}

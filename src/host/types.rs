@@ -1,0 +1,108 @@
+//! Datatypes.
+
+use std::ptr::null_mut;
+
+use super::abi::{self, Hid};
+use super::call::Owned;
+use super::{Call, Failed, Handle, ok};
+use crate::grid::{Conversion, Copier, FloatMode, Kind, Number};
+use crate::report::{Direction, Reason};
+
+impl Owned<'_> {
+    pub fn type_size(&self) -> usize {
+        // SAFETY: it accepts any id, and gives zero for a bad one.
+        unsafe { (self.call.api().H5Tget_size)(self.id) }
+    }
+
+    /// Whether an element is only its own bytes, with nothing that points elsewhere.
+    pub fn is_plain_type(&self) -> Result<bool, Failed> {
+        let (api, inner) = (self.call.api(), |id| self.call.own(id)?.is_plain_type());
+        // SAFETY: each accepts any id.
+        unsafe {
+            match ok((api.H5Tget_class)(self.id))? {
+                abi::TYPE_VLEN | abi::TYPE_REFERENCE => Ok(false),
+                abi::TYPE_STRING => Ok(ok((api.H5Tis_variable_str)(self.id))? == 0),
+                abi::TYPE_ARRAY => inner((api.H5Tget_super)(self.id)),
+                abi::TYPE_COMPOUND => (0..ok((api.H5Tget_nmembers)(self.id))?).try_fold(true, |plain, member| {
+                    Ok(plain && inner((api.H5Tget_member_type)(self.id, member as _))?)
+                }),
+                _ => Ok(true),
+            }
+        }
+    }
+}
+
+impl Call {
+    pub fn datatype(&self, dataset: Handle) -> Result<Owned<'_>, Failed> {
+        self.dataset_get(dataset, abi::DATASET_GET_TYPE)
+    }
+
+    /// How elements pass between a dataset and the program's `memory` type.
+    pub fn copier(&self, dataset: Handle, memory: Hid, direction: Direction) -> Result<Copier, Reason> {
+        let (api, stored) = (self.api(), self.datatype(dataset)?);
+        // SAFETY: it accepts any ids.
+        match unsafe { (api.H5Tequal)(memory, stored.id) } {
+            ..0 => Err(Reason::InvalidCall),
+            0 => {
+                let ids = if direction == Direction::Write { [memory, stored.id] } else { [stored.id, memory] };
+                self.conversion(ids).map(Copier::Convert).ok_or(Reason::Conversion)
+            }
+            1.. => Ok(Copier::Bytes(stored.type_size())),
+        }
+    }
+
+    fn conversion(&self, ids: [Hid; 2]) -> Option<Conversion> {
+        let (from, to, mode) = (self.number(ids[0])?, self.number(ids[1])?, FloatMode::current());
+        // Workers round and trap in the default way only.
+        if !mode.is_default() && from.kind != to.kind && (from.is_float() || to.is_float()) {
+            return None;
+        }
+        let by_host = |input: &[u8]| {
+            let (len, mut values) = (input.len() / from.size(), input.to_vec());
+            values.resize(len * from.size().max(to.size()), 0);
+            // SAFETY: there is room for `len` elements of either type.
+            let status = unsafe {
+                (self.api().H5Tconvert)(ids[0], ids[1], len, values.as_mut_ptr().cast(), null_mut(), abi::DEFAULT_LIST)
+            };
+            values.truncate(len * to.size());
+            ok(status).ok().map(|_| values)
+        };
+        *self.host.learnt.try_lock()?.conversions.entry((from, to)).or_insert_with(|| {
+            // The samples overflow on purpose; the program must not find the flags set.
+            FloatMode::DEFAULT.set();
+            let conversion = Conversion::fit(from, to, by_host);
+            mode.set();
+            conversion
+        })
+    }
+
+    /// Recognises a standard number by its datatype message, whose layout is part of the file format.
+    fn number(&self, id: Hid) -> Option<Number> {
+        let mut bytes = [0u8; 32];
+        let mut len = bytes.len();
+        // SAFETY: the buffer's length is passed with it; a longer encoding is not written.
+        ok(unsafe { (self.api().H5Tencode)(id, bytes.as_mut_ptr().cast(), &mut len) }).ok()?;
+        let &[_, _, class, flags, sign_at, 0, size, 0, 0, 0, 0, 0, bits, 0, ref fields @ ..] = bytes.get(..len)? else {
+            return None;
+        };
+        const BIG_ENDIAN: u8 = 1;
+        const SIGNED: u8 = 8;
+        const IMPLIED_ONE: u8 = 0x20;
+        let kind = match (i32::from(class & 0xf), flags & !BIG_ENDIAN, bits, sign_at, fields) {
+            (abi::TYPE_INTEGER, SIGNED, 8, ..) => Kind::I8,
+            (abi::TYPE_INTEGER, SIGNED, 16, ..) => Kind::I16,
+            (abi::TYPE_INTEGER, SIGNED, 32, ..) => Kind::I32,
+            (abi::TYPE_INTEGER, SIGNED, 64, ..) => Kind::I64,
+            (abi::TYPE_INTEGER, 0, 8, ..) => Kind::U8,
+            (abi::TYPE_INTEGER, 0, 16, ..) => Kind::U16,
+            (abi::TYPE_INTEGER, 0, 32, ..) => Kind::U32,
+            (abi::TYPE_INTEGER, 0, 64, ..) => Kind::U64,
+            // The place and size of the exponent and of the fraction, then the bias.
+            (abi::TYPE_FLOAT, IMPLIED_ONE, 32, 31, [23, 8, 0, 23, 0x7f, 0, 0, 0, ..]) => Kind::F32,
+            (abi::TYPE_FLOAT, IMPLIED_ONE, 64, 63, [52, 11, 0, 52, 0xff, 3, 0, 0, ..]) => Kind::F64,
+            _ => return None,
+        };
+        let number = Number { kind, swapped: (flags & BIG_ENDIAN != 0) != cfg!(target_endian = "big") };
+        (number.size() == usize::from(size)).then_some(number)
+    }
+}

@@ -1,0 +1,239 @@
+//! Reusable buffers, counted against a host's budget.
+
+mod pages;
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+pub use pages::block_size;
+use pages::{Arena, Block};
+
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+/// The most that all hosts' buffers, idle ones included, have come to.
+pub fn peak() -> usize {
+    PEAK.load(Relaxed)
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("out of memory for a buffer of {0} bytes")]
+pub struct OutOfMemory(usize);
+
+#[derive(Default)]
+struct State {
+    limit: usize,
+    /// Bytes in blocks, idle or not.
+    total: usize,
+    idle_bytes: usize,
+    idle: BTreeMap<usize, Vec<Block>>,
+    /// Running tasks, each of which will give memory back without waiting for anything.
+    leases: usize,
+    arena: Arena,
+}
+
+impl State {
+    fn reuse(&mut self, size: usize) -> Option<Block> {
+        let blocks = self.idle.get_mut(&size)?;
+        let block = blocks.pop();
+        if blocks.is_empty() {
+            self.idle.remove(&size);
+        }
+        self.idle_bytes -= size;
+        block
+    }
+
+    fn shed_to(&mut self, total: usize) {
+        while self.total > total {
+            let Some((&size, _)) = self.idle.last_key_value() else { break };
+            self.reuse(size);
+            self.total -= size;
+            IN_USE.fetch_sub(size, Relaxed);
+        }
+    }
+
+    fn block(&mut self, size: usize) -> Result<Block, OutOfMemory> {
+        if let Some(block) = self.reuse(size) {
+            return Ok(block);
+        }
+        self.shed_to(self.limit.saturating_sub(size));
+        let block = self.arena.block(size).ok_or(OutOfMemory(size))?;
+        self.total += size;
+        PEAK.fetch_max(IN_USE.fetch_add(size, Relaxed) + size, Relaxed);
+        Ok(block)
+    }
+
+    fn has_room(&self, bytes: usize) -> bool {
+        self.total - self.idle_bytes + bytes <= self.limit
+    }
+}
+
+/// One host's buffers. A request that would pass the limit waits for running tasks; if there are none it is granted, so
+/// there is always room for one chunk.
+#[derive(Default)]
+pub struct Buffers {
+    state: Mutex<State>,
+    released: Condvar,
+}
+
+impl Buffers {
+    pub fn set_limit(&self, limit: usize) {
+        let mut state = self.state.lock();
+        state.limit = limit;
+        state.shed_to(limit);
+    }
+
+    /// Frees idle buffers until `total` bytes are left, or none is idle.
+    pub fn shed_to(&self, total: usize) {
+        self.state.lock().shed_to(total);
+    }
+
+    /// A buffer of at least `capacity` bytes, which holds whatever its last user left. Never call it under a lease.
+    pub fn take(self: &Arc<Self>, capacity: usize) -> Result<Buffer, OutOfMemory> {
+        let size = block_size(capacity);
+        let block = self.wait_for(size).block(size)?;
+        Ok(self.wrap(block))
+    }
+
+    /// Admits a task, with the `N` buffers that it needs.
+    pub fn lease<const N: usize>(self: &Arc<Self>, capacity: usize) -> Result<(Lease, [Buffer; N]), OutOfMemory> {
+        let size = block_size(capacity);
+        let mut state = self.wait_for(N * size);
+        let blocks = [(); N].map(|()| state.block(size));
+        state.leases += 1;
+        drop(state);
+        let lease = Lease(self.clone());
+        let failure = blocks.iter().find_map(|block| block.as_ref().err().cloned());
+        let buffers = blocks.map(|block| self.wrap(block.unwrap_or(Block::EMPTY)));
+        failure.map_or(Ok((lease, buffers)), Err)
+    }
+
+    fn wait_for(&self, bytes: usize) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        self.released.wait_while(&mut state, |state| state.leases > 0 && !state.has_room(bytes));
+        state
+    }
+
+    fn wrap(self: &Arc<Self>, block: Block) -> Buffer {
+        Buffer { len: 0, block, home: self.clone() }
+    }
+}
+
+impl Drop for Buffers {
+    fn drop(&mut self) {
+        self.shed_to(0);
+    }
+}
+
+/// Marks a task as running.
+pub struct Lease(Arc<Buffers>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.state.lock().leases -= 1;
+        self.0.released.notify_all();
+    }
+}
+
+/// Bytes that go back to their pool when dropped.
+pub struct Buffer {
+    block: Block,
+    len: usize,
+    home: Arc<Buffers>,
+}
+
+impl Buffer {
+    /// All of the buffer's capacity, whatever its length.
+    pub fn space(&mut self) -> &mut [u8] {
+        self.block.bytes_mut()
+    }
+
+    pub fn set_len(&mut self, len: usize) {
+        assert!(len <= self.block.size());
+        self.len = len;
+    }
+
+    pub fn copy_from(&mut self, bytes: &[u8]) {
+        self.set_len(bytes.len());
+        self.copy_from_slice(bytes);
+    }
+
+    /// Moves to a smaller block if that frees much. Copying is cheaper than touching fresh memory for the next chunk.
+    pub fn compact(self) -> Buffer {
+        let size = block_size(self.len.next_multiple_of((self.block.size() / 8).max(1)));
+        if size > self.block.size() / 4 * 3 {
+            return self;
+        }
+        let block = Some(self.home.state.lock()).filter(|state| state.has_room(size)).map(|mut s| s.block(size));
+        let Some(Ok(block)) = block else { return self };
+        let mut smaller = self.home.wrap(block);
+        smaller.copy_from(&self);
+        smaller
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.block.bytes()[..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.block.bytes_mut()[..self.len]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let block = std::mem::replace(&mut self.block, Block::EMPTY);
+        if block.size() > 0 {
+            let mut state = self.home.state.lock();
+            state.idle_bytes += block.size();
+            state.idle.entry(block.size()).or_default().push(block);
+            self.home.released.notify_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_returned_buffer_is_reused_and_idle_ones_yield_to_the_limit() {
+        let buffers = Arc::new(Buffers::default());
+        buffers.set_limit(1 << 20);
+        let address = buffers.take(600 << 10).unwrap().space().as_ptr();
+        assert_eq!(buffers.take(600 << 10).unwrap().space().as_ptr(), address);
+        let _other = buffers.take(500 << 10).unwrap();
+        assert_eq!(buffers.state.lock().total, block_size(500 << 10));
+    }
+
+    #[test]
+    fn concurrent_tasks_stay_within_the_limit() {
+        let buffers = Arc::new(Buffers::default());
+        buffers.set_limit(5 << 16);
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    for _ in 0..500 {
+                        let (_lease, _pair) = buffers.lease::<2>(1 << 16).unwrap();
+                        assert!(buffers.state.lock().total <= 5 << 16);
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert!(Arc::new(Buffers::default()).take(1 << 60).is_err());
+    }
+}

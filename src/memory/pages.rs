@@ -1,0 +1,119 @@
+//! Blocks of zeroed memory from the system.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ptr::NonNull;
+
+/// Blocks of this size and up are mapped, so that freeing one returns it to the system whatever `malloc` would do.
+const MAPPED: usize = 64 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+/// The address space reserved at a time. Blocks are cut from it back to back, so that small ones share huge pages:
+/// touching fresh memory a page at a time costs several times more than filling it.
+const ARENA: usize = 16 << 20;
+
+/// The size of the block that holds `bytes`. Few sizes exist, so that blocks can be reused.
+pub fn block_size(bytes: usize) -> usize {
+    let step = (bytes.max(1).next_power_of_two() / 64).max(if bytes > MAPPED / 2 { page_size() } else { 16 });
+    bytes.max(1).next_multiple_of(step)
+}
+
+fn page_size() -> usize {
+    // SAFETY: a query with no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+pub struct Block {
+    start: NonNull<u8>,
+    size: usize,
+}
+
+// SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
+unsafe impl Send for Block {}
+
+impl Block {
+    pub const EMPTY: Block = Block { start: NonNull::dangling(), size: 0 };
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the block owns `size` initialised bytes.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.size) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.size) }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        match self.size {
+            0 => {}
+            // SAFETY: allocated in `Arena::block` with this layout.
+            1..MAPPED => unsafe { dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.size, 1)) },
+            // SAFETY: these pages were cut from a mapping for this block alone.
+            _ => unsafe { unmap(self.start.as_ptr() as usize, self.size) },
+        }
+    }
+}
+
+/// Mapped address space that no block owns yet.
+#[derive(Default)]
+pub struct Arena {
+    next: usize,
+    left: usize,
+}
+
+impl Arena {
+    /// A new block; `size` comes from [`block_size`].
+    pub fn block(&mut self, size: usize) -> Option<Block> {
+        if size < MAPPED {
+            // SAFETY: `block_size` never gives zero.
+            return NonNull::new(unsafe { alloc_zeroed(Layout::array::<u8>(size).ok()?) })
+                .map(|start| Block { start, size });
+        }
+        if self.left < size {
+            *self = Arena::map(size.max(ARENA))?;
+        }
+        let start = NonNull::new(self.next as *mut u8)?;
+        (self.next, self.left) = (self.next + size, self.left - size);
+        Some(Block { start, size })
+    }
+
+    fn map(size: usize) -> Option<Arena> {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and only the slack around its aligned part is unmapped.
+        unsafe {
+            let mapped = libc::mmap(std::ptr::null_mut(), size + HUGE_PAGE, access, kind, -1, 0);
+            if mapped == libc::MAP_FAILED {
+                return None;
+            }
+            let next = (mapped as usize).next_multiple_of(HUGE_PAGE);
+            let before = next - mapped as usize;
+            unmap(mapped as usize, before);
+            unmap(next + size, HUGE_PAGE - before);
+            libc::madvise(next as *mut _, size, libc::MADV_HUGEPAGE);
+            Some(Arena { next, left: size })
+        }
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: no block was cut from what is left.
+        unsafe { unmap(self.next, self.left) }
+    }
+}
+
+/// # Safety
+/// Nothing may use the range afterwards.
+unsafe fn unmap(start: usize, size: usize) {
+    if size > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(start as *mut _, size) };
+    }
+}

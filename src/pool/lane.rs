@@ -1,0 +1,83 @@
+//! A caller's way into the pool.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::task::{Batch, Job};
+use super::{Panic, Pool, Task};
+
+/// Bytes of work that justify a trip through the queues.
+const BATCH: usize = 128 << 10;
+/// Bytes of work that justify waking a worker when no more is coming soon.
+const WORTH_WAKING: usize = 16 << 10;
+/// What a task costs however small it is, as bytes of work.
+const OVERHEAD: usize = 1 << 10;
+
+/// Batches one caller's tasks. While it waits, the caller runs only these, so no host waits on another's work.
+pub struct Lane {
+    pool: Arc<Pool>,
+    open: Vec<Arc<dyn Job>>,
+    open_bytes: usize,
+    /// Batches in the pool that may still have tasks to run, oldest first.
+    sent: VecDeque<Arc<Batch>>,
+    prune_at: usize,
+}
+
+impl Lane {
+    pub fn new(pool: Arc<Pool>) -> Lane {
+        Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0 }
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.pool.threads() > 1
+    }
+
+    /// How many tasks of `bytes` each keep every thread busy.
+    pub fn depth(&self, bytes: usize) -> usize {
+        (3 * self.pool.threads() - 2) * BATCH.div_ceil(bytes + OVERHEAD)
+    }
+
+    /// Schedules `work`, which processes about `bytes`.
+    pub fn submit<T: Send + 'static>(&mut self, bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        let task = Task::new(work);
+        if self.has_workers() {
+            self.open.push(task.job());
+            self.open_bytes += bytes + OVERHEAD;
+            if self.open_bytes >= BATCH {
+                self.send();
+            }
+        }
+        task
+    }
+
+    /// Sends off an unfinished batch, if it is worth a wake-up.
+    pub fn nudge(&mut self) {
+        if self.open_bytes >= WORTH_WAKING {
+            self.send();
+        }
+    }
+
+    /// Waits for `task`, working meanwhile.
+    pub fn finish<T: Send + 'static>(&mut self, task: Task<T>) -> Result<T, Panic> {
+        self.nudge();
+        task.run();
+        while !task.is_done() {
+            let Some(batch) = self.sent.front() else { break };
+            if !batch.run_next() {
+                self.sent.pop_front();
+            }
+        }
+        task.join()
+    }
+
+    fn send(&mut self) {
+        if self.sent.len() >= self.prune_at {
+            self.sent.retain(|batch| batch.has_pending());
+            self.prune_at = 2 * self.sent.len() + 16;
+        }
+        let batch = Arc::new(Batch::new(std::mem::take(&mut self.open)));
+        self.open_bytes = 0;
+        self.sent.push_back(batch.clone());
+        self.pool.push(batch);
+    }
+}

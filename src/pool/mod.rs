@@ -1,0 +1,74 @@
+//! A work-stealing pool, shared by every host in the process.
+//!
+//! Callers hand [`Task`]s to their own [`Lane`], which batches them for the [`Pool`]. Whoever waits for a task runs it
+//! if no worker has begun to, so progress never depends on a worker existing.
+
+mod lane;
+mod task;
+mod workers;
+
+pub use lane::Lane;
+pub use task::{Panic, Task};
+pub use workers::Pool;
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::sync::{Arc, Barrier};
+
+    use super::*;
+
+    const HEAVY: usize = 1 << 20;
+
+    #[test]
+    fn every_task_runs_once_at_any_thread_count() {
+        for threads in [1, 2, 16] {
+            let (mut lane, runs) = (Lane::new(Pool::new(threads)), Arc::new(AtomicUsize::new(0)));
+            let tasks: Vec<_> = (0..5000usize)
+                .map(|i| {
+                    let runs = runs.clone();
+                    lane.submit(i % 7 * 9000, move || (runs.fetch_add(1, SeqCst), i).1)
+                })
+                .collect();
+            for (i, task) in tasks.into_iter().enumerate() {
+                assert_eq!(lane.finish(task), Ok(i));
+            }
+            assert_eq!(runs.load(SeqCst), 5000);
+        }
+    }
+
+    #[test]
+    fn sleeping_and_stopped_workers_come_back_for_new_work() {
+        let pool = Pool::new(4);
+        let mut lane = Lane::new(pool.clone());
+        for round in 0..200 {
+            // The barrier opens only if three workers each took a task.
+            let barrier = Arc::new(Barrier::new(4));
+            let tasks = [(); 3].map(|()| barrier.clone()).map(|b| lane.submit(HEAVY, move || b.wait().is_leader()));
+            barrier.wait();
+            assert!(tasks.into_iter().all(|task| lane.finish(task).is_ok()));
+            if round % 10 == 0 {
+                pool.stop();
+                pool.resume(true);
+            }
+        }
+    }
+
+    #[test]
+    fn a_panic_is_the_result_of_its_task_alone() {
+        let mut lane = Lane::new(Pool::new(2));
+        let (bad, good) = (lane.submit(HEAVY, || -> u8 { panic!("no {}", 1) }), lane.submit(HEAVY, || 7));
+        assert_eq!(lane.finish(bad), Err(Panic("no 1".into())));
+        assert_eq!(lane.finish(good), Ok(7));
+    }
+
+    #[test]
+    fn dropping_a_task_releases_what_it_holds() {
+        let (mut lane, held) = (Lane::new(Pool::new(2)), Arc::new(()));
+        for _ in 0..1000 {
+            let copy = held.clone();
+            drop(lane.submit(HEAVY, move || copy));
+            assert_eq!(Arc::strong_count(&held), 1);
+        }
+    }
+}

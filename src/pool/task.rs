@@ -1,0 +1,128 @@
+//! One piece of work, and batches of them.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+/// The message of a panic, which travels as a result.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("internal error, please report it: {0}")]
+pub struct Panic(pub String);
+
+impl Panic {
+    pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+        let text = |payload: Box<dyn Any + Send>| match payload.downcast::<String>() {
+            Ok(message) => *message,
+            Err(payload) => payload.downcast_ref::<&str>().unwrap_or(&"a panic").to_string(),
+        };
+        catch_unwind(AssertUnwindSafe(work)).map_err(|payload| Panic(text(payload)))
+    }
+}
+
+enum State<T> {
+    Pending(Box<dyn FnOnce() -> T + Send>),
+    Running,
+    Done(Result<T, Panic>),
+    /// Collected or cancelled.
+    Gone,
+}
+
+struct Shared<T> {
+    state: Mutex<State<T>>,
+    done: Condvar,
+}
+
+impl<T> Shared<T> {
+    fn at_rest(&self) -> MutexGuard<'_, State<T>> {
+        let mut state = self.state.lock();
+        self.done.wait_while(&mut state, |state| matches!(state, State::Running));
+        state
+    }
+}
+
+pub(super) trait Job: Send + Sync {
+    /// Does the work, unless someone else has begun it. Says whether it did.
+    fn run(&self) -> bool;
+    fn is_pending(&self) -> bool;
+}
+
+impl<T: Send> Job for Shared<T> {
+    fn run(&self) -> bool {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, State::Running) {
+            State::Pending(work) => {
+                *state = State::Done(MutexGuard::unlocked(&mut state, || Panic::catch(work)));
+                self.done.notify_all();
+                true
+            }
+            other => {
+                *state = other;
+                false
+            }
+        }
+    }
+
+    fn is_pending(&self) -> bool {
+        matches!(*self.state.lock(), State::Pending(_))
+    }
+}
+
+/// The claim to a result. Dropping it cancels the work, or waits for it if it has begun.
+pub struct Task<T>(Arc<Shared<T>>);
+
+impl<T: Send + 'static> Task<T> {
+    pub(super) fn new(work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        Task(Arc::new(Shared { state: Mutex::new(State::Pending(Box::new(work))), done: Condvar::new() }))
+    }
+
+    pub(super) fn job(&self) -> Arc<dyn Job> {
+        self.0.clone()
+    }
+
+    /// Does the work here and now, unless someone else has begun it.
+    pub fn run(&self) {
+        self.0.run();
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(*self.0.state.lock(), State::Done(_))
+    }
+
+    pub(super) fn join(self) -> Result<T, Panic> {
+        self.run();
+        match std::mem::replace(&mut *self.0.at_rest(), State::Gone) {
+            State::Done(result) => result,
+            _ => unreachable!("only the owner collects a result"),
+        }
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        *self.0.at_rest() = State::Gone;
+    }
+}
+
+/// Tasks that travel through the queues together. Several threads may work through one batch.
+pub(super) struct Batch {
+    jobs: Vec<Arc<dyn Job>>,
+    next: AtomicUsize,
+}
+
+impl Batch {
+    pub fn new(jobs: Vec<Arc<dyn Job>>) -> Batch {
+        Batch { jobs, next: AtomicUsize::new(0) }
+    }
+
+    /// Runs one task; false if none is left.
+    pub fn run_next(&self) -> bool {
+        std::iter::from_fn(|| self.jobs.get(self.next.fetch_add(1, Relaxed))).any(|job| job.run())
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.jobs.iter().skip(self.next.load(Relaxed)).any(|job| job.is_pending())
+    }
+}

@@ -1,0 +1,164 @@
+//! The worker threads: starting, stealing, sleeping and stopping.
+//!
+//! No wake-up is lost. A caller pushes to the injector, then takes `crew` to wake a sleeper. A worker takes `crew`, looks
+//! at the injector once more, and sleeps without letting go of it. So either the worker sees the batch, or the caller
+//! sees the worker asleep.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::JoinHandle;
+
+use crossbeam_deque::{Injector, Steal, Stealer, Worker};
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::task::Batch;
+
+type Queued = Arc<Batch>;
+
+pub struct Pool {
+    threads: usize,
+    injector: Injector<Queued>,
+    stealers: RwLock<Vec<Stealer<Queued>>>,
+    /// Workers start one at a time, as work finds none asleep.
+    crew: Mutex<Vec<JoinHandle<()>>>,
+    wake: Condvar,
+    stopping: AtomicBool,
+    /// Held from `stop` to `resume`, since two threads may fork at once. It is a bare futex, safe to release in a child.
+    turn: std::sync::Mutex<bool>,
+    next_turn: std::sync::Condvar,
+}
+
+impl Pool {
+    /// A pool in which `threads` work at once, the caller included.
+    pub fn new(threads: usize) -> Arc<Pool> {
+        Arc::new(Pool {
+            threads,
+            injector: Injector::new(),
+            stealers: RwLock::default(),
+            crew: Mutex::default(),
+            wake: Condvar::new(),
+            stopping: AtomicBool::new(false),
+            turn: std::sync::Mutex::new(false),
+            next_turn: std::sync::Condvar::new(),
+        })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    pub(super) fn push(self: &Arc<Self>, batch: Queued) {
+        self.injector.push(batch);
+        if !self.rouse() {
+            // No thread could be started. The caller will run the tasks itself; do not let them pile up here.
+            while !self.injector.steal().is_empty() {}
+        }
+    }
+
+    /// Ends every worker, after its current task, and starts none until [`Pool::resume`].
+    ///
+    /// Parking them would not do for `fork`: the child would inherit wait queues that point into dead threads' stacks.
+    pub fn stop(&self) {
+        if let Ok(mut taken) = self.turn.lock().and_then(|taken| self.next_turn.wait_while(taken, |taken| *taken)) {
+            *taken = true;
+        }
+        let crew = {
+            let mut crew = self.crew.lock();
+            self.stopping.store(true, SeqCst);
+            self.wake.notify_all();
+            std::mem::take(&mut *crew)
+        };
+        crew.into_iter().for_each(|worker| drop(worker.join()));
+        self.stealers.write().clear();
+    }
+
+    /// Allows workers again. With `restart` they take up the queued work at once, and otherwise when more arrives.
+    pub fn resume(self: &Arc<Self>, restart: bool) {
+        self.stopping.store(false, SeqCst);
+        if restart {
+            for _ in 0..self.injector.len().min(self.threads) {
+                self.rouse();
+            }
+        }
+        // In a child, a thread that held this lock is gone for good.
+        if let Some(mut taken) = if restart { self.turn.lock().ok() } else { self.turn.try_lock().ok() } {
+            *taken = false;
+            self.next_turn.notify_one();
+        }
+    }
+
+    /// Wakes or starts one worker. False if there is none and none can be started.
+    fn rouse(self: &Arc<Self>) -> bool {
+        let mut crew = self.crew.lock();
+        if self.stopping.load(SeqCst) || self.wake.notify_one() || crew.len() + 1 >= self.threads {
+            return true;
+        }
+        let (pool, own) = (self.clone(), Worker::new_fifo());
+        let stealer = own.stealer();
+        let thread = std::thread::Builder::new().name("h5jet".into());
+        if let Ok(worker) = without_signals(|| thread.spawn(move || pool.work(own))) {
+            self.stealers.write().push(stealer);
+            crew.push(worker);
+        }
+        !crew.is_empty()
+    }
+
+    fn work(self: Arc<Self>, own: Worker<Queued>) {
+        crate::grid::FloatMode::DEFAULT.set();
+        while let Some(batch) = self.next(&own) {
+            while batch.run_next() {
+                if self.stopping.load(SeqCst) {
+                    self.injector.push(batch);
+                    break;
+                }
+            }
+        }
+        std::iter::from_fn(|| own.pop()).for_each(|batch| self.injector.push(batch));
+    }
+
+    /// The next batch, sleeping until there is one; none when it is time to stop.
+    fn next(self: &Arc<Self>, own: &Worker<Queued>) -> Option<Queued> {
+        while !self.stopping.load(SeqCst) {
+            if let Some(batch) = own.pop() {
+                return Some(batch);
+            }
+            // Chunks are stored in order, so a worker takes few batches ahead.
+            let stolen = self.injector.steal_batch_with_limit_and_pop(own, 2);
+            match stolen.or_else(|| self.stealers.read().iter().map(Stealer::steal).collect()) {
+                Steal::Success(batch) => {
+                    if !own.is_empty() {
+                        // A worker woken for the second batch may have missed it on its way between the queues.
+                        self.rouse();
+                    }
+                    return Some(batch);
+                }
+                Steal::Retry => {}
+                Steal::Empty => {
+                    let mut crew = self.crew.lock();
+                    let idle = self.injector.is_empty() && self.stealers.read().iter().all(Stealer::is_empty);
+                    if idle && !self.stopping.load(SeqCst) {
+                        self.wake.wait(&mut crew);
+                    }
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Runs `start` with signals blocked. A new thread inherits the mask, so the program's handlers never run on it.
+#[allow(unsafe_code)]
+fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: both sets are plain data, valid when zeroed, and outlive the calls.
+    unsafe {
+        let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut blocked);
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let result = start();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}

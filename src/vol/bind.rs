@@ -1,0 +1,132 @@
+//! Decides, on a dataset's first read or write, whether we can do its chunk I/O.
+
+use std::sync::Arc;
+
+use super::state::State;
+use crate::codec::{Filter, Pipeline, filter_name};
+use crate::config::Settings;
+use crate::engine::{Fill, Id, Plan};
+use crate::grid::{Dims, Grid, volume};
+use crate::host::{Call, ChunkIndex, Handle};
+use crate::report::{self, Reason, Subject, Tally};
+
+/// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
+const MAX_CHUNK_BYTES: u64 = 1 << 30;
+
+pub enum Binding {
+    Accelerate(Box<Bound>),
+    Forward(Reason),
+    /// Not accelerated, and we have had no need to ask whether it is virtual.
+    Unchunked(Reason),
+}
+
+pub struct Bound {
+    pub plan: Arc<Plan>,
+    pub index: ChunkIndex,
+    pub writable: Result<(), Reason>,
+    pub filter_ids: Vec<u32>,
+    /// The extent within which we may hold chunks. Anything smaller is a shrink.
+    pub reach: Dims,
+    /// Whether the engine has been given any data.
+    pub written: bool,
+    /// How often a forwarded call has found us holding chunks.
+    pub handovers: u32,
+}
+
+impl Bound {
+    pub fn extend_reach(&mut self, extent: &[u64]) {
+        self.reach.iter_mut().zip(extent).for_each(|(reach, len)| *reach = (*reach).max(*len));
+    }
+}
+
+impl State {
+    pub fn bind(&mut self, call: &Call, id: Id, handle: Handle) {
+        if self.datasets[&id].binding.is_some() {
+            return;
+        }
+        let reported = Settings::get().report.is_some();
+        if reported {
+            let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
+            let filters = filters.into_iter().map(|(id, _)| filter_name(id)).collect();
+            let subject = Subject { file: call.file_name(handle), name: call.dataset_name(handle), filters };
+            self.dataset(id).tally = report::tally(subject);
+        }
+        let access = match Settings::get().disable {
+            true => Err(Reason::Disabled),
+            false if self.default_list.is_none() => Err(Reason::ShuttingDown),
+            false => call.file_access(handle),
+        };
+        let binding = match call.index_kind(handle) {
+            None => Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked)),
+            Some(kind) => {
+                match access.and_then(|writable| plan(call, handle, kind, writable, &self.datasets[&id].tally)) {
+                    Ok(bound) => {
+                        self.engine.open(id, bound.plan.clone());
+                        Binding::Accelerate(Box::new(bound))
+                    }
+                    Err(reason) => Binding::Forward(reason),
+                }
+            }
+        };
+        self.dataset(id).binding = Some(binding);
+        if reported {
+            self.resolve_layout(call, id, handle);
+        }
+    }
+
+    /// Finds out whether an unchunked dataset is virtual. That takes longer than a small read does.
+    pub fn resolve_layout(&mut self, call: &Call, id: Id, handle: Handle) {
+        if let Some(binding) = &mut self.dataset(id).binding
+            && let Binding::Unchunked(reason) = *binding
+        {
+            let is_virtual = reason != Reason::Disabled && call.creation(handle).is_ok_and(|list| list.is_virtual());
+            *binding = Binding::Forward(if is_virtual { Reason::Virtual } else { reason });
+        }
+    }
+
+    pub fn bound(&mut self, id: Id) -> Option<&mut Bound> {
+        if let Some(Binding::Accelerate(bound)) = &mut self.dataset(id).binding { Some(bound) } else { None }
+    }
+}
+
+fn plan(
+    call: &Call,
+    handle: Handle,
+    kind: i32,
+    writable: Result<(), Reason>,
+    tally: &Arc<Tally>,
+) -> Result<Bound, Reason> {
+    let creation = call.creation(handle)?;
+    let listed = creation.filters()?;
+    if listed.is_empty() {
+        return Err(Reason::NoFilters);
+    }
+    let filters = listed.iter().map(|(id, parameters)| Filter::new(*id, parameters)).collect::<Option<Vec<_>>>();
+    let filters = filters.filter(|filters| filters.len() <= u32::BITS as usize).ok_or(Reason::UnsupportedFilter)?;
+    let filter_ids: Vec<_> = listed.iter().map(|(id, _)| *id).collect();
+    // We could manage without, but the program must behave as it would on stock HDF5.
+    if !filter_ids.iter().all(|id| call.has_filter(*id)) {
+        return Err(Reason::MissingFilter);
+    }
+    if !creation.filters_edges()? {
+        return Err(Reason::UnfilteredEdges);
+    }
+    let datatype = call.datatype(handle)?;
+    if !datatype.is_plain_type()? {
+        return Err(Reason::VariableLength);
+    }
+    let ((extent, max), chunk) = (call.extents(handle)?, creation.chunk()?);
+    let bytes = volume(&chunk).and_then(|elements| elements.checked_mul(datatype.type_size() as u64));
+    let bytes = bytes.filter(|bytes| *bytes <= MAX_CHUNK_BYTES).ok_or(Reason::ChunkTooLarge)? as usize;
+    if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
+        return Err(Reason::UnusualChunk);
+    }
+    let pipeline = Pipeline::new(filters, bytes);
+    if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
+        return Err(Reason::ChunkTooLarge);
+    }
+    let (grid, fill) = (Grid { chunk, max }, creation.fill(&datatype)?.map_or(Fill::Never, Fill::Value));
+    let index = ChunkIndex::new(kind, grid.clone(), writable != Err(Reason::ReadOnly));
+    let plan = Arc::new(Plan::new(grid, pipeline, fill, call.chunk_cache(handle)?, tally.clone()));
+    Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, handovers: 0 })
+}

@@ -1,0 +1,292 @@
+//! The functions that HDF5 calls.
+//!
+//! HDF5 calls each on the thread that is inside the library, with the arguments that its connector interface documents.
+//! All that is unsafe here rests on that alone: it passes them on to native, or to a function that asks the same.
+
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::slice::from_raw_parts;
+
+use super::close::Closing;
+use super::connector::{AtClose, Connector};
+use super::io::{Few, Part, Step};
+use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
+use crate::host::{DatasetEffect, Effect, Handle};
+use crate::report::Direction;
+
+/// Three copies of HDF5 in a Python process are common.
+pub const SLOTS: usize = 8;
+
+type Name = *const c_char;
+type Where = *const Location;
+
+macro_rules! for_each_slot {
+    ($function:ident) => {
+        [
+            $function::<0>,
+            $function::<1>,
+            $function::<2>,
+            $function::<3>,
+            $function::<4>,
+            $function::<5>,
+            $function::<6>,
+            $function::<7>,
+        ]
+    };
+}
+
+fn connector(slot: usize) -> &'static Connector {
+    super::SLOTS[slot].get().expect("a slot is filled before HDF5 has its class")
+}
+
+/// Native's class with a slot's callbacks. Native's introspection stays, or dimension scales would change format.
+pub fn replace(native: Class, slot: usize) -> Class {
+    for_each_slot!(replace_for)[slot](native)
+}
+
+pub fn at_close(slot: usize) -> AtClose {
+    unsafe extern "C" fn closing<const SLOT: usize>(_: *mut c_void) {
+        let connector = connector(SLOT);
+        if let Some(list) = connector.default_list() {
+            let _ = connector.with(list, |state, call| Ok(state.shut_down(call)));
+        }
+        connector.host.reset();
+    }
+    for_each_slot!(closing)[slot]
+}
+
+/// Defines each callback as a plain function of a connector, and `replace_for`, which puts in the class a C function that
+/// calls it with a slot's connector.
+macro_rules! callbacks {
+    ($(fn $name:ident for $group:ident.$field:ident($c:ident, $($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {
+        $(#[allow(clippy::too_many_arguments)]
+        unsafe fn $name($c: &'static Connector, $($argument: $type),*) -> $result $body)*
+
+        fn replace_for<const SLOT: usize>(mut class: Class) -> Class {
+            unsafe extern "C" fn initialize<const SLOT: usize>(_: Hid) -> Status {
+                connector(SLOT).start();
+                0
+            }
+            // Native's `terminate` would make HDF5 forget the real native connector.
+            class.terminate = None;
+            class.initialize = Some(initialize::<SLOT>);
+            $(class.$group.$field = {
+                unsafe extern "C" fn shim<const SLOT: usize>($($argument: $type),*) -> $result {
+                    $name(connector(SLOT), $($argument),*)
+                }
+                shim::<SLOT>
+            };)*
+            class
+        }
+    };
+}
+
+callbacks! {
+    fn dataset_create for dataset.create(
+        c, parent: Object, at: Where, name: Name, link: Hid, datatype: Hid, space: Hid, creation: Hid, access: Hid,
+        list: Hid, request: Request
+    ) -> Object {
+        let dataset = (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request);
+        if !dataset.is_null() && c.with(list, |_, call| Ok(call.is_own_access_list(access))) == Ok(true) {
+            pin(c, dataset, list);
+        }
+        dataset
+    }
+
+    fn dataset_open for dataset.open(c, parent: Object, at: Where, name: Name, access: Hid, list: Hid, request: Request) -> Object {
+        let own_list = before_open(c, access, list);
+        let dataset = (c.host.native.dataset.open)(parent, at, name, access, list, request);
+        if own_list && !dataset.is_null() {
+            pin(c, dataset, list);
+        }
+        dataset
+    }
+
+    fn object_open for object.open(c, parent: Object, at: Where, kind: *mut c_int, list: Hid, request: Request) -> Object {
+        let own_list = before_open(c, Location::access_list(at), list);
+        let object = (c.host.native.object.open)(parent, at, kind, list, request);
+        if own_list && !object.is_null() && *kind == abi::ID_DATASET {
+            pin(c, object, list);
+        }
+        object
+    }
+
+    fn dataset_read for dataset.read(
+        c, count: usize, datasets: *mut Object, types: *mut Hid, memory: *mut Hid, file: *mut Hid, list: Hid,
+        buffers: *mut Object, request: Request
+    ) -> Status {
+        transfer(c, Direction::Read, count, (datasets, buffers), [types, memory, file], list, request)
+    }
+
+    fn dataset_write for dataset.write(
+        c, count: usize, datasets: *mut Object, types: *mut Hid, memory: *mut Hid, file: *mut Hid, list: Hid,
+        buffers: *mut Object, request: Request
+    ) -> Status {
+        transfer(c, Direction::Write, count, (datasets, buffers), [types, memory, file], list, request)
+    }
+
+    fn dataset_get for dataset.get(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        guard(c, Effect::dataset_get(args), dataset, list, || (c.host.native.dataset.get)(dataset, args, list, request))
+    }
+
+    fn dataset_specific for dataset.specific(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.dataset.specific)(dataset, args, list, request);
+        guard(c, Effect::dataset_specific(args), dataset, list, forward)
+    }
+
+    fn dataset_optional for dataset.optional(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.dataset.optional)(dataset, args, list, request);
+        guard(c, Effect::dataset_optional(args), dataset, list, forward)
+    }
+
+    fn dataset_close for dataset.close(c, dataset: Object, list: Hid, request: Request) -> Status {
+        let outcome = c.with(list, |state, call| state.close_dataset(call, Handle::new(dataset), !c.is_nested()));
+        if outcome == Ok(Closing::Kept) {
+            return 0;
+        }
+        let status = (c.host.native.dataset.close)(dataset, list, request);
+        outcome.map_or_else(|failure| c.fail(&failure), |_| status)
+    }
+
+    fn file_create for file.create(c, name: Name, flags: c_uint, creation: Hid, access: Hid, list: Hid, request: Request) -> Object {
+        opened(c, (c.host.native.file.create)(name, flags, creation, access, list, request), list)
+    }
+
+    fn file_open for file.open(c, name: Name, flags: c_uint, access: Hid, list: Hid, request: Request) -> Object {
+        opened(c, (c.host.native.file.open)(name, flags, access, list, request), list)
+    }
+
+    fn file_specific for file.specific(c, object: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.file.specific)(object, args, list, request);
+        let status = guard(c, Effect::file_specific(args), object, list, forward);
+        if status >= 0 && let Some(file) = Args::reopened(args) {
+            opened(c, file, list);
+        }
+        status
+    }
+
+    fn file_optional for file.optional(c, file: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        guard(c, Effect::file_optional(args), file, list, || (c.host.native.file.optional)(file, args, list, request))
+    }
+
+    fn file_close for file.close(c, file: Object, list: Hid, request: Request) -> Status {
+        let handle = Handle::new(file);
+        // After a failed close HDF5 keeps the id, so the file must stay open behind it. The next close succeeds.
+        if let Ok(Some(loss)) = c.with(list, |state, call| Ok(state.before_file_close(call, handle))) {
+            return c.fail(&loss);
+        }
+        let status = c.nest(|| (c.host.native.file.close)(file, list, request));
+        if status >= 0 {
+            let _ = c.with(list, |state, _| Ok(state.file_closed(handle)));
+        }
+        status
+    }
+
+    fn group_specific for group.specific(c, group: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        guard(c, Effect::group_specific(args), group, list, || (c.host.native.group.specific)(group, args, list, request))
+    }
+
+    fn link_specific for link.specific(c, parent: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.link.specific)(parent, at, args, list, request);
+        guard(c, Effect::link_specific(args), parent, list, forward)
+    }
+
+    fn object_copy for object.copy(
+        c, from: Object, from_at: Where, from_name: Name, to: Object, to_at: Where, to_name: Name, options: Hid,
+        link: Hid, list: Hid, request: Request
+    ) -> Status {
+        let copy = c.host.native.object.copy;
+        let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
+        guard(c, Effect::Copy((*from_at).object_type), from, list, forward)
+    }
+
+    fn object_specific for object.specific(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.object.specific)(object, at, args, list, request);
+        guard(c, Effect::object_specific(at, args), object, list, forward)
+    }
+
+    fn object_optional for object.optional(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
+        let forward = || (c.host.native.object.optional)(object, at, args, list, request);
+        guard(c, Effect::object_optional(args), object, list, forward)
+    }
+}
+
+/// Forwards a call, after doing what its effect demands.
+unsafe fn guard(
+    c: &'static Connector,
+    effect: Effect,
+    object: Object,
+    list: Hid,
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    if let Effect::Harmless = effect {
+        return forward();
+    }
+    match (c.with(list, |state, call| state.prepare(call, Handle::new(object), effect)), effect) {
+        (Ok(()), Effect::Barrier | Effect::Entangle) => c.nest(forward),
+        (Ok(()), _) => forward(),
+        (Err(failure), Effect::Flush(_) | Effect::Dataset(DatasetEffect::Flush)) => {
+            // What did get stored is still worth making safe.
+            forward();
+            c.fail(&failure)
+        }
+        (Err(failure), _) => c.fail(&failure),
+    }
+}
+
+/// Whether the program brings an access list of its own. It would be ignored if we still had the dataset open.
+unsafe fn before_open(c: &'static Connector, access: Hid, list: Hid) -> bool {
+    let own_list =
+        c.with(list, |state, call| Ok(call.is_own_access_list(access).then(|| state.close_kept(call, None))));
+    own_list == Ok(Some(()))
+}
+
+unsafe fn pin(c: &'static Connector, dataset: Object, list: Hid) {
+    let _ = c.with(list, |state, call| state.never_keep(call, Handle::new(dataset)));
+}
+
+unsafe fn opened(c: &'static Connector, file: Object, list: Hid) -> Object {
+    if !file.is_null() {
+        let _ = c.with(list, |state, call| Ok(state.file_opened(call, Handle::new(file))));
+    }
+    file
+}
+
+/// A read or write of one dataset or several. HDF5 gets the parts that are its own first, in one call.
+unsafe fn transfer(
+    c: &'static Connector,
+    direction: Direction,
+    count: usize,
+    (datasets, buffers): (*mut Object, *mut Object),
+    ids: [*mut Hid; 3],
+    list: Hid,
+    request: Request,
+) -> Status {
+    let native = if direction == Direction::Write { c.host.native.dataset.write } else { c.host.native.dataset.read };
+    let forward = |which: &[usize]| {
+        let pick = |all: *mut Object| which.iter().map(|i| *all.add(*i)).collect::<Few<_>>();
+        let [mut types, mut memory, mut file] = ids.map(|all| which.iter().map(|i| *all.add(*i)).collect::<Few<_>>());
+        let (mut datasets, mut buffers) = (pick(datasets), pick(buffers));
+        let [types, memory, file] = [types.as_mut_ptr(), memory.as_mut_ptr(), file.as_mut_ptr()];
+        native(which.len(), datasets.as_mut_ptr(), types, memory, file, list, buffers.as_mut_ptr(), request)
+    };
+    let part = |(i, dataset): (usize, &Object)| {
+        let [memory_type, memory_space, file_space] = ids.map(|all| *all.add(i));
+        Part { dataset: Handle::new(*dataset), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
+    };
+    let parts: Few<Part> = from_raw_parts(datasets, count).iter().enumerate().map(part).collect();
+    let mut step = c.with(list, |state, call| state.begin_transfer(call, direction, &parts));
+    loop {
+        match step {
+            Err(failure) => return c.fail(&failure),
+            Ok(Step { forward: which, then }) => {
+                let status = if which.is_empty() { 0 } else { forward(&which) };
+                if status < 0 || then.is_empty() {
+                    return status;
+                }
+                step = c.with(list, |state, call| state.run_transfer(call, direction, then));
+            }
+        }
+    }
+}

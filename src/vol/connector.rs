@@ -1,0 +1,87 @@
+//! One host's connector, and the boundary between HDF5 and our state: no panic or lock crosses it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::state::{Failure, State};
+use crate::host::abi::{Class, Hid, Status};
+use crate::host::{Call, Host};
+use crate::pool::Panic;
+
+pub type AtClose = unsafe extern "C" fn(*mut c_void);
+
+pub struct Connector {
+    pub host: Host,
+    pub class: Class,
+    /// HDF5 admits one thread at a time, so nobody ever waits for this. It is never held while the program's own call
+    /// is forwarded, since some come back into our callbacks.
+    state: Mutex<State>,
+    /// How many forwarded calls are under way that may close datasets themselves.
+    nested: AtomicU32,
+}
+
+impl Connector {
+    pub fn new(host: Host, class: Class, at_close: AtClose) -> Connector {
+        Connector { host, class, state: Mutex::new(State::new(at_close)), nested: AtomicU32::new(0) }
+    }
+
+    /// # Safety
+    /// As for [`Call::new`].
+    pub unsafe fn with<T>(
+        &'static self,
+        list: Hid,
+        work: impl FnOnce(&mut State, &Call) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        // Only a fork or an exit in the middle of a call can find it locked.
+        let mut state = self.state.try_lock().ok_or("another HDF5 call was interrupted and never finished")?;
+        // SAFETY: the caller's promise.
+        let call = unsafe { Call::new(&self.host, list) };
+        let outcome = Panic::catch(|| {
+            crate::log::scoped(|| {
+                state.notice_fork();
+                work(&mut state, &call)
+            })
+        });
+        outcome.unwrap_or_else(|panic| {
+            let _ = Panic::catch(|| state.abandon(&call, &panic.to_string()));
+            Err(panic.to_string())
+        })
+    }
+
+    /// HDF5 has been opened, perhaps not for the first time.
+    pub fn start(&self) {
+        if let Some(mut state) = self.state.try_lock() {
+            state.shutting_down = false;
+        }
+    }
+
+    /// The transfer list to use when HDF5 gives none.
+    pub fn default_list(&self) -> Option<Hid> {
+        self.state.try_lock()?.default_list
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.nested.load(Relaxed) > 0
+    }
+
+    pub fn nest(&self, forward: impl FnOnce() -> Status) -> Status {
+        self.nested.fetch_add(1, Relaxed);
+        let status = forward();
+        self.nested.fetch_sub(1, Relaxed);
+        status
+    }
+
+    /// Fails the program's call.
+    ///
+    /// # Safety
+    /// As for [`Host::push_error`].
+    pub unsafe fn fail(&'static self, failure: &str) -> Status {
+        // SAFETY: the caller's promise.
+        let _ = Panic::catch(|| unsafe { self.host.push_error(failure) });
+        -1
+    }
+}

@@ -1,0 +1,46 @@
+//! The process's pool, and what happens to it at a fork.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use crate::config::Settings;
+use crate::pool::{Panic, Pool};
+
+static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// It has no threads until it has work.
+pub fn pool() -> &'static Arc<Pool> {
+    POOL.get_or_init(|| Pool::new(Settings::get().threads))
+}
+
+/// How many forks lie between the process that loaded us and this one.
+pub fn generation() -> u32 {
+    GENERATION.load(SeqCst)
+}
+
+/// None if no HDF5 has loaded the connector.
+pub fn is_child() -> Option<bool> {
+    POOL.get().map(|_| generation() > 0)
+}
+
+pub fn watch() {
+    extern "C" fn before() {
+        let _ = Panic::catch(|| pool().stop());
+    }
+    extern "C" fn in_parent() {
+        let _ = Panic::catch(|| pool().resume(true));
+    }
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, SeqCst);
+        let _ = Panic::catch(|| {
+            pool().resume(false);
+            crate::report::reset();
+        });
+    }
+    pool();
+    // SAFETY: the handlers do not unwind, and our library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}

@@ -1,0 +1,212 @@
+//! Reads and writes: accelerate, or forward and say why.
+
+use smallvec::SmallVec;
+use tracing::debug;
+
+use super::bind::Binding;
+use super::state::{Failure, State};
+use crate::config::Settings;
+use crate::engine::{Error, Id, Settle, Store};
+use crate::grid::{Copier, Dims, Loan};
+use crate::host::abi::Hid;
+use crate::host::{Call, Handle, Target};
+use crate::report::{Direction, Reason};
+
+/// After this many forwarded calls have emptied our cache, a dataset's small calls are forwarded too. Otherwise each
+/// would recompress a chunk that HDF5 alone would have kept cached.
+const MAX_HANDOVERS: u32 = 16;
+
+pub type Few<T> = SmallVec<[T; 1]>;
+
+/// One dataset's share of the program's call.
+pub struct Part {
+    pub dataset: Handle,
+    pub memory_type: Hid,
+    pub memory_space: Hid,
+    pub file_space: Hid,
+    pub buffer: *const u8,
+}
+
+/// A part that we will do ourselves.
+pub struct Accepted {
+    position: usize,
+    id: Id,
+    extent: Dims,
+    loan: Loan,
+}
+
+/// The positions of the parts to forward now, and the parts to run once that has succeeded.
+#[derive(Default)]
+pub struct Step {
+    pub forward: Few<usize>,
+    pub then: Vec<Accepted>,
+}
+
+#[allow(unsafe_code)]
+impl State {
+    /// # Safety
+    /// The parts must be those of the current callback, and the step must be dropped before it returns.
+    pub unsafe fn begin_transfer(
+        &mut self,
+        call: &Call,
+        direction: Direction,
+        parts: &[Part],
+    ) -> Result<Step, Failure> {
+        let mut decisions: Few<(Id, Result<Accepted, Reason>)> = Few::new();
+        for (position, part) in parts.iter().enumerate() {
+            let id = self.meet(call, part.dataset, direction)?;
+            // SAFETY: the caller's promise.
+            decisions.push((id, unsafe { self.accept(call, direction, id, position, part) }));
+        }
+        let unsplittable = self.must_stay_whole(&decisions);
+        let mut step = Step::default();
+        for (position, (id, decision)) in decisions.into_iter().enumerate() {
+            match decision.and_then(|accepted| if unsplittable { Err(Reason::OtherDataset) } else { Ok(accepted) }) {
+                Ok(accepted) => step.then.push(accepted),
+                Err(reason) => {
+                    self.hand_over(call, direction, id, reason)?;
+                    step.forward.push(position);
+                }
+            }
+        }
+        if step.forward.is_empty() { self.run_transfer(call, direction, step.then) } else { Ok(step) }
+    }
+
+    pub fn run_transfer(&mut self, call: &Call, direction: Direction, parts: Vec<Accepted>) -> Result<Step, Failure> {
+        let mut parts = parts.into_iter();
+        while let Some(Accepted { position, id, extent, loan }) = parts.next() {
+            let Some(bound) = self.bound(id) else { return Err("the dataset was closed during the call".into()) };
+            bound.extend_reach(&extent);
+            bound.written |= direction == Direction::Write;
+            debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
+            let outcome = self.drive(call, |engine, store| match direction {
+                Direction::Write => engine.write(store, id, &loan, &extent),
+                Direction::Read => engine.read(store, id, &loan, &extent),
+            });
+            drop(loan);
+            if outcome == Err(Error::Unusual) {
+                // Doing again what was done so far changes nothing.
+                self.hand_over(call, direction, id, Reason::UnusualChunk)?;
+                return Ok(Step { forward: Few::from([position]), then: parts.collect() });
+            }
+            self.datasets[&id].tally.accelerated(direction);
+            self.check_dataset(id)?;
+            outcome.map_err(|error| format!("{}: {error}", self.datasets[&id].describe(call)))?;
+        }
+        Ok(Step::default())
+    }
+
+    /// The dataset behind a handle, bound and fit for I/O.
+    fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
+        let new_handle = !self.by_handle.contains_key(&handle);
+        let id = self.attach(call, handle)?;
+        // HDF5 lets a filter be unregistered once the program has closed the datasets that use it.
+        if new_handle && self.bound(id).is_some_and(|bound| !bound.filter_ids.iter().all(|id| call.has_filter(*id))) {
+            self.settle(call, &[id], Settle::All);
+            self.unbind(id);
+        }
+        self.bind(call, id, handle);
+        if !self.engine.is_empty() {
+            self.resolve_layout(call, id, handle);
+        }
+        if direction == Direction::Write {
+            self.adopt(call, id);
+        }
+        self.check_dataset(id).map(|()| id)
+    }
+
+    /// # Safety
+    /// As for [`State::begin_transfer`].
+    unsafe fn accept(
+        &mut self,
+        call: &Call,
+        direction: Direction,
+        id: Id,
+        position: usize,
+        part: &Part,
+    ) -> Result<Accepted, Reason> {
+        let bound = match self.datasets[&id].binding.as_ref().ok_or(Reason::QueryFailed)? {
+            Binding::Accelerate(bound) => bound,
+            Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
+        };
+        let (plan, writing) = (bound.plan.clone(), direction == Direction::Write);
+        if writing {
+            bound.writable?;
+        }
+        let (extent, _) = call.extents(part.dataset)?;
+        let limit = (Settings::get().memory / 8).max(1 << 20);
+        let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
+        let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
+        let copier = call.copier(part.dataset, part.memory_type, direction)?;
+        call.check_transfer_list(!writing && plan.pipeline.has_checksum(), matches!(copier, Copier::Convert(_)))?;
+        if part.buffer.is_null() {
+            return Err(Reason::InvalidCall);
+        }
+        if bound.handovers >= MAX_HANDOVERS && selection.elements() < plan.grid.volume() && !self.engine.inherits(id) {
+            return Err(Reason::Alternating);
+        }
+        if writing && !bound.index.can_overwrite() && !self.engine.owes(id) {
+            let only = Dims::from_elem(0, extent.len());
+            if self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
+                return Err(Reason::OnlyChunk);
+            }
+        }
+        if self.is_natively_open(call, id) {
+            return Err(Reason::OpenNatively);
+        }
+        // SAFETY: the program lends HDF5 the selected elements for the length of its call, and `selections` refuses to
+        // read into one twice.
+        let loan = unsafe { Loan::new(plan.grid.clone(), selection, layout, copier, part.buffer) };
+        Ok(Accepted { position, id, extent, loan })
+    }
+
+    /// Whether HDF5 must see all of a call on several datasets: to refuse it, or to keep overlapping parts in order.
+    fn must_stay_whole(&self, decisions: &[(Id, Result<Accepted, Reason>)]) -> bool {
+        let file = |id: &Id| self.datasets[id].identity.file;
+        let forwarded = || decisions.iter().filter_map(|(id, decision)| Some((id, decision.as_ref().err()?)));
+        let accepted = |dataset: &Id| decisions.iter().any(|(id, decision)| id == dataset && decision.is_ok());
+        decisions.iter().any(|(id, _)| file(id) != file(&decisions[0].0))
+            || forwarded().any(|(id, reason)| *reason == Reason::Virtual || accepted(id))
+    }
+
+    fn is_natively_open(&mut self, call: &Call, id: Id) -> bool {
+        let (files, wait) = &mut self.natively_open;
+        if *wait == 0 {
+            *files = if call.open_file_count() > self.files.len() { call.natively_open_files() } else { Vec::new() };
+            // Counting takes time for each open file, so with many it is done less often.
+            *wait = self.files.len() / 64 + 1;
+        }
+        *wait -= 1;
+        files.contains(&self.datasets[&id].identity.file)
+    }
+
+    /// Makes it safe for HDF5 to do a part.
+    fn hand_over(&mut self, call: &Call, direction: Direction, id: Id, reason: Reason) -> Result<(), Failure> {
+        debug!(?direction, id, reason = reason.key(), "forwarding");
+        self.datasets[&id].tally.forwarded(direction, reason);
+        let ids = match reason {
+            Reason::EmptySelection => return Ok(()),
+            // It reaches its sources, in any file, without a callback.
+            Reason::Virtual => self.refuse_inherited_sources(call, id).map(|()| self.datasets_in(None))?,
+            _ => self.refuse_inherited(call, id).map(|()| vec![id])?,
+        };
+        if self.engine.holds(id)
+            && let Some(bound) = self.bound(id)
+        {
+            bound.handovers = bound.handovers.saturating_add(1);
+        }
+        if direction == Direction::Write || reason == Reason::OpenNatively {
+            self.settle(call, &ids, Settle::All);
+            for id in &ids {
+                if !self.engine.inherits(*id) {
+                    self.engine.forget(*id);
+                }
+                // HDF5 may now cache chunks that it will store, and report on, only at the close.
+                self.dataset(*id).may_keep &= reason == Reason::Virtual;
+            }
+        } else {
+            self.settle(call, &ids, Settle::AllAndKeep);
+        }
+        if reason == Reason::Virtual { self.check_file(None) } else { self.check_dataset(id) }
+    }
+}

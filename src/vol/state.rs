@@ -1,0 +1,227 @@
+//! What a connector knows of the program's files and datasets.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::bind::Binding;
+use super::connector::AtClose;
+use super::fork;
+use super::store::ChunkStore;
+use crate::config::Settings;
+use crate::engine::{Engine, Id, Settle};
+use crate::host::abi::{self, Hid};
+use crate::host::{Call, FileNumber, Handle, Identity};
+use crate::log::warn;
+use crate::report::Tally;
+
+/// The message with which the program's call fails.
+pub type Failure = String;
+
+/// It exists only while a handle is open, which stops HDF5 from giving its identity to another dataset.
+pub struct Dataset {
+    pub identity: Identity,
+    /// The program's handles that we have met.
+    pub handles: Vec<Handle>,
+    /// A handle that the program has closed and we have not, and its key in [`State::kept`].
+    pub kept: Option<(Handle, u64)>,
+    pub may_keep: bool,
+    /// None until the first read or write.
+    pub binding: Option<Binding>,
+    pub tally: Arc<Tally>,
+}
+
+impl Dataset {
+    pub fn handle(&self) -> Option<Handle> {
+        self.handles.first().copied().or(self.kept.map(|(handle, _)| handle))
+    }
+
+    pub fn describe(&self, call: &Call) -> String {
+        match self.handle() {
+            Some(handle) => format!("dataset {} in {}", call.dataset_name(handle), call.file_name(handle)),
+            None => "a closed dataset".into(),
+        }
+    }
+}
+
+/// One of the program's handles to a file.
+pub struct File {
+    pub number: FileNumber,
+    /// The program has tried to close it.
+    pub closing: bool,
+}
+
+pub struct State {
+    pub engine: Engine,
+    pub datasets: BTreeMap<Id, Dataset>,
+    pub by_handle: HashMap<Handle, Id>,
+    pub by_identity: BTreeMap<Identity, Id>,
+    /// Datasets whose close we have put off, least recently closed first.
+    pub kept: BTreeMap<u64, Id>,
+    pub files: HashMap<Handle, File>,
+    /// Datasets that lost data after a write had returned success. The entry lasts until the file is closed.
+    pub losses: BTreeMap<Identity, Failure>,
+    /// Files that are also open through the native connector, and the calls to go before we look again.
+    pub natively_open: (Vec<FileNumber>, usize),
+    /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
+    pub entangled: bool,
+    pub shutting_down: bool,
+    /// HDF5's default transfer list, once a file has been opened and `at_close` registered.
+    pub default_list: Option<Hid>,
+    at_close: AtClose,
+    generation: u32,
+    counter: u64,
+}
+
+fn new_engine() -> Engine {
+    Engine::new(fork::pool().clone(), Settings::get().memory, Settings::get().write_behind)
+}
+
+impl State {
+    pub fn new(at_close: AtClose) -> State {
+        State {
+            engine: new_engine(),
+            datasets: BTreeMap::new(),
+            by_handle: HashMap::new(),
+            by_identity: BTreeMap::new(),
+            kept: BTreeMap::new(),
+            files: HashMap::new(),
+            losses: BTreeMap::new(),
+            natively_open: (Vec::new(), 0),
+            entangled: false,
+            shutting_down: false,
+            default_list: None,
+            at_close,
+            generation: fork::generation(),
+            counter: 0,
+        }
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn dataset(&mut self, id: Id) -> &mut Dataset {
+        self.datasets.get_mut(&id).expect("an id is dropped with its dataset")
+    }
+
+    /// The dataset behind a handle, which we may not have met: SWMR and refresh reopen datasets without telling us.
+    pub fn attach(&mut self, call: &Call, handle: Handle) -> Result<Id, Failure> {
+        if let Some(id) = self.by_handle.get(&handle) {
+            return Ok(*id);
+        }
+        let identity = call.identity(handle).map_err(|_| "cannot read the dataset's object header")?;
+        let new = self.next_number();
+        let id = *self.by_identity.entry(identity).or_insert(new);
+        let blank = || Dataset {
+            identity,
+            handles: Vec::new(),
+            kept: None,
+            may_keep: true,
+            binding: None,
+            tally: Arc::default(),
+        };
+        self.datasets.entry(id).or_insert_with(blank).handles.push(handle);
+        self.by_handle.insert(handle, id);
+        Ok(id)
+    }
+
+    /// The datasets of one file, or of all, oldest first.
+    pub fn datasets_in(&self, file: Option<FileNumber>) -> Vec<Id> {
+        let Some(file) = file else { return self.datasets.keys().copied().collect() };
+        let mut ids: Vec<_> = self.by_identity.range(Identity::within(file)).map(|(_, id)| *id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn file_opened(&mut self, call: &Call, handle: Handle) {
+        if self.default_list.is_none() && !self.shutting_down && call.at_close(self.at_close).is_ok() {
+            self.default_list = Some(call.transfer_list());
+        }
+        if let Ok(number) = call.file_number(handle, abi::ID_FILE) {
+            self.files.insert(handle, File { number, closing: false });
+        }
+    }
+
+    /// Runs the engine against the program's files, and records any loss.
+    pub fn drive<T>(&mut self, call: &Call, work: impl FnOnce(&mut Engine, &mut ChunkStore) -> T) -> T {
+        let mut store = ChunkStore::new(call, &mut self.datasets);
+        let result = work(&mut self.engine, &mut store);
+        let by_hdf5 = store.finish();
+        let by_us = self.engine.take_losses().into_iter().map(|(id, error)| (id, error.to_string()));
+        for (id, cause) in by_us.chain(by_hdf5) {
+            self.record_loss(call, id, &cause);
+        }
+        result
+    }
+
+    pub fn settle(&mut self, call: &Call, ids: &[Id], how: Settle) {
+        if !self.engine.is_empty() {
+            self.drive(call, |engine, store| engine.settle(store, ids, how));
+        }
+    }
+
+    pub fn record_loss(&mut self, call: &Call, id: Id, cause: &str) {
+        let dataset = &self.datasets[&id];
+        self.losses.entry(dataset.identity).or_insert_with(|| {
+            let loss = format!("data written to {} was lost: {cause}", dataset.describe(call));
+            // Many programs ignore what a close returns.
+            warn(&loss);
+            loss
+        });
+    }
+
+    pub fn check_dataset(&self, id: Id) -> Result<(), Failure> {
+        self.losses.get(&self.datasets[&id].identity).cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn check_file(&self, file: Option<FileNumber>) -> Result<(), Failure> {
+        let first = file.map_or(self.losses.iter().next(), |file| self.losses.range(Identity::within(file)).next());
+        first.map_or(Ok(()), |(_, loss)| Err(loss.clone()))
+    }
+
+    pub fn notice_fork(&mut self) {
+        if std::mem::replace(&mut self.generation, fork::generation()) != self.generation {
+            self.engine.disown();
+        }
+    }
+
+    /// A forked child that writes to a file has taken over from its parent, and with it the chunks held at the fork.
+    pub fn adopt(&mut self, call: &Call, writing: Id) {
+        if !self.engine.inherits_any() {
+            return;
+        }
+        for id in self.datasets_in(Some(self.datasets[&writing].identity.file)) {
+            if self.datasets[&id].handle().is_some() {
+                self.engine.adopt(id);
+            } else {
+                self.record_loss(call, id, "it was held at a fork, and the child closed the dataset before writing");
+                self.remove(id);
+            }
+        }
+    }
+
+    /// Drops a dataset's chunks and plan.
+    pub fn unbind(&mut self, id: Id) {
+        self.engine.close(id);
+        self.dataset(id).binding = None;
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.engine.close(id);
+        if let Some(dataset) = self.datasets.remove(&id) {
+            self.by_identity.remove(&dataset.identity);
+        }
+    }
+
+    /// After a panic the engine is not to be trusted, so what it held counts as lost.
+    pub fn abandon(&mut self, call: &Call, cause: &str) {
+        let broken = std::mem::replace(&mut self.engine, new_engine());
+        for id in self.datasets_in(None) {
+            if matches!(self.dataset(id).binding.take(), Some(Binding::Accelerate(bound)) if bound.written) {
+                self.record_loss(call, id, cause);
+            }
+        }
+        drop(broken);
+    }
+}

@@ -1,0 +1,42 @@
+import os
+
+import hosts
+import pytest
+from support import PLUGINS, SHARED, Runner
+
+BUILDS = ["1.14.0", "1.14.6", "2.2"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    assert (PLUGINS / "libh5jet_vol.so").exists(), "run the tests through scripts/test.sh"
+    return Runner(tmp_path)
+
+
+@pytest.fixture(params=BUILDS)
+def build(request):
+    return hosts.build(request.param)
+
+
+@pytest.fixture(params=[*BUILDS, "h5py"])
+def library(request, monkeypatch):
+    """conda-forge's builds are thread-safe, and h5py's is not."""
+    path = hosts.library(request.param)
+    # Otherwise Python loads the system's OpenSSL first, which is too old for conda-forge's HDF5.
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.path.dirname(path))
+    return path
+
+
+@pytest.fixture
+def shared():
+    if not (SHARED / "data").exists():
+        pytest.skip(f"no real data: put the project's shared folder at {SHARED}")
+    return SHARED / "data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,436 @@
+"""Plays random calls on a file, and checks each answer against arrays in memory."""
+
+import hashlib
+import math
+import random
+import zlib
+from pathlib import Path
+
+import numpy as np
+from capi import (
+    ALL,
+    BLOCK,
+    DEFLATE,
+    FLETCHER32,
+    LZ4,
+    OR,
+    READ_ONLY,
+    READ_WRITE,
+    SET,
+    SHUFFLE,
+    UNLIMITED,
+    ZSTD,
+    Hdf5,
+    attempt,
+    dims,
+)
+
+NUMBERS = ["i1", "<u2", ">i4", "<f4", ">f8", "<i8"]
+OTHERS = ["S3", [("a", "<i2"), ("b", ">f4"), ("c", "u1")]]
+FILTERS = [
+    (SHUFFLE,),
+    (SHUFFLE,),
+    (DEFLATE, 0),
+    (DEFLATE, 1),
+    (DEFLATE, 6),
+    (FLETCHER32,),
+    (LZ4, 0),
+    (LZ4, 40),
+    (ZSTD, 1),
+]
+
+
+class Dataset:
+    """What a dataset should hold."""
+
+    def __init__(self, rng):
+        rank = rng.choice([1, 1, 2, 2, 2, 3, 3, 5])
+        shape = [rng.randint(1, {1: 80, 2: 18, 3: 8, 5: 3}[rank]) for _ in range(rank)]
+        # With the latest format, the number of unlimited dimensions picks the kind of index.
+        growth = rng.choice([[0], [0, 3], [0, 3, UNLIMITED], [UNLIMITED]])
+        self.max = [min(n + rng.choice(growth), UNLIMITED) for n in shape]
+        self.chunks = shape if rng.random() < 0.15 else [rng.randint(1, min(n + 2, m)) for n, m in zip(shape, self.max)]
+        self.born_whole = self.chunks == shape
+        self.numeric = rng.random() < 0.75
+        self.dtype = np.dtype(rng.choice(NUMBERS if self.numeric else OTHERS))
+        self.filters = rng.sample(FILTERS, rng.choice([1, 1, 2, 2, 3]))
+        if rng.random() < 0.3:
+            self.filters = [(SHUFFLE,)]
+        # HDF5 sets the element size of only the first shuffle.
+        self.filters = list({f[0]: f for f in self.filters}.values())
+        self.fill = np.zeros(1, self.dtype)
+        self.values = np.zeros(shape, self.dtype)
+        self.handles, self.forwarded = [], 0
+        self.masked = self.ever_masked = self.shrunk = self.leaves_holes = False
+
+    def encode(self, raw, skip):
+        """The mask and bytes of a chunk. Filters that are awkward in Python are always skipped."""
+        mask = 0
+        for position, (number, *level) in enumerate(self.filters):
+            if number == DEFLATE and not skip():
+                raw = zlib.compress(raw, level[0])
+            elif number == SHUFFLE and not skip():
+                size, whole = self.dtype.itemsize, len(raw) // self.dtype.itemsize * self.dtype.itemsize
+                raw = np.frombuffer(raw[:whole], "u1").reshape(-1, size).T.tobytes() + raw[whole:]
+            else:
+                mask |= 1 << position
+        return mask, raw
+
+    def chunk_at(self, origin):
+        """The chunk's region within the dataset and within the chunk."""
+        lengths = [min(c, n - o) for o, c, n in zip(origin, self.chunks, self.values.shape)]
+        return tuple(slice(o, o + n) for o, n in zip(origin, lengths)), tuple(slice(n) for n in lengths)
+
+
+class Play:
+    def __init__(self, h, seed, masks):
+        self.h, self.rng, self.numpy, self.masks = h, random.Random(seed), np.random.default_rng(seed), masks
+        self.path, self.datasets, self.names, self.trace = f"model-{seed}.h5", {}, 0, []
+        self.access = {"libver_bounds": (3, 3)} if self.rng.random() < 0.7 else {}
+        self.file = h.create_file(self.path, **self.access)
+        self.forwarding = h.forwarding()
+
+    def run(self, steps=60):
+        weights = {
+            self.write: 30, self.read: 20, self.frames: 4, self.multi: 3, self.forwarded_write: 3,
+            self.forwarded_read: 4, self.resize: 8, self.flush: 4, self.close_handle: 10, self.open_handle: 4,
+            self.reopen_file: 1, self.second_file: 1, self.direct_write: 5, self.direct_read: 3, self.inspect: 3,
+            self.copy: 2, self.recreate: 2, self.rename: 1, self.refresh: 1, self.virtual: 2, self.image: 1,
+            self.external: 1, self.mount: 0.2,
+        }  # fmt: skip
+        self.create()
+        self.create()
+        for action in self.rng.choices(list(weights), list(weights.values()), k=steps):
+            name = self.rng.choice(sorted(self.datasets))
+            self.trace.append(f"{action.__name__} {name}")
+            if self.datasets[name].values.size or action in (self.resize, self.recreate):
+                action(name, self.datasets[name])
+        self.close_all()
+        self.h.Fclose(self.file)
+        return {name: (d.dtype, d.values.tobytes()) for name, d in self.datasets.items()}
+
+    # Pieces
+
+    def new_name(self):
+        self.names += 1
+        return f"d{self.names}"
+
+    def random(self, d, count, dtype=None):
+        if d.numeric:
+            return self.numpy.integers(0, self.rng.choice([2, 100]), count).astype(dtype or d.dtype)
+        return self.numpy.integers(1, 100, count * d.dtype.itemsize, "u1").view(d.dtype)
+
+    def create(self, name=None):
+        d, name, settings = Dataset(self.rng), name or self.new_name(), {}
+        if (kind := self.rng.random()) < 0.4:
+            d.values[...] = d.fill = self.random(d, 1)
+            settings["fill_value"] = (self.h.type(d.dtype), d.fill)
+        elif kind < 0.55:
+            settings["fill_time"], d.leaves_holes = (1,), True
+        if self.rng.random() < 0.15:
+            settings["alloc_time"] = (self.rng.choice([1, 2]),)
+            # Chunks allocated but never filled have no defined values.
+            settings.pop("fill_time", None)
+        d.handles.append(
+            self.h.create(self.file, name, d.values.shape, d.chunks, d.dtype, d.filters, d.max, **settings)
+        )
+        self.datasets[name] = d
+
+    def handle(self, name):
+        if not self.datasets[name].handles:
+            self.open_handle(name, self.datasets[name])
+        return self.rng.choice(self.datasets[name].handles)
+
+    def close_all(self, *only):
+        for d in only or self.datasets.values():
+            while d.handles:
+                self.h.Dclose(d.handles.pop())
+
+    def check(self, handle, d):
+        assert self.h.read(handle, d.dtype).tobytes() == d.values.tobytes()
+
+    def slab(self, space, shape, operation):
+        axes = []
+        for n in shape:
+            start = self.rng.choice([0, self.rng.randrange(n)])
+            block = self.rng.choice([1, n - start, self.rng.randint(1, n - start)])
+            stride = block + self.rng.choice([0, 1, 2, 5])
+            most = (n - start - block) // stride + 1
+            axes.append((start, stride, self.rng.choice([most, self.rng.randint(1, most)]), block))
+        self.h.Sselect_hyperslab(space, operation, *(dims(*field) for field in zip(*axes)))
+        picks = [[at + i * stride + j for i in range(count) for j in range(block)] for at, stride, count, block in axes]
+        return np.ravel_multi_index(np.ix_(*picks), shape).ravel()
+
+    def points(self, space, shape, positions):
+        self.h.Sselect_elements(space, SET, len(positions), np.array(np.unravel_index(positions, shape), "u8").T.copy())
+        return positions
+
+    def select(self, d):
+        """The two dataspaces, the positions that each selects, and the length of the buffer."""
+        h, shape, size = self.h, d.values.shape, d.values.size
+        file, kind = h.space(shape), self.rng.random()
+        if kind < 0.2:
+            file, in_file = self.rng.choice([ALL, file]), np.arange(size)
+        elif kind < 0.75:
+            in_file = self.slab(file, shape, SET)
+        elif kind < 0.9:
+            in_file = np.union1d(self.slab(file, shape, SET), self.slab(file, shape, OR))
+            # HDF5 gets some unions of strided slabs wrong, and then fails or crashes on them.
+            if h.Sis_regular_hyperslab(file):
+                return self.select(d)
+        else:
+            in_file = self.points(file, shape, self.numpy.permutation(size)[: self.rng.randint(1, size)])
+        n, kind = len(in_file), self.rng.random()
+        if kind < 0.2:
+            return ALL, file, in_file, in_file, size
+        if kind < 0.6:
+            return self.rng.choice([BLOCK, h.space([n])]), file, np.arange(n), in_file, n
+        if kind < 0.7:
+            # Of the file's rank, or HDF5 1.14 overruns its heap.
+            memory = h.space(outer := [2 * n] + [1] * (len(shape) - 1))
+            return memory, file, self.points(memory, outer, self.numpy.permutation(2 * n)[:n]), in_file, 2 * n
+        rows = self.rng.choice([k for k in range(1, min(n, 12) + 1) if n % k == 0])
+        step = self.rng.randint(1, 2)
+        outer = (rows + 1, n // rows * step + 2)
+        h.Sselect_hyperslab(memory := h.space(outer), SET, dims(1, 2), dims(1, step), dims(rows, n // rows), None)
+        return memory, file, np.arange(math.prod(outer)).reshape(outer)[1:, 2::step].ravel(), in_file, math.prod(outer)
+
+    def part(self, name, d, writing):
+        """The arguments of a read or write, and what to do once it has been made."""
+        memory, file, in_memory, in_file, length = self.select(d)
+        dtype = self.rng.choice(NUMBERS) if d.numeric and self.rng.random() < 0.3 else d.dtype
+        buffer = self.random(d, length, dtype)
+        if not writing and d.leaves_holes:
+            buffer[in_memory] = np.zeros(1, dtype)
+        before = buffer.copy()
+
+        def after():
+            if writing:
+                d.values.flat[in_file] = buffer[in_memory].astype(d.dtype)
+            else:
+                before[in_memory] = d.values.flat[in_file].astype(dtype)
+            assert buffer.tobytes() == before.tobytes()
+            buffer.view("u1")[:] = 255
+
+        return (self.handle(name), self.h.type(dtype), memory, file), buffer, after
+
+    def heal(self, name, d):
+        """HDF5 itself keeps a stale mask when it overwrites a chunk at the same size, so let the connector do that."""
+        if d.masked:
+            d.values[...] = self.random(d, d.values.size).reshape(d.values.shape)
+            self.h.write(self.handle(name), d.values)
+            d.masked = False
+
+    def leave_to_hdf5(self, name, d):
+        d.forwarded += 1
+        # After many forwarded calls, the connector forwards small ones too.
+        if d.forwarded > 12:
+            self.heal(name, d)
+
+    # Actions
+
+    def write(self, name, d, transfer=0):
+        ids, buffer, after = self.part(name, d, True)
+        self.h.Dwrite(*ids, transfer, buffer)
+        after()
+
+    def read(self, name, d, transfer=0):
+        ids, buffer, after = self.part(name, d, False)
+        self.h.Dread(*ids, transfer, buffer)
+        after()
+
+    def frames(self, name, d):
+        writing, rest = self.rng.random() < 0.4, d.values.shape[1:]
+        for i in range(len(d.values))[:: self.rng.choice([1, 1, 2, -1])][:20]:
+            start = (i, *(0 for _ in rest))
+            if writing:
+                d.values[i : i + 1] = self.random(d, math.prod(rest)).reshape(1, *rest)
+                self.h.write(self.handle(name), d.values[i : i + 1], start)
+            else:
+                found = self.h.read(self.handle(name), d.dtype, start, (1, *rest))
+                assert found.tobytes() == d.values[i : i + 1].tobytes()
+
+    def multi(self, *_):
+        writing = self.rng.random() < 0.5
+        parts = [self.part(name, d, writing) for name, d in self.datasets.items() if d.values.size]
+        ids = [np.array(column, "i8") for column in zip(*(part[0] for part in parts))]
+        buffers = np.array([part[1].ctypes.data for part in parts], "u8")
+        (self.h.Dwrite_multi if writing else self.h.Dread_multi)(len(parts), *ids, 0, buffers)
+        for part in parts:
+            part[2]()
+
+    def forwarded_write(self, name, d):
+        self.heal(name, d)
+        self.leave_to_hdf5(name, d)
+        self.write(name, d, self.forwarding)
+
+    def forwarded_read(self, name, d):
+        self.leave_to_hdf5(name, d)
+        self.read(name, d, self.forwarding)
+
+    def resize(self, name, d):
+        lowest = [0 if self.rng.random() < 0.3 else n for n in d.values.shape]
+        shape = [self.rng.randint(low, min(m, max(n, 2) + 3)) for low, n, m in zip(lowest, d.values.shape, d.max)]
+        # HDF5 forgets to record that it has deleted the chunk of a single-chunk index.
+        if math.prod(shape) > 4000 or (0 in shape and d.max == d.chunks):
+            return
+        if any(new < old for new, old in zip(shape, d.values.shape)) and d.values.size:
+            self.heal(name, d)
+            d.shrunk = True
+        self.h.Dset_extent(self.handle(name), dims(*shape))
+        common = tuple(slice(min(pair)) for pair in zip(shape, d.values.shape))
+        old, d.values = d.values, np.full(shape, d.fill[0], d.dtype)
+        d.values[common] = old[common]
+
+    def flush(self, name, _):
+        h, handle = self.h, self.handle(name)
+        flushes = [(h.Fflush, self.file, 0), (h.Fflush, handle, 1), (h.Dflush, handle), (h.Oflush, handle)]
+        call, *arguments = self.rng.choice(flushes)
+        call(*arguments)
+
+    def open_handle(self, name, d):
+        access = self.h.list("DATASET_ACCESS", chunk_cache=(7, self.rng.choice([0, 300, 1 << 24]), 0.5))
+        opener = self.rng.choice([self.h.Dopen2, self.h.Oopen])
+        d.handles.append(opener(self.file, name, access if self.rng.random() < 0.1 else 0))
+
+    def close_handle(self, _, d):
+        if d.handles:
+            self.h.Dclose(d.handles.pop(self.rng.randrange(len(d.handles))))
+
+    def reopen_file(self, *_):
+        # The file's id may go first; it then stays open until its datasets are closed.
+        for step in self.rng.sample([self.close_all, lambda: self.h.Fclose(self.file)], 2):
+            step()
+        self.file = self.h.Fopen(self.path, READ_WRITE, self.h.list("FILE_ACCESS", **self.access))
+
+    def second_file(self, name, d):
+        other = self.h.Freopen(self.file) if self.rng.random() < 0.5 else self.h.Fopen(self.path, READ_WRITE, 0)
+        self.check(handle := self.h.Dopen2(other, name, 0), d)
+        self.h.Dclose(handle)
+        self.h.Fclose(other)
+
+    def origin(self, d):
+        return [self.rng.randrange(n) // c * c for n, c in zip(d.values.shape, d.chunks)]
+
+    def direct_write(self, name, d):
+        origin, chunk = self.origin(d), np.full(d.chunks, d.fill[0], d.dtype)
+        outer, inner = d.chunk_at(origin)
+        chunk[inner] = self.random(d, chunk[inner].size).reshape(chunk[inner].shape)
+        mask, stored = d.encode(chunk.tobytes(), lambda: self.rng.random() < 0.6)
+        only_chunk = d.max == d.chunks and not d.born_whole
+        if mask and (not self.masks or d.forwarded > 10 or only_chunk):
+            return
+        # A program must mind HDF5's traps itself: first another size, and then a fresh lookup.
+        self.h.write_chunk(self.handle(name), origin, stored + b"-", mask)
+        self.h.write_chunk(self.handle(name), origin, stored, mask)
+        d.values[outer] = chunk[inner]
+        d.masked |= mask != 0
+        d.ever_masked |= d.masked
+        if d.ever_masked:
+            self.reopen_file()
+
+    def direct_read(self, name, d):
+        origin, found = self.origin(d), []
+        outer, inner = d.chunk_at(origin)
+        if attempt(lambda: found.extend(self.h.read_chunk(self.handle(name), origin))):
+            assert d.values[outer].tobytes() == d.fill.tobytes() * d.values[outer].size
+        elif found[0] == 0 and d.filters == [(SHUFFLE,)]:
+            planes = np.frombuffer(found[1][: math.prod(d.chunks) * d.dtype.itemsize], "u1").reshape(
+                d.dtype.itemsize, -1
+            )
+            assert planes.T.copy().view(d.dtype).reshape(d.chunks)[inner].tobytes() == d.values[outer].tobytes()
+
+    def inspect(self, name, d):
+        count, handle = dims(0), self.handle(name)
+        self.h.Fget_filesize(self.file, dims(0))
+        self.h.Dget_num_chunks(handle, self.h.space(d.values.shape), count)
+        written = d.values.tobytes() != d.fill.tobytes() * d.values.size
+        assert not written or (count[0] > 0 and self.h.Dget_storage_size(handle) > 0)
+
+    def copy(self, name, d):
+        if len(self.datasets) < 4:
+            # HDF5 can corrupt its heap when it copies a dataset with chunks in its own cache.
+            if d.forwarded or d.shrunk or d.max == d.chunks or not self.masks:
+                self.close_all(d)
+            self.h.Ocopy(self.file, name, self.file, other := self.new_name(), 0, 0)
+            twin = self.datasets[other] = Dataset(self.rng)
+            vars(twin).update(vars(d), values=d.values.copy(), handles=[])
+
+    def recreate(self, name, d):
+        for step in self.rng.sample([lambda: self.close_all(d), lambda: self.h.Ldelete(self.file, name, 0)], 2):
+            step()
+        self.create(name)
+
+    def rename(self, name, _):
+        self.h.Lmove(self.file, name, self.file, other := self.new_name(), 0, 0)
+        self.datasets[other] = self.datasets.pop(name)
+
+    def refresh(self, name, d):
+        self.close_all(d)
+        self.h.Drefresh(self.handle(name))
+
+    def virtual(self, name, d):
+        h, shape = self.h, d.values.shape
+        creation = h.list("DATASET_CREATE", virtual=(h.space(shape), ".", name, h.space(shape)), obj_track_times=(0,))
+        view = h.Dcreate2(self.file, "view", h.type(d.dtype), h.space(shape), 0, creation, 0)
+        if self.rng.random() < 0.3 and not d.masked:
+            d.values[...] = self.random(d, d.values.size).reshape(shape)
+            d.forwarded += 1
+            h.write(view, d.values)
+        self.check(view, d)
+        h.Dclose(view)
+        h.Ldelete(self.file, "view", 0)
+
+    def image(self, name, d):
+        h = self.h
+        h.Fflush(self.file, 0)
+        Path("snapshot.h5").write_bytes(Path(self.path).read_bytes())
+        # The latest format marks a file as open, and a snapshot of it cannot be opened.
+        if not self.access:
+            self.check(handle := h.Dopen2(snapshot := h.Fopen("snapshot.h5", READ_ONLY, 0), name, 0), d)
+            h.Dclose(handle)
+            h.Fclose(snapshot)
+
+    def external(self, name, d):
+        h = self.h
+        h.Lcreate_external(self.path, name, other := h.create_file("other.h5"), "link", 0, 0)
+        self.check(handle := h.Dopen2(other, "link", 0), d)
+        h.Dclose(handle)
+        h.Fclose(other)
+
+    def mount(self, name, d):
+        h = self.h
+        h.Gclose(h.Gcreate2(parent := h.create_file("other.h5"), "point", 0, 0, 0))
+        h.Fmount(parent, "point", self.file, 0)
+        self.check(handle := h.Dopen2(parent, f"point/{name}", 0), d)
+        h.Dclose(handle)
+        h.Funmount(parent, "point")
+        h.Fclose(parent)
+
+
+def play(library, seeds, masks=True):
+    """Returns what each file should hold, and a digest of its bytes."""
+    h, files = Hdf5(library, plugins=True), {}
+    for seed in seeds:
+        game = Play(h, seed, masks)
+        try:
+            expected = game.run()
+        except Exception as error:
+            error.add_note(f"seed {seed}: {', '.join(game.trace)}")
+            raise
+        assert h.Fget_obj_count(0x1F, 7) == 0
+        files[game.path] = expected, hashlib.sha1(Path(game.path).read_bytes()).hexdigest()
+    return files
+
+
+def verify(library, files):
+    """Returns the datasets that do not hold what they should."""
+    h, wrong = Hdf5(library, plugins=True), []
+    for path, (expected, _) in files.items():
+        file = h.Fopen(path, READ_ONLY, 0)
+        for name, (dtype, values) in expected.items():
+            if h.read(dataset := h.Dopen2(file, name, 0), dtype).tobytes() != values:
+                wrong.append((path, name))
+            h.Dclose(dataset)
+        h.Fclose(file)
+    return wrong

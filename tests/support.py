@@ -1,0 +1,95 @@
+"""Runs programs with and without the connector, each in a process of its own."""
+
+import inspect
+import itertools
+import json
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+PLUGINS = ROOT / "target/plugins"
+SHARED = ROOT.parent / "shared"
+
+# Defines the function among its module's globals, and calls it.
+CALLER = """
+import importlib, pickle, sys
+module, source, name, arguments = pickle.load(open(sys.argv[1], "rb"))
+scope = vars(importlib.import_module(module))
+exec(compile(source, name, "exec"), scope)
+result = scope[name](*arguments)
+with open(sys.argv[1], "wb") as file:
+    pickle.dump(result, file)
+"""
+
+
+def environment(connector=True, **settings):
+    """Lower-case settings are ours, without their prefix. Others are passed as they are."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("HDF5_", "H5JET_"))}
+    env["PYTHONPATH"] = str(TESTS)
+    # Keeps numpy from starting threads, so that tests can count ours.
+    env["OPENBLAS_NUM_THREADS"] = "1"
+    if connector:
+        env.update(HDF5_VOL_CONNECTOR="h5jet", HDF5_PLUGIN_PATH=str(PLUGINS))
+    env.update({k if k.isupper() else f"H5JET_{k.upper()}": str(v) for k, v in settings.items()})
+    return env
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None
+    value: object = None
+
+    def row(self, name="/x", file=""):
+        (row,) = (d for d in self.report["datasets"] if d["name"] == name and d["file"].endswith(file))
+        return row
+
+    def total(self, key):
+        return sum(d[key] for d in self.report["datasets"])
+
+    def assert_accelerated(self, name="/x", file=""):
+        row = self.row(name, file)
+        assert row["forwarded_because"] == {}
+        assert row["chunks_encoded"] + row["chunks_decoded"] > 0
+
+
+class Runner:
+    def __init__(self, folder):
+        self.folder, self.numbers = folder, itertools.count()
+
+    def command(self, *command, connector=True, status=0, timeout=300, **settings):
+        report = self.folder / f"report-{next(self.numbers)}.json"
+        env = environment(connector, **{"report": report, "threads": 3, **settings})
+        done = subprocess.run(
+            list(map(str, command)), env=env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
+        )
+        assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
+        said = json.loads(report.read_text()) if report.exists() else None
+        return Outcome(done.returncode, done.stdout, done.stderr, said)
+
+    def __call__(self, function, *arguments, **options):
+        """Calls a function, which cannot use its caller's variables, under the connector."""
+        letter = self.folder / f"call-{next(self.numbers)}.pickle"
+        source = textwrap.dedent(inspect.getsource(function))
+        letter.write_bytes(pickle.dumps((function.__module__, source, function.__name__, arguments)))
+        outcome = self.command(sys.executable, "-X", "faulthandler", "-c", CALLER, letter, **options)
+        outcome.value = pickle.loads(letter.read_bytes())
+        return outcome
+
+    def stock(self, function, *arguments, **options):
+        return self(function, *arguments, connector=False, **options).value
+
+    def like_stock(self, function, *arguments, **options):
+        """Asserts that the function returns the same without the connector. The connector's files are left."""
+        expected = self.stock(function, *arguments)
+        outcome = self(function, *arguments, **options)
+        assert outcome.value == expected
+        return outcome
