@@ -141,7 +141,7 @@ class Hdf5:
         self.Dget_chunk_storage_size(dataset, dims(*origin), size)
         stored = np.zeros(size[0] or 1 << 20, "u1")
         read = self.Dread_chunk2 if hasattr(self.lib, "H5Dread_chunk2") else self.Dread_chunk
-        read(dataset, 0, dims(*origin), mask, stored, size)
+        read(dataset, 0, dims(*origin), mask, stored, dims(len(stored)))
         return int(mask[0]), stored.tobytes()
 
 

@@ -199,6 +199,9 @@ class Play:
         """The arguments of a read or write, and what to do once it has been made."""
         memory, file, in_memory, in_file, length = self.select(d)
         dtype = self.rng.choice(NUMBERS) if d.numeric and self.rng.random() < 0.3 else d.dtype
+        # On HDF5 1.14 this pair is forwarded, which the model must know about in advance.
+        if {np.dtype(dtype), d.dtype} == {np.dtype(">f8"), np.dtype("<f4")}:
+            dtype = d.dtype
         buffer = self.random(d, length, dtype)
         if not writing and d.leaves_holes:
             buffer[in_memory] = np.zeros(1, dtype)

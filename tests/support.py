@@ -71,7 +71,9 @@ class Runner:
         done = subprocess.run(
             list(map(str, command)), env=env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
         )
-        assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-6000:]
+        assert status is None or done.returncode == status, (
+            f"{done.returncode} {done.stdout[-3000:]}{done.stderr[-6000:]}"
+        )
         said = json.loads(report.read_text()) if report.exists() else None
         return Outcome(done.returncode, done.stdout, done.stderr, said)
 
@@ -91,5 +93,5 @@ class Runner:
         """Asserts that the function returns the same without the connector. The connector's files are left."""
         expected = self.stock(function, *arguments)
         outcome = self(function, *arguments, **options)
-        assert outcome.value == expected
+        assert outcome.value == expected, f"{outcome.value!r:.2000} on stock is {expected!r:.2000}"
         return outcome

@@ -45,6 +45,7 @@ constants! {
     TYPE_STRING: c_int = 3, H5T_STRING;
     TYPE_COMPOUND: c_int = 6, H5T_COMPOUND;
     TYPE_REFERENCE: c_int = 7, H5T_REFERENCE;
+    TYPE_ENUM: c_int = 8, H5T_ENUM;
     TYPE_VLEN: c_int = 9, H5T_VLEN;
     TYPE_ARRAY: c_int = 10, H5T_ARRAY;
 

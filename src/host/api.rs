@@ -14,6 +14,7 @@ macro_rules! with_public_functions {
     ($receiver:ident) => {
         $receiver! {
             H5atclose(unsafe extern "C" fn(*mut c_void), *mut c_void) -> Status;
+            H5Dclose(Hid) -> Status;
             H5Eauto_is_v2(Hid, *mut c_uint) -> Status;
             H5Eclear2(Hid) -> Status;
             H5Ecreate_msg(Hid, c_int, *const c_char) -> Hid;

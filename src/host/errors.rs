@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 
 use super::Host;
-use super::abi::{self, DEFAULT_STACK, ErrorRecord, Hid, Status};
+use super::abi::{self, Args, DEFAULT_STACK, ErrorRecord, Hid, Status};
 use super::api::Api;
 use super::call::{Call, word};
 
@@ -97,6 +97,37 @@ impl Call {
 }
 
 impl Host {
+    /// When native fails to open a file, HDF5 asks every connector on the plugin path whether it could. We could not,
+    /// and trying would change the program's errors. That search is the one time that the question comes with errors
+    /// already on the stack. Returns whether this `file specific` call was it, and has been answered.
+    ///
+    /// # Safety
+    /// `args` must be the argument of the current callback.
+    pub unsafe fn decline_search(&self, args: *const Args) -> bool {
+        // SAFETY: the caller's promise; the operation's third field points to its answer.
+        unsafe {
+            let searching = (*args).operation == abi::FILE_IS_ACCESSIBLE && (self.api.H5Eget_num)(DEFAULT_STACK) > 0;
+            if searching {
+                *((*args).words[2] as *mut bool) = false;
+            }
+            searching
+        }
+    }
+
+    /// Whether the dataset close under way may report a failure. Only `H5Dclose` then discards the id. `H5Idec_ref`,
+    /// which h5py uses, leaves it pointing to freed memory, and the program crashes soon after.
+    pub fn close_may_fail(&self) -> bool {
+        let mut frames = [std::ptr::null_mut(); 24];
+        // SAFETY: the array's length is passed with it, and `dladdr` accepts any address.
+        unsafe {
+            let depth = libc::backtrace(frames.as_mut_ptr(), frames.len() as _);
+            frames.iter().take(depth.max(0) as usize).any(|frame| {
+                let mut found: libc::Dl_info = std::mem::zeroed();
+                libc::dladdr(*frame, &mut found) != 0 && found.dli_saddr as usize == self.api.H5Dclose as usize
+            })
+        }
+    }
+
     /// Puts `message` on the stack for the program to see.
     ///
     /// # Safety

@@ -43,7 +43,8 @@ pub struct Host {
 struct Learnt {
     /// Our error class, and its major and minor message.
     error_ids: Option<[Hid; 3]>,
-    conversions: HashMap<(Number, Number), Option<Conversion>>,
+    /// By source and target, each with whether it is an enumeration.
+    conversions: HashMap<[(Number, bool); 2], Option<Conversion>>,
 }
 
 impl Host {

@@ -52,7 +52,10 @@ impl Call {
     }
 
     fn conversion(&self, ids: [Hid; 2]) -> Option<Conversion> {
-        let (from, to, mode) = (self.number(ids[0])?, self.number(ids[1])?, FloatMode::current());
+        let ([from, to], mode) = ([self.base_number(ids[0])?, self.base_number(ids[1])?], FloatMode::current());
+        // Between two enumerations, values are matched by name.
+        let key = Some([from, to]).filter(|[from, to]| !(from.1 && to.1))?;
+        let (from, to) = (from.0, to.0);
         // Workers round and trap in the default way only.
         if !mode.is_default() && from.kind != to.kind && (from.is_float() || to.is_float()) {
             return None;
@@ -67,13 +70,23 @@ impl Call {
             values.truncate(len * to.size());
             ok(status).ok().map(|_| values)
         };
-        *self.host.learnt.try_lock()?.conversions.entry((from, to)).or_insert_with(|| {
+        *self.host.learnt.try_lock()?.conversions.entry(key).or_insert_with(|| {
             // The samples overflow on purpose; the program must not find the flags set.
             FloatMode::DEFAULT.set();
             let conversion = Conversion::fit(from, to, by_host);
             mode.set();
             conversion
         })
+    }
+
+    /// The number, and whether it is the base of an enumeration. h5py reads and writes those as plain integers.
+    fn base_number(&self, id: Hid) -> Option<(Number, bool)> {
+        // SAFETY: both accept any id.
+        let base = unsafe { ((self.api().H5Tget_class)(id) == abi::TYPE_ENUM).then(|| (self.api().H5Tget_super)(id)) };
+        match base {
+            Some(base) => Some((self.number(self.own(base).ok()?.id)?, true)),
+            None => Some((self.number(id)?, false)),
+        }
     }
 
     /// Recognises a standard number by its datatype message, whose layout is part of the file format.

@@ -146,7 +146,8 @@ callbacks! {
             return 0;
         }
         let status = (c.host.native.dataset.close)(dataset, list, request);
-        outcome.map_or_else(|failure| c.fail(&failure), |_| status)
+        // A loss has been printed, and will also fail the file's flush and close.
+        outcome.err().filter(|_| c.host.close_may_fail()).map_or(status, |failure| c.fail(&failure))
     }
 
     fn file_create for file.create(c, name: Name, flags: c_uint, creation: Hid, access: Hid, list: Hid, request: Request) -> Object {
@@ -158,6 +159,9 @@ callbacks! {
     }
 
     fn file_specific for file.specific(c, object: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        if c.host.decline_search(args) {
+            return 0;
+        }
         let forward = || (c.host.native.file.specific)(object, args, list, request);
         let status = guard(c, Effect::file_specific(args), object, list, forward);
         if status >= 0 && let Some(file) = Args::reopened(args) {

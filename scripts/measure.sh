@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Measures memory, growth and overlap, or the one that is named. Overlap uses the tools that scripts/test.sh fetches.
+source "$(dirname "$0")/common.sh"
+unset HDF5_VOL_CONNECTOR
+build
+venv demo h5py numpy
+python scripts/measure.py "$@"

@@ -1,0 +1,202 @@
+"""Loading, settings and the report: living quietly in someone else's process."""
+
+import json
+import os
+import re
+import subprocess
+
+import capi
+import h5py
+import numpy as np
+import pytest
+from support import PLUGINS
+
+
+def write(name="x"):
+    with h5py.File("x.h5", "w") as f:
+        f.create_dataset(name, data=np.arange(1 << 20), chunks=(1 << 16,), compression="gzip", shuffle=True)
+    return len(os.listdir("/proc/self/task"))
+
+
+def test_the_library_needs_only_the_c_runtime_and_exports_only_its_entry_points():
+    def read(flag):
+        return subprocess.check_output(["readelf", "-W", flag, PLUGINS / "libh5jet_vol.so"], text=True)
+
+    needed = re.findall(r"NEEDED.*\[(.*?)[.-]", read("--dynamic"))
+    assert set(needed) <= {"libc", "libgcc_s", "ld", "libpthread", "libdl"}
+    assert "NODELETE" in read("--dynamic")
+    assert sorted(re.findall(r"GLOBAL DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == [
+        "H5PLget_plugin_info",
+        "H5PLget_plugin_type",
+    ]
+
+
+def test_it_is_silent_and_starts_no_thread_until_there_is_work(run):
+    def program():
+        with h5py.File("plain.h5", "w") as f:
+            f["x"] = np.arange(1 << 20)
+        return len(os.listdir("/proc/self/task")), write()
+
+    outcome = run(program, report="", threads=3)
+    assert (outcome.value, outcome.stdout, outcome.stderr) == ((1, 3), "", "")
+    assert run(write, threads=1).value == 1
+
+
+def test_workers_take_none_of_the_programs_signals(run):
+    def program():
+        import signal
+
+        write()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        return signal.sigwait([signal.SIGTERM])
+
+    assert run(program).value == 15
+
+
+def test_the_default_thread_count_follows_affinity(run):
+    def program():
+        import sys
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        subprocess.run([sys.executable, "-c", "import h5py"], env={**os.environ, "H5JET_REPORT": "pinned.json"})
+        with open("pinned.json") as file:
+            return json.load(file)["threads"]
+
+    assert run(program, threads="").value == 1
+    assert run(write, threads="", OMPI_COMM_WORLD_LOCAL_SIZE=100_000).report["threads"] == 1
+
+
+def test_the_report_has_its_fixed_keys(run):
+    report = run(write, threads=2).report
+    (row,) = report["datasets"]
+    with h5py.File(run.folder / "x.h5") as f:
+        stored = f["x"].id.get_storage_size()
+    assert report["threads"] == 2 and 0 < report["peak_bytes"] < 16 << 20
+    assert row == {
+        "file": "x.h5",
+        "name": "/x",
+        "filters": ["shuffle", "deflate"],
+        "writes": {"accelerated": 1, "forwarded": 0},
+        "reads": {"accelerated": 0, "forwarded": 0},
+        "chunks_encoded": 16,
+        "chunks_decoded": 0,
+        "raw_bytes": 8 << 20,
+        "stored_bytes": stored,
+        "forwarded_because": {},
+    }
+
+
+def test_odd_names_stay_text_in_both_reports(run):
+    name = b'a"\n\x1b[2J\xff'
+    assert run(write, name).report["datasets"][0]["name"] == '/a"\n\x1b[2J\\xff'
+    table = run(write, name, report="stderr").stderr
+    assert "\x1b" not in table and len(table.splitlines()) == 3 and "shuffle+deflate" in table
+
+
+def test_the_report_goes_where_it_was_asked_for(run):
+    def program():
+        write()
+        os.chdir("/")
+        return os.getpid()
+
+    assert (run.folder / f"r-{run(program, report='r-%p.json').value}.json").exists()
+    assert re.fullmatch(r"h5jet: cannot write the report to /none/r: No such.*\n", run(write, report="/none/r").stderr)
+
+
+def test_disable_forwards_everything(run):
+    outcome = run(write, disable="Yes")
+    assert (outcome.value, outcome.row()["forwarded_because"]) == (1, {"disabled": 1})
+    assert "Nothing was accelerated" in run(write, disable=1, report=1).stderr
+
+
+def test_each_bad_setting_gets_one_line_and_its_default(run):
+    outcome = run(write, memory="lots", thread=4)
+    assert sorted(line.split()[1] for line in outcome.stderr.splitlines()) == ["H5JET_MEMORY=lots", "H5JET_THREAD"]
+    outcome.assert_accelerated()
+
+
+def test_the_log_shows_decisions(run):
+    assert "accelerating" in run(write, log="h5jet=debug").stderr
+    assert run(write, log="error").stderr == ""
+
+
+def test_merely_being_on_the_plugin_path_changes_nothing(run, library):
+    def program(library):
+        h = capi.Hdf5(library)
+        errors = [capi.attempt(h.Fopen, "none.h5", 0, 0) for _ in range(2)]
+        h.write(h.create(h.create_file("x.h5"), "x", (4,), (2,)), np.arange(4, dtype="i4"))
+        return [[line.split("time =")[0] for line in stack] for stack in errors]
+
+    outcome = run(program, library, HDF5_VOL_CONNECTOR="")
+    assert outcome.value == run.stock(program, library, HDF5_PLUGIN_PATH=run.folder)
+    assert outcome.value[0] and outcome.report["datasets"] == [] and outcome.stderr == ""
+
+
+def test_the_programs_error_printer_is_kept_and_hears_nothing_of_ours(run, library):
+    def program(library):
+        import ctypes
+
+        h, heard = capi.Hdf5(library), []
+        printer = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: heard.append(1) or 0)
+        for number, choose in enumerate([lambda: h.Eset_auto2(0, printer, None), lambda: h.Eset_auto1(printer, None)]):
+            choose()
+            h.write(dataset := h.create(h.create_file(f"{number}.h5"), "x", (16,), (4,)), np.ones(6, "i4"), (0,))
+            h.Dflush(dataset)
+            h.read(dataset)
+            heard.append(h.Eget_num(0))
+            capi.attempt(h.Dclose, 0)
+        h.Eset_auto2(0, None, None)
+        return heard
+
+    assert run.like_stock(program, library).value == [0, 1, 0, 1]
+
+
+def test_dimension_scales_keep_their_format_and_no_id_leaks(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            x, scale = (f.create_dataset(name, data=np.arange(9), compression="gzip") for name in "xs")
+            scale.make_scale()
+            x.dims[0].attach_scale(scale)
+            return x.attrs.get_id("DIMENSION_LIST").get_type().encode(), h5py.h5f.get_obj_count(f.id)
+
+    run.like_stock(program).assert_accelerated()
+
+
+def test_capability_flags_can_be_asked_without_connector_info(run, library):
+    def program(library):
+        h, flags = capi.Hdf5(library), capi.dims(0)
+        h.Pget_vol_cap_flags(h.list("FILE_ACCESS"), flags)
+        return int(flags[0])
+
+    assert run.like_stock(program, library).value
+
+
+@pytest.mark.parametrize("library", ["1.14.6", "2.2"], indirect=True)
+def test_another_connector_can_stack_above(run, library):
+    def program(library):
+        h = capi.Hdf5(library)
+        ours = h.VLget_connector_id_by_name("h5jet")
+        if hasattr(h.lib, "H5VL_pass_through_register"):
+            h.lib.H5VL_pass_through_register()
+        file = h.create_file("x.h5", vol=(h.VLget_connector_id_by_name("pass_through"), np.array([ours, 0])))
+        h.write(h.create(file, "x", (16,), (4,)), np.arange(16, dtype="i4"))
+
+    run(program, library).assert_accelerated()
+    assert run.stock(capi.contents, library, "x.h5") == list(range(16))
+
+
+def test_conversions_neither_trap_nor_differ_under_the_programs_float_mode(run, library):
+    def program(library):
+        import ctypes
+
+        h, libm, values = capi.Hdf5(library), ctypes.CDLL("libm.so.6"), np.arange(1, 9) / 10
+        dataset = h.create(h.create_file("x.h5"), "x", (8,), (4,), "f4")
+        libm.feclearexcept(-1)
+        h.write(dataset, np.arange(8.0))
+        invalid = libm.fetestexcept(1)
+        libm.fesetround(0xC00 if os.uname().machine == "x86_64" else 0xC00000)
+        h.write(dataset, values)
+        return invalid, h.read(dataset, "f4").tobytes()
+
+    assert run.like_stock(program, library).row()["writes"] == {"accelerated": 1, "forwarded": 1}

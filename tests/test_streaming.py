@@ -1,0 +1,277 @@
+"""Chunks held across calls: what that saves, and when they are stored."""
+
+import os
+
+import capi
+import h5py
+import numpy as np
+import pytest
+
+GZIP = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
+
+
+def frames(count):
+    return np.random.default_rng(0).integers(0, 99, (count, 64, 64), "i4")
+
+
+def holds_frames(count, path="x.h5"):
+    with h5py.File(path) as f:
+        return np.array_equal(f["x"], frames(count))
+
+
+def append(count, reopen=False, **options):
+    with h5py.File("x.h5", "w", **options) as f:
+        x = f.create_dataset("x", (0, 64, 64), "i4", maxshape=(None, 64, 64), chunks=(16, 16, 16), **GZIP)
+        x = None if reopen else x
+        for i, frame in enumerate(frames(count)):
+            (x or f["x"]).resize(i + 1, 0)
+            (x or f["x"])[i] = frame
+
+
+@pytest.mark.parametrize("reopen", [False, True])
+def test_appended_chunks_are_encoded_once(run, reopen):
+    row = run(append, 40, reopen).row()
+    assert (row["chunks_encoded"], row["chunks_decoded"], row["forwarded_because"]) == (3 * 16, 0, {})
+    assert run.stock(holds_frames, 40)
+
+
+def test_an_append_degrades_gradually_as_the_budget_shrinks(run):
+    counts = []
+    for kib in (480, 400, 300, 200):
+        outcome = run(append, 16, memory=f"{kib}k")
+        assert outcome.report["peak_bytes"] <= kib << 10
+        assert run.stock(holds_frames, 16)
+        counts.append(outcome.row()["chunks_encoded"])
+    # Recompressing everything on every call would make 256.
+    assert counts == sorted(set(counts)) and counts[0] == 16 and counts[1] < 80 and counts[-1] < 200
+
+
+def test_a_larger_chunk_cache_that_the_program_asks_for_is_respected(run):
+    def program():
+        append(16, rdcc_nbytes=32 << 20)
+
+    assert run(program, memory="200k").row()["chunks_encoded"] == 16
+
+
+def test_frames_in_any_order_from_several_threads_are_encoded_once(run):
+    def program():
+        from concurrent.futures import ThreadPoolExecutor
+
+        with h5py.File("x.h5", "w") as f, ThreadPoolExecutor(4) as pool:
+            x, values = f.create_dataset("x", (48, 64, 64), "i4", chunks=(16, 64, 64), **GZIP), frames(48)
+            list(pool.map(lambda i: x.__setitem__(i, values[i]), np.random.default_rng(1).permutation(48)))
+
+    assert run(program).row()["chunks_encoded"] == 3
+    assert run.stock(holds_frames, 48)
+
+
+def test_a_flush_keeps_the_last_chunk_cached(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", (10, 64, 64), "i4", chunks=(8, 64, 64), **GZIP)
+            for i, frame in enumerate(frames(10)):
+                x[i] = frame
+                f.flush()
+
+    row = run(program).row()
+    assert (row["chunks_encoded"], row["chunks_decoded"]) == (10, 0)
+
+
+@pytest.mark.parametrize("setting, expected", [("on", [0, 0, 3]), ("off", [2, 3, 3])])
+def test_write_behind_decides_what_is_stored_by_a_write_and_a_close(run, setting, expected):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", (12, 64, 64), "i4", chunks=(4, 64, 64), fletcher32=True)
+            x[:10] = frames(10)
+            sizes = [os.path.getsize("x.h5")]
+            del x
+            sizes.append(os.path.getsize("x.h5"))
+        return [size >> 16 for size in (*sizes, os.path.getsize("x.h5"))]
+
+    assert run(program, write_behind=setting).value == expected
+
+
+def write_frames(count):
+    with h5py.File("x.h5", "w") as f:
+        f.create_dataset("x", data=frames(count), chunks=(1, 64, 64), **GZIP)
+
+
+def test_decoded_chunks_outlive_the_datasets_handle(run):
+    def program():
+        with h5py.File("x.h5") as f:
+            return [f["x"][i % 7 * 3, i % 64].tolist() for i in np.random.default_rng(0).integers(0, 999, 200)]
+
+    run.stock(write_frames, 19)
+    assert 7 <= run.like_stock(program).row()["chunks_decoded"] <= 19
+
+
+@pytest.mark.parametrize(
+    "order, ahead", [(range(8), True), (range(150, 110, -5), True), ([3, 90, 17, 160, 41, 8], False)]
+)
+def test_reads_run_ahead_only_of_a_pattern(run, order, ahead):
+    def program(order):
+        with h5py.File("x.h5") as f:
+            x = f["x"]
+            found = [x[i].tobytes() for i in order]
+            # Damage all of the file. Only chunks that were read ahead can now be read.
+            with open("x.h5", "r+b") as raw:
+                raw.write(bytes(os.path.getsize("x.h5")))
+            try:
+                return found == [frames(200)[i].tobytes() for i in order], x[2 * order[-1] - order[-2]] is not None
+            except (OSError, IndexError):
+                return True, False
+
+    run.stock(write_frames, 200)
+    order = order if ahead else [*order, 30]
+    outcome = run(program, order)
+    assert outcome.value == (True, ahead)
+    assert ahead or outcome.row()["chunks_decoded"] == len(order)
+
+
+def test_virtual_datasets_external_links_and_copies_see_held_data(run):
+    def program():
+        with h5py.File("source.h5", "w") as source, h5py.File("x.h5", "w") as f:
+            x = source.create_dataset("x", (6, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
+            layout = h5py.VirtualLayout(x.shape, "i4")
+            layout[:] = h5py.VirtualSource(x)
+            view, f["link"], found = f.create_virtual_dataset("view", layout), h5py.ExternalLink("source.h5", "x"), []
+            x[:5] = 1
+            found.append(view[:, 0, 0].tolist())
+            x[1:5] = 2
+            found.append(f["link"][:, 0, 0].tolist())
+            x[2:5] = 3
+            f.copy("link", "copy")
+            found.append(f["copy"][:, 0, 0].tolist())
+            x[3:5] = 4
+            view[4:5] = np.full((1, 64, 64), 5)
+            return [*found, x[:, 0, 0].tolist()]
+
+    outcome = run(program)
+    assert outcome.value == [[1, 1, 1, 1, 1, 0], [1, 2, 2, 2, 2, 0], [1, 2, 3, 3, 3, 0], [1, 2, 3, 4, 5, 0]]
+    outcome.assert_accelerated(file="source.h5")
+
+
+def test_a_file_image_holds_everything(run):
+    def program():
+        import io
+
+        with h5py.File("x.h5", "w", driver="core", backing_store=False) as f:
+            f.create_dataset("x", data=frames(5), chunks=(2, 64, 64), **GZIP)
+            f.flush()
+            return holds_frames(5, io.BytesIO(f.id.get_file_image()))
+
+    outcome = run(program)
+    assert outcome.value and outcome.row(file="x.h5")["chunks_encoded"] == 3
+
+
+def test_a_dataset_that_we_keep_open_is_closed_as_far_as_the_program_can_tell(run, library):
+    def program(library):
+        h, size, found = capi.Hdf5(library), capi.dims(0), []
+        file = h.create_file("x.h5")
+        for cache in (None, 12345, None, 54321):
+            access = h.list("DATASET_ACCESS", chunk_cache=(7, cache, 0.5)) if cache else 0
+            dataset = h.Dopen2(file, "x", access) if found else h.create(file, "x", (16,), (4,))
+            h.write(dataset, np.ones(10, "i4"), (0,))
+            h.Pget_chunk_cache(h.Dget_access_plist(dataset), None, size, None)
+            h.Dclose(dataset)
+            found.append((int(size[0]), h.Fget_obj_count(file, 0x1F)))
+        h.Fclose(file)
+        h.Fclose(h.create_file("x.h5"))
+        return found
+
+    run.like_stock(program, library).assert_accelerated()
+
+
+def test_an_anonymous_dataset_is_freed_by_its_close(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            for _ in range(20):
+                f.create_dataset(None, data=frames(8), chunks=(1, 64, 64), **GZIP)
+        return os.path.getsize("x.h5") < 20_000
+
+    assert run.like_stock(program).value
+
+
+def forked(child):
+    """Runs a function in a child that ends as a C program does, with HDF5's exit handlers."""
+    import ctypes
+
+    if (pid := os.fork()) == 0:
+        try:
+            status = 0 if child() else 1
+        except BaseException as error:
+            os.write(2, repr(error).encode())
+            os._exit(2)
+        ctypes.CDLL(None).exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def test_a_forked_child_reads_held_chunks_and_never_stores_them(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", (400, 64, 64), "i4", chunks=(16, 64, 64), **GZIP)
+            f.flush()
+            before, values = os.path.getsize("x.h5"), frames(400)
+            x[:390] = values[:390]
+            status = forked(lambda: np.array_equal(x[:390], values[:390]))
+            grew = os.path.getsize("x.h5") > before
+            x[390:] = values[390:]
+        return status, grew
+
+    outcome = run(program)
+    assert (outcome.value, outcome.row()["chunks_encoded"], outcome.stderr) == ((0, False), 25, "")
+    assert run.stock(holds_frames, 400)
+
+
+def test_a_forked_child_is_refused_what_only_hdf5_could_give_it(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", data=frames(4), chunks=(2, 64, 64), **GZIP)
+            return forked(lambda: x.astype("f2")[...].any())
+
+    outcome = run(program)
+    assert outcome.value == 2 and "flush before forking" in outcome.stderr
+
+
+def test_a_child_that_goes_on_writing_takes_over_the_held_chunks(run):
+    def program():
+        f = h5py.File("x.h5", "w")
+        x = f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
+        x[:6] = frames(10)[:6]
+        os._exit(forked(lambda: x.__setitem__(np.s_[6:], frames(10)[6:]) or f.close() or True))
+
+    run(program)
+    assert run.stock(holds_frames, 10)
+
+
+def test_files_are_byte_identical_across_thread_counts_and_runs(run):
+    def program():
+        import hashlib
+
+        with h5py.File("x.h5", "w") as f:
+            values = frames(300)
+            f.create_dataset("whole", data=values, chunks=(7, 20, 64), **GZIP)
+            x = f.create_dataset("x", values.shape, "i4", chunks=(5, 64, 30), **GZIP)
+            for i, frame in enumerate(values):
+                x[i] = frame
+                f.create_dataset(f"small{i}", data=frame, chunks=(16, 64), **GZIP).attrs["i"] = i
+        with open("x.h5", "rb") as file:
+            return hashlib.sha1(file.read()).digest()
+
+    for memory in ("256M", "1M"):
+        assert len({run(program, threads=n, memory=memory).value for n in (1, 2, 16, 16)}) == 1
+
+
+@pytest.mark.parametrize("datasets, count", [(1, 4000), (2000, 2)])
+def test_buffers_stay_within_the_budget_however_much_is_written(run, datasets, count):
+    def program(datasets, count):
+        with h5py.File("x.h5", "w") as f:
+            for i in range(datasets):
+                x = f.create_dataset(f"x{i}", (count, 64, 64), "i4", chunks=(2, 64, 64), **GZIP)
+                x[: count // 2] = frames(count // 2)
+                for frame in range(count // 2, count):
+                    x[frame] = x[frame - count // 2]
+
+    outcome = run(program, datasets, count, memory="2M", threads=16)
+    assert outcome.total("chunks_encoded") == 2000
+    assert outcome.report["peak_bytes"] <= 2 << 20
