@@ -49,7 +49,11 @@ class Dataset:
         # With the latest format, the number of unlimited dimensions picks the kind of index.
         growth = rng.choice([[0], [0, 3], [0, 3, UNLIMITED], [UNLIMITED]])
         self.max = [min(n + rng.choice(growth), UNLIMITED) for n in shape]
-        self.chunks = shape if rng.random() < 0.15 else [rng.randint(1, min(n + 2, m)) for n, m in zip(shape, self.max)]
+        self.chunks = (
+            shape
+            if rng.random() < 0.15
+            else [rng.randint(1, min(n + 2, m)) for n, m in zip(shape, self.max, strict=True)]
+        )
         self.born_whole = self.chunks == shape
         self.numeric = rng.random() < 0.75
         self.dtype = np.dtype(rng.choice(NUMBERS if self.numeric else OTHERS))
@@ -78,8 +82,8 @@ class Dataset:
 
     def chunk_at(self, origin):
         """The chunk's region within the dataset and within the chunk."""
-        lengths = [min(c, n - o) for o, c, n in zip(origin, self.chunks, self.values.shape)]
-        return tuple(slice(o, o + n) for o, n in zip(origin, lengths)), tuple(slice(n) for n in lengths)
+        lengths = [min(c, n - o) for o, c, n in zip(origin, self.chunks, self.values.shape, strict=True)]
+        return tuple(slice(o, o + n) for o, n in zip(origin, lengths, strict=True)), tuple(slice(n) for n in lengths)
 
 
 class Play:
@@ -157,7 +161,7 @@ class Play:
             stride = block + self.rng.choice([0, 1, 2, 5])
             most = (n - start - block) // stride + 1
             axes.append((start, stride, self.rng.choice([most, self.rng.randint(1, most)]), block))
-        self.h.Sselect_hyperslab(space, operation, *(dims(*field) for field in zip(*axes)))
+        self.h.Sselect_hyperslab(space, operation, *(dims(*field) for field in zip(*axes, strict=True)))
         picks = [[at + i * stride + j for i in range(count) for j in range(block)] for at, stride, count, block in axes]
         return np.ravel_multi_index(np.ix_(*picks), shape).ravel()
 
@@ -256,7 +260,7 @@ class Play:
     def multi(self, *_):
         writing = self.rng.random() < 0.5
         parts = [self.part(name, d, writing) for name, d in self.datasets.items() if d.values.size]
-        ids = [np.array(column, "i8") for column in zip(*(part[0] for part in parts))]
+        ids = [np.array(column, "i8") for column in zip(*(part[0] for part in parts), strict=True)]
         buffers = np.array([part[1].ctypes.data for part in parts], "u8")
         (self.h.Dwrite_multi if writing else self.h.Dread_multi)(len(parts), *ids, 0, buffers)
         for part in parts:
@@ -273,15 +277,18 @@ class Play:
 
     def resize(self, name, d):
         lowest = [0 if self.rng.random() < 0.3 else n for n in d.values.shape]
-        shape = [self.rng.randint(low, min(m, max(n, 2) + 3)) for low, n, m in zip(lowest, d.values.shape, d.max)]
+        shape = [
+            self.rng.randint(low, min(m, max(n, 2) + 3))
+            for low, n, m in zip(lowest, d.values.shape, d.max, strict=True)
+        ]
         # HDF5 forgets to record that it has deleted the chunk of a single-chunk index.
         if math.prod(shape) > 4000 or (0 in shape and d.max == d.chunks):
             return
-        if any(new < old for new, old in zip(shape, d.values.shape)) and d.values.size:
+        if any(new < old for new, old in zip(shape, d.values.shape, strict=True)) and d.values.size:
             self.heal(name, d)
             d.shrunk = True
         self.h.Dset_extent(self.handle(name), dims(*shape))
-        common = tuple(slice(min(pair)) for pair in zip(shape, d.values.shape))
+        common = tuple(slice(min(pair)) for pair in zip(shape, d.values.shape, strict=True))
         old, d.values = d.values, np.full(shape, d.fill[0], d.dtype)
         d.values[common] = old[common]
 
@@ -313,7 +320,7 @@ class Play:
         self.h.Fclose(other)
 
     def origin(self, d):
-        return [self.rng.randrange(n) // c * c for n, c in zip(d.values.shape, d.chunks)]
+        return [self.rng.randrange(n) // c * c for n, c in zip(d.values.shape, d.chunks, strict=True)]
 
     def direct_write(self, name, d):
         origin, chunk = self.origin(d), np.full(d.chunks, d.fill[0], d.dtype)

@@ -53,7 +53,9 @@ impl Number {
 
     /// One value for each of the [`Quirks`], and then values around every edge that a conversion can have.
     fn samples(self, target: Kind) -> Vec<u8> {
-        let mut values = Vec::from([f64::NAN, with_type!(target, T => T::MAX as f64), -0.25].map(Value::Double));
+        #[allow(clippy::unnecessary_cast)]
+        let limit = with_type!(target, T => T::MAX as f64);
+        let mut values = Vec::from([f64::NAN, limit, -0.25].map(Value::Double));
         let mut noise = 0x9e37_79b9_7f4a_7c15_u64;
         let mut random = || {
             noise = noise.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

@@ -49,7 +49,7 @@ pub fn at_close(slot: usize) -> AtClose {
     unsafe extern "C" fn closing<const SLOT: usize>(_: *mut c_void) {
         let connector = connector(SLOT);
         if let Some(list) = connector.default_list() {
-            let _ = connector.with(list, |state, call| Ok(state.shut_down(call)));
+            connector.tell(list, |state, call| state.shut_down(call));
         }
         connector.host.reset();
     }
@@ -182,7 +182,7 @@ callbacks! {
         }
         let status = c.nest(|| (c.host.native.file.close)(file, list, request));
         if status >= 0 {
-            let _ = c.with(list, |state, _| Ok(state.file_closed(handle)));
+            c.tell(list, |state, _| state.file_closed(handle));
         }
         status
     }
@@ -252,7 +252,7 @@ unsafe fn pin(c: &'static Connector, dataset: Object, list: Hid) {
 
 unsafe fn opened(c: &'static Connector, file: Object, list: Hid) -> Object {
     if !file.is_null() {
-        let _ = c.with(list, |state, call| Ok(state.file_opened(call, Handle::new(file))));
+        c.tell(list, |state, call| state.file_opened(call, Handle::new(file)));
     }
     file
 }

@@ -52,6 +52,20 @@ impl Connector {
         })
     }
 
+    /// Like [`Connector::with`], for news that cannot fail the program's call.
+    ///
+    /// # Safety
+    /// As for [`Call::new`].
+    pub unsafe fn tell(&'static self, list: Hid, work: impl FnOnce(&mut State, &Call)) {
+        // SAFETY: the caller's promise.
+        let _ = unsafe {
+            self.with(list, |state, call| {
+                work(state, call);
+                Ok(())
+            })
+        };
+    }
+
     /// HDF5 has been opened, perhaps not for the first time.
     pub fn start(&self) {
         if let Some(mut state) = self.state.try_lock() {

@@ -42,33 +42,13 @@ fn signatures_are_those_of_hdf5_sys() {
     h5jet::with_public_functions!(compare);
 }
 
-#[test]
-fn the_class_has_the_layout_of_hdf5_sys() {
-    assert_eq!(size_of::<Class>(), size_of::<H5VL_class_t>());
-    macro_rules! same_place {
-        ($($($ours:ident).+ = $($theirs:ident).+,)*) => {$(
-            assert_eq!(offset_of!(Class, $($ours).+), offset_of!(H5VL_class_t, $($theirs).+), stringify!($($ours).+));
-        )*};
-    }
-    same_place! {
-        value = value, name = name, initialize = initialize, terminate = terminate,
-        dataset.create = dataset_cls.create, dataset.open = dataset_cls.open, dataset.read = dataset_cls.read,
-        dataset.write = dataset_cls.write, dataset.get = dataset_cls.get, dataset.specific = dataset_cls.specific,
-        dataset.optional = dataset_cls.optional, dataset.close = dataset_cls.close,
-        file.create = file_cls.create, file.open = file_cls.open, file.get = file_cls.get,
-        file.specific = file_cls.specific, file.optional = file_cls.optional, file.close = file_cls.close,
-        group.specific = group_cls.specific, link.specific = link_cls.specific,
-        object.open = object_cls.open, object.copy = object_cls.copy, object.get = object_cls.get,
-        object.specific = object_cls.specific, object.optional = object_cls.optional,
-    }
-}
-
-/// `hdf5-sys` leaves out the native connector's header, so the C compiler checks these against the headers that it built.
+/// `hdf5-sys` leaves out the native connector's header, and its `H5VL_class_t` is a word shorter than HDF5's. So the C
+/// compiler checks these, against the headers that the crate built.
 #[test]
 fn constants_and_arguments_are_those_of_the_headers() {
     macro_rules! offsets {
-        ($($ours:ty = $theirs:literal { $($field:ident = $name:literal),* })*) => {
-            [$($((concat!("offsetof(", $theirs, ", ", $name, ")"), offset_of!($ours, $field) as i64),)*)*]
+        ($($ours:ty = $theirs:literal { $($($field:ident).+ = $name:literal),* })*) => {
+            [$($((concat!("offsetof(", $theirs, ", ", $name, ")"), offset_of!($ours, $($field).+) as i64),)*)*]
         };
     }
     let offsets = offsets! {
@@ -78,8 +58,20 @@ fn constants_and_arguments_are_those_of_the_headers() {
         ErrorRecord = "H5E_error2_t" { function = "func_name", description = "desc" }
         Location = "H5VL_loc_params_t" { by = "type", words = "loc_data" }
         Args = "H5VL_file_get_args_t" { words = "args" }
+        Class = "H5VL_class_t" {
+            value = "value", name = "name", initialize = "initialize",
+            terminate = "terminate", dataset.create = "dataset_cls.create", dataset.open = "dataset_cls.open",
+            dataset.read = "dataset_cls.read", dataset.write = "dataset_cls.write", dataset.get = "dataset_cls.get",
+            dataset.specific = "dataset_cls.specific", dataset.optional = "dataset_cls.optional", dataset.close = "dataset_cls.close",
+            file.create = "file_cls.create", file.open = "file_cls.open", file.get = "file_cls.get",
+            file.specific = "file_cls.specific", file.optional = "file_cls.optional", file.close = "file_cls.close",
+            group.specific = "group_cls.specific", link.specific = "link_cls.specific", object.open = "object_cls.open",
+            object.copy = "object_cls.copy", object.get = "object_cls.get", object.specific = "object_cls.specific",
+            object.optional = "object_cls.optional"
+        }
     };
     let others = [
+        ("sizeof(H5VL_class_t)", size_of::<Class>() as i64),
         ("sizeof(H5O_info2_t)", size_of::<ObjectInfo>() as i64),
         ("sizeof(H5VL_loc_params_t)", size_of::<Location>() as i64),
         ("offsetof(H5VL_loc_by_name_t, lapl_id)", 8),
