@@ -20,12 +20,14 @@ from_conda() {
 
 build
 venv python --requirement tests/requirements.txt
+from_conda hdf5-1.10 'hdf5=1.10.6=nompi*'
 from_conda hdf5-1.12 'hdf5=1.12.2=nompi*'
 from_conda hdf5-1.14.0 'hdf5=1.14.0=nompi*'
 from_conda hdf5-1.14.6 'hdf5=1.14.6=nompi*'
 from_conda hdf5-2.2 'hdf5=2.2.0=nompi*'
 from_conda hdf5-mpi 'hdf5=2.2.0=mpi_mpich*'
 from_conda fortran gfortran
+from_conda shells fish lua tcsh tk
 
 if [ $# -eq 0 ]; then
   cargo test --locked

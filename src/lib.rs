@@ -6,14 +6,16 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod codec;
-mod config;
+pub mod config;
+pub mod elf;
 mod engine;
 mod grid;
-mod host;
-mod log;
+pub mod host;
+pub mod log;
 mod memory;
 mod pool;
-mod report;
+pub mod report;
+mod trace;
 pub mod vol;
 
 pub use host::abi;

@@ -15,17 +15,18 @@ pub fn warn(message: impl Display) {
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
-/// Escapes control characters, so that a name cannot break a line or drive the terminal.
+/// Escapes control characters and changes of writing direction, so that a name cannot break a line or drive the terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() { out.extend(c.escape_default()) } else { out.push(c) }
+        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders { out.extend(c.escape_default()) } else { out.push(c) }
     }
     out
 }
 
 /// Runs `work` with `H5JET_LOG` in force. The global subscriber belongs to the program.
-pub fn scoped<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn scoped<T>(work: impl FnOnce() -> T) -> T {
     static DISPATCH: OnceLock<Option<Dispatch>> = OnceLock::new();
     let dispatch = DISPATCH.get_or_init(|| {
         let filter = Settings::get().log.clone()?;

@@ -1,8 +1,10 @@
+import functools
 import os
+import subprocess
 
 import hosts
 import pytest
-from support import PLUGINS, SHARED, Runner
+from support import PLUGINS, ROOT, SHARED, Runner
 
 BUILDS = ["1.14.0", "1.14.6", "2.2"]
 
@@ -25,6 +27,32 @@ def library(request, monkeypatch):
     # Otherwise Python loads the system's OpenSSL first, which is too old for conda-forge's HDF5.
     monkeypatch.setenv("LD_LIBRARY_PATH", os.path.dirname(path))
     return path
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation, outside the checkout and with spaces in its path."""
+    folder = tmp_path_factory.mktemp("installed") / "my tools"
+    subprocess.run([ROOT / "scripts/install.sh", "--prefix", folder], check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture
+def h5jet(run, prefix):
+    """Runs the installed command, in an environment with none of our variables."""
+    return functools.partial(run.plain, prefix / "bin/h5jet")
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    programs = {}
+
+    def lifecycle(build):
+        if build.lib not in programs:
+            programs[build.lib] = build.compile("lifecycle.c", tmp_path_factory.mktemp("c"), "-pthread")
+        return programs[build.lib]
+
+    return lifecycle
 
 
 @pytest.fixture

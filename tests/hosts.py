@@ -24,7 +24,7 @@ class Build:
     lib: Path
 
     def compile(self, source, folder, *libraries):
-        compiler = fortran() if source.endswith(".f90") else "cc"
+        compiler = fortran() if str(source).endswith(".f90") else "cc"
         program, paths = folder / Path(source).stem, [f"-I{self.include}", f"-L{self.lib}", f"-Wl,-rpath,{self.lib}"]
         # Fortran modules are in one of these, by version.
         paths += [f"-I{self.include.parent / extra}" for extra in ("mod", "mod/shared") if compiler != "cc"]
@@ -72,3 +72,13 @@ def library(name):
     if name[0].isdigit():
         return str(build(name).lib / "libhdf5.so")
     return str(next((package(name).parent / f"{name.lower()}.libs").glob("libhdf5-*")))
+
+
+def module_path(prefix):
+    """A PYTHONPATH with the installed module and the tests."""
+    return f"{prefix / 'share/h5jet/python'}:{TESTS}"
+
+
+def tool(name):
+    own = TOOLS / "shells/bin" / name
+    return own if own.exists() else shutil.which(name) or pytest.skip(f"no {name}: {HOW}")

@@ -54,7 +54,7 @@ class Dataset:
             if rng.random() < 0.15
             else [rng.randint(1, min(n + 2, m)) for n, m in zip(shape, self.max, strict=True)]
         )
-        self.born_whole = self.chunks == shape
+        self.born_whole, self.viewed = self.chunks == shape, False
         self.numeric = rng.random() < 0.75
         self.dtype = np.dtype(rng.choice(NUMBERS if self.numeric else OTHERS))
         self.filters = rng.sample(FILTERS, rng.choice([1, 1, 2, 2, 3]))
@@ -360,7 +360,7 @@ class Play:
     def copy(self, name, d):
         if len(self.datasets) < 4:
             # HDF5 can corrupt its heap when it copies a dataset with chunks in its own cache.
-            if d.forwarded or d.shrunk or d.max == d.chunks or not self.masks:
+            if d.forwarded or d.viewed or d.shrunk or d.max == d.chunks or not self.masks:
                 self.close_all(d)
             self.h.Ocopy(self.file, name, self.file, other := self.new_name(), 0, 0)
             twin = self.datasets[other] = Dataset(self.rng)
@@ -388,6 +388,7 @@ class Play:
             d.forwarded += 1
             h.write(view, d.values)
         self.check(view, d)
+        d.viewed = True
         h.Dclose(view)
         h.Ldelete(self.file, "view", 0)
 

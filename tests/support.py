@@ -77,12 +77,19 @@ class Runner:
         said = json.loads(report.read_text()) if report.exists() else None
         return Outcome(done.returncode, done.stdout, done.stderr, said)
 
-    def __call__(self, function, *arguments, **options):
+    def plain(self, *command, **options):
+        """Runs a command with none of our variables set."""
+        return self.command(*command, **{"connector": False, "report": "", "threads": "", **options})
+
+    def read_report(self, name="report.json"):
+        return Outcome(0, "", "", json.loads((self.folder / name).read_text()))
+
+    def __call__(self, function, *arguments, launcher=(), **options):
         """Calls a function, which cannot use its caller's variables, under the connector."""
         letter = self.folder / f"call-{next(self.numbers)}.pickle"
         source = textwrap.dedent(inspect.getsource(function))
         letter.write_bytes(pickle.dumps((function.__module__, source, function.__name__, arguments)))
-        outcome = self.command(sys.executable, "-X", "faulthandler", "-c", CALLER, letter, **options)
+        outcome = self.command(*launcher, sys.executable, "-X", "faulthandler", "-c", CALLER, letter, **options)
         outcome.value = pickle.loads(letter.read_bytes())
         return outcome
 

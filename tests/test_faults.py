@@ -229,3 +229,31 @@ def test_h5py_survives_a_loss(run, ending):
 
     outcome = run(program, ending)
     assert outcome.value and "h5jet: data written to dataset /x in x.h5 was lost" in outcome.stderr
+
+
+def test_a_close_that_was_refused_earlier_does_not_use_up_the_report_of_a_loss(run, library):
+    def program(library):
+        h, semi = capi.Hdf5(library), 2
+        dataset = h.create(file := h.create_file("x.h5", fclose_degree=(semi,)), "x", (100_000,), (10_000,))
+        assert attempt(h.Fclose, file)
+        h.write(dataset, np.random.default_rng(0).integers(0, 1 << 31, 100_000, "i4"))
+        limit_file_size(50_000)
+        attempt(h.Oclose, dataset)
+        limit_file_size(resource.RLIM_INFINITY)
+        return attempt(h.Fclose, file)[:1], attempt(h.Fclose, file)
+
+    first, second = run(program, library).value
+    assert "was lost" in first[0] and second == []
+
+
+def test_a_failed_overwrite_of_a_held_chunk_is_a_loss(run, library):
+    def program(library):
+        h, noise = capi.Hdf5(library), np.random.default_rng(0).integers(0, 1 << 31, 1_000_000, "i4")
+        dataset = h.create(file := h.create_file("x.h5"), "x", noise.shape, (20_000,))
+        h.write(dataset, np.ones(20_000, "i4"), (0,))
+        limit_file_size(50_000)
+        assert attempt(h.write, dataset, noise)
+        limit_file_size(resource.RLIM_INFINITY)
+        return attempt(h.Fflush, file, 0)[:1]
+
+    assert "was lost" in run(program, library, memory="1M").value[0]

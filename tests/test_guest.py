@@ -9,7 +9,7 @@ import capi
 import h5py
 import numpy as np
 import pytest
-from support import PLUGINS
+from support import PLUGINS, ROOT
 
 
 def write(name="x"):
@@ -25,10 +25,9 @@ def test_the_library_needs_only_the_c_runtime_and_exports_only_its_entry_points(
     needed = re.findall(r"NEEDED.*\[(.*?)[.-]", read("--dynamic"))
     assert set(needed) <= {"libc", "libgcc_s", "ld", "libpthread", "libdl"}
     assert "NODELETE" in read("--dynamic")
-    assert sorted(re.findall(r"GLOBAL DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == [
-        "H5PLget_plugin_info",
-        "H5PLget_plugin_type",
-    ]
+    declared = re.findall(r"(?m)^\w.*\b(h5jet_\w+)\(", (ROOT / "include/h5jet.h").read_text())
+    expected = ["H5PLget_plugin_info", "H5PLget_plugin_type", *sorted(declared)]
+    assert sorted(re.findall(r"GLOBAL DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == expected
 
 
 def test_it_is_silent_and_starts_no_thread_until_there_is_work(run):
@@ -73,6 +72,7 @@ def test_the_report_has_its_fixed_keys(run):
     with h5py.File(run.folder / "x.h5") as f:
         stored = f["x"].id.get_storage_size()
     assert report["threads"] == 2 and 0 < report["peak_bytes"] < 16 << 20
+    assert row.pop("seconds_waited") > 0
     assert row == {
         "file": "x.h5",
         "name": "/x",
@@ -84,6 +84,9 @@ def test_the_report_has_its_fixed_keys(run):
         "raw_bytes": 8 << 20,
         "stored_bytes": stored,
         "forwarded_because": {},
+        "chunk_bytes": 512 << 10,
+        "chunks_evicted": 0,
+        "fetched_bytes": 0,
     }
 
 

@@ -11,18 +11,6 @@ import numpy as np
 import pytest
 
 
-@pytest.fixture(scope="session")
-def compiled(tmp_path_factory):
-    programs = {}
-
-    def lifecycle(build):
-        if build.lib not in programs:
-            programs[build.lib] = build.compile("lifecycle.c", tmp_path_factory.mktemp("c"), "-pthread")
-        return programs[build.lib]
-
-    return lifecycle
-
-
 def verified(run, program):
     return run.command(program, "verify", connector=False).stdout.split()
 
@@ -46,6 +34,11 @@ def test_a_close_of_any_degree_or_a_flush_leaves_everything_in_the_file(run, bui
     outcome = run.command(program := compiled(build), how, status=status, log="debug")
     assert outcome.stderr.count("accelerating") == 18
     assert verified(run, program) == ["closed", "x"]
+
+
+def test_a_close_from_a_signal_handler_in_the_middle_of_a_call_reports_the_loss(run, build, compiled):
+    outcome = run.command(compiled(build), "interrupt", status=3)
+    assert re.fullmatch(r"h5jet: an HDF5 call was interrupted.*may be lost.*\n", outcome.stderr)
 
 
 def test_hdf5_1_12_runs_as_native(run, compiled):

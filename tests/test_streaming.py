@@ -244,6 +244,112 @@ def test_a_child_that_goes_on_writing_takes_over_the_held_chunks(run):
     assert run.stock(holds_frames, 10)
 
 
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_daemon_stores_what_its_parent_left_behind(run, closed):
+    def program(closed):
+        import time
+
+        f = h5py.File("x.h5", "w")
+        x = f.create_dataset("x", data=frames(10), chunks=(4, 64, 64), **GZIP)
+        if closed:
+            del x
+        parent = os.getpid()
+        if os.fork() == 0:
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            f.close()
+        os._exit(0)
+
+    assert run(program, closed).stderr == ""
+    assert run.stock(holds_frames, 10)
+
+
+def test_a_child_that_outlives_a_parent_who_stored_everything_stores_nothing(run):
+    def program():
+        import time
+
+        f = h5py.File("x.h5", "w")
+        f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
+        f.flush()
+        f["x"][...], parent = np.zeros((10, 64, 64), "i4"), os.getpid()
+        if os.fork() == 0:
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            f["x"].flush()
+        else:
+            f["x"][...] = frames(10)
+            f.close()
+        os._exit(0)
+
+    run(program)
+    assert run.stock(holds_frames, 10)
+
+
+def test_a_childs_new_dataset_does_not_inherit_a_deleted_ones_chunks(run):
+    def program():
+        f = h5py.File("x.h5", "w")
+        f.create_dataset("x", data=np.full(1000, 7), chunks=(100,), **GZIP)
+
+        def child():
+            del f["x"]
+            return not f.create_dataset("x", (1000,), "i8", chunks=(100,), **GZIP)[...].any()
+
+        os._exit(forked(child))
+
+    run(program)
+
+
+@pytest.mark.parametrize("between", ["copy", "handle", "refresh", "shrink", "virtual"])
+def test_rows_between_barriers_go_back_to_hdf5_instead_of_being_recompressed(run, between):
+    def program(between):
+        with h5py.File("other.h5", "w") as g:
+            g["y"], layout = np.arange(3), h5py.VirtualLayout((3,), "i8")
+            layout[:] = h5py.VirtualSource(g["y"])
+            g.create_virtual_dataset("v", layout)
+        with h5py.File("x.h5", "w") as f, h5py.File("other.h5") as g:
+            x = f.create_dataset("x", (300, 8), "i4", chunks=(300, 8), maxshape=(None, 8), **GZIP)
+            for i in range(300):
+                x[i] = np.full(8, i, "i4")
+                {
+                    "copy": lambda i=i: g.copy("y", f, f"y{i}"),
+                    "handle": f.id.get_vfd_handle,
+                    "refresh": lambda: g["y"].refresh(),
+                    "shrink": lambda: (x.resize(301, 0), x.resize(300, 0)),
+                    "virtual": lambda: g["v"][0],
+                }[between]()
+            return x[:, 0].tolist()
+
+    outcome = run(program, between)
+    assert outcome.value == list(range(300))
+    assert outcome.row()["chunks_encoded"] < 20
+
+
+@pytest.mark.parametrize("memory, once", [("", True), ("256M", False)])
+def test_only_the_default_budget_stretches_to_what_hdf5s_default_caches_would_hold(run, memory, once):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            every = [f.create_dataset(f"x{i}", (4, 1 << 20), "u1", chunks=(4, 1 << 20), **GZIP) for i in range(50)]
+            for row in range(3):
+                for x in every:
+                    x[row, 0] = 1
+
+    assert (run(program, memory=memory).total("chunks_encoded") == 50) == once
+
+
+def test_late_allocation_covers_the_extent_at_the_first_write(run, library):
+    def program(library):
+        h, count = capi.Hdf5(library), capi.dims(0)
+        dataset = h.create(h.create_file("x.h5"), "x", (20,), (10,), maxshape=(capi.UNLIMITED,), alloc_time=(2,))
+        h.write(dataset, np.ones(20, "i4"))
+        h.Dset_extent(dataset, capi.dims(1000))
+        h.Dget_num_chunks(dataset, h.space((1000,)), count)
+        return int(count[0])
+
+    outcome = run.like_stock(program, library)
+    outcome.assert_accelerated()
+    assert outcome.value == 2
+
+
 def test_files_are_byte_identical_across_thread_counts_and_runs(run):
     def program():
         import hashlib

@@ -2,6 +2,7 @@
 
 use super::{Error, Filter};
 use crate::memory::Buffer;
+use crate::trace::{Activity, span};
 
 /// Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
 #[derive(Debug)]
@@ -41,11 +42,13 @@ impl Pipeline {
 
     /// Runs only the first stage.
     pub fn begin(&self, raw: &[u8], output: &mut Buffer) -> Result<(), Error> {
+        let _span = span(Activity::Filter);
         self.filters[0].encode(raw, output.space()).map(|len| output.set_len(len))
     }
 
     /// Runs the stages after the first `done`.
     pub fn encode(&self, done: usize, mut data: Buffer, mut spare: Buffer) -> Result<Buffer, Error> {
+        let _span = span(Activity::Filter);
         for filter in &self.filters[done..] {
             filter.encode(&data, spare.space()).map(|len| spare.set_len(len))?;
             std::mem::swap(&mut data, &mut spare);
@@ -55,13 +58,14 @@ impl Pipeline {
 
     /// Undoes the stages whose bit in `mask` is clear.
     pub fn decode(&self, mask: u32, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
+        let _span = span(Activity::Unfilter);
         let raw = undo(self.applied(mask), data, spare)?;
         self.check(raw.len()).map(|()| raw)
     }
 
     /// Like [`Pipeline::decode`], but the last step writes straight to `raw`.
     pub fn decode_into(&self, mask: u32, data: Buffer, spare: Buffer, raw: &mut [u8]) -> Result<(), Error> {
-        let mut applied = self.applied(mask);
+        let (_span, mut applied) = (span(Activity::Unfilter), self.applied(mask));
         match applied.next() {
             Some(first) => self.check(first.decode(&undo(applied, data, spare)?, raw)?),
             None => self.check(data.len()).map(|()| raw.copy_from_slice(&data)),

@@ -1,15 +1,47 @@
 //! The `H5JET_*` settings.
 
-mod cpus;
+pub mod cpus;
+pub mod launch;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tracing_subscriber::filter::Targets;
 
 const MAX_THREADS: usize = 1024;
 const MAX_MEMORY: f64 = (1u64 << 50) as f64;
-const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_REPORT, H5JET_LOG and H5JET_DISABLE";
+const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, \
+                     H5JET_LOG and H5JET_DISABLE";
+
+/// What the program has set through the API; zero for nothing.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+static MEMORY: AtomicUsize = AtomicUsize::new(0);
+
+/// Threads that filter, the caller included.
+pub fn threads() -> usize {
+    Some(THREADS.load(Relaxed)).filter(|set| *set > 0).unwrap_or_else(|| Settings::get().threads)
+}
+
+/// Bytes of buffers and caches for each host.
+pub fn memory() -> usize {
+    chosen_memory().unwrap_or(256 << 20)
+}
+
+pub(crate) fn chosen_memory() -> Option<usize> {
+    Some(MEMORY.load(Relaxed)).filter(|set| *set > 0).or_else(|| Settings::get().memory)
+}
+
+/// Zero goes back to the environment's value.
+pub(crate) fn set_threads(count: usize) {
+    THREADS.store(count, Relaxed);
+}
+
+/// Zero goes back to the environment's value.
+pub(crate) fn set_memory(bytes: usize) {
+    MEMORY.store(bytes, Relaxed);
+}
 
 /// Where the report goes at exit.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,14 +51,15 @@ pub enum ReportTo {
     File(PathBuf),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Settings {
-    /// Threads that filter, the caller included.
-    pub threads: usize,
-    /// Bytes of buffers and caches for each host.
-    pub memory: usize,
+    threads: usize,
+    memory: Option<usize>,
     pub write_behind: bool,
     pub report: Option<ReportTo>,
+    /// `%p` stands for the process id.
+    pub trace: Option<PathBuf>,
+    pub progress: bool,
     pub log: Option<Targets>,
     pub disable: bool,
 }
@@ -38,17 +71,17 @@ impl Settings {
         static SETTINGS: OnceLock<Settings> = OnceLock::new();
         SETTINGS.get_or_init(|| {
             let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable().min(MAX_THREADS));
-            mistakes.iter().for_each(crate::log::warn);
+            mistakes.iter().for_each(|mistake| crate::log::warn(format_args!("{mistake} (ignored)")));
             settings
         })
     }
 
-    fn parse<S: AsRef<std::ffi::OsStr>>(
+    /// The settings in an environment, and its mistakes. `threads` is the default.
+    pub fn parse<S: AsRef<OsStr>>(
         variables: impl IntoIterator<Item = (S, S)>,
         threads: usize,
     ) -> (Settings, Vec<String>) {
-        let mut settings =
-            Settings { threads, memory: 256 << 20, write_behind: true, report: None, log: None, disable: false };
+        let mut settings = Settings { threads, write_behind: true, ..Settings::default() };
         let mut mistakes = Vec::new();
         for (name, raw) in variables {
             let (name, value) = (name.as_ref().to_string_lossy(), raw.as_ref().to_string_lossy());
@@ -56,21 +89,23 @@ impl Settings {
             let Some(key) = name.strip_prefix("H5JET_").filter(|_| !value.is_empty()) else { continue };
             let outcome = match key {
                 "THREADS" => thread_count(value).map(|n| settings.threads = n),
-                "MEMORY" => size(value).map(|n| settings.memory = n),
+                "MEMORY" => size(value).map(|n| settings.memory = Some(n)),
                 "WRITE_BEHIND" => switch(value).map(|on| settings.write_behind = on),
                 "DISABLE" => switch(value).map(|on| settings.disable = on),
+                "PROGRESS" => switch(value).map(|on| settings.progress = on),
+                "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
                 "LOG" => log_filter(value).map(|filter| settings.log = filter),
                 "REPORT" => {
                     settings.report = report_to(value, raw.as_ref());
                     Ok(())
                 }
                 _ => {
-                    mistakes.push(format!("{name} is not a setting and is ignored; the settings are {NAMES}"));
+                    mistakes.push(format!("{name} is not a setting; the settings are {NAMES}"));
                     continue;
                 }
             };
             if let Err(accepted) = outcome {
-                mistakes.push(format!("{name}={value} is not valid, so the default applies; give {accepted}"));
+                mistakes.push(format!("{name}={value} is not valid; give {accepted}"));
             }
         }
         (settings, mistakes)
@@ -78,7 +113,7 @@ impl Settings {
 }
 
 /// A parsed value, or a description of what is accepted.
-type Parsed<T> = Result<T, &'static str>;
+pub type Parsed<T> = Result<T, &'static str>;
 
 fn switch(value: &str) -> Parsed<bool> {
     match value.to_ascii_lowercase().as_str() {
@@ -88,11 +123,11 @@ fn switch(value: &str) -> Parsed<bool> {
     }
 }
 
-fn thread_count(value: &str) -> Parsed<usize> {
+pub fn thread_count(value: &str) -> Parsed<usize> {
     value.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n)).ok_or("a whole number from 1 to 1024")
 }
 
-fn size(value: &str) -> Parsed<usize> {
+pub fn size(value: &str) -> Parsed<usize> {
     const ACCEPTED: &str = "a size such as 512M, 2GiB or 1.5g, from 1 byte to 1024T";
     let value = value.to_ascii_lowercase();
     let (number, unit) = value.split_at(value.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(value.len()));
@@ -121,16 +156,26 @@ fn log_filter(value: &str) -> Parsed<Option<Targets>> {
     }
 }
 
-fn report_to(value: &str, raw: &std::ffi::OsStr) -> Option<ReportTo> {
+fn report_to(value: &str, raw: &OsStr) -> Option<ReportTo> {
     match switch(value) {
         Ok(on) => on.then_some(ReportTo::Stderr),
         Err(_) if value.eq_ignore_ascii_case("stderr") => Some(ReportTo::Stderr),
-        Err(_) => {
-            let path = if raw.to_str().is_some() { PathBuf::from(value) } else { PathBuf::from(raw) };
-            // The program may change directory before it exits.
-            Some(ReportTo::File(std::path::absolute(&path).unwrap_or(path)))
-        }
+        Err(_) => Some(ReportTo::File(path(value, raw))),
     }
+}
+
+fn trace_to(value: &str, raw: &OsStr) -> Parsed<Option<PathBuf>> {
+    match switch(value) {
+        Ok(true) => Err("the path of a file, such as trace.json"),
+        Ok(false) => Ok(None),
+        Err(_) => Ok(Some(path(value, raw))),
+    }
+}
+
+/// It is made absolute, as the program may change directory.
+fn path(value: &str, raw: &OsStr) -> PathBuf {
+    let path = if raw.to_str().is_some() { PathBuf::from(value) } else { PathBuf::from(raw) };
+    std::path::absolute(&path).unwrap_or(path)
 }
 
 #[cfg(test)]
@@ -146,7 +191,7 @@ mod tests {
         for (text, bytes) in
             [("512M", 512 << 20), (" 2GiB ", 2 << 30), ("1.5g", 3 << 29), ("64 mb", 64 << 20), ("9", 9)]
         {
-            assert_eq!(parse("H5JET_MEMORY", text).0.memory, bytes, "{text}");
+            assert_eq!(parse("H5JET_MEMORY", text).0.memory, Some(bytes), "{text}");
         }
     }
 
@@ -154,11 +199,11 @@ mod tests {
     fn a_bad_value_is_named_and_the_default_applies() {
         let sizes = ["0", "-1M", "lots", "1e9", "1,5G", "nan", "9999999T", "M", "1.2.3"].map(|v| ("H5JET_MEMORY", v));
         let threads = ["0", "-2", "1.5", "100000"].map(|v| ("H5JET_THREADS", v));
-        let others = [("H5JET_DISABLE", "maybe"), ("H5JET_LOG", "debgu"), ("H5JET_THREAD", "4")];
+        let others = [("H5JET_DISABLE", "maybe"), ("H5JET_LOG", "debgu"), ("H5JET_THREAD", "4"), ("H5JET_TRACE", "1")];
         for (name, value) in sizes.into_iter().chain(threads).chain(others) {
             let (settings, mistakes) = parse(name, value);
             assert!(mistakes.len() == 1 && mistakes[0].starts_with(name), "{name}={value}: {mistakes:?}");
-            assert_eq!((settings.threads, settings.memory, settings.disable), (3, 256 << 20, false));
+            assert_eq!((settings.threads, settings.memory, settings.disable), (3, None, false));
         }
     }
 

@@ -5,13 +5,18 @@
 
 pub struct Budget {
     eighth: usize,
-    /// What the chunk caches that the program asked for would hold by now. If that is more, partial chunks get it.
+    /// What HDF5's own chunk caches would hold by now. If that is more, partial chunks get it.
     pub claimed: usize,
 }
 
 impl Budget {
     pub fn new(total: usize) -> Budget {
         Budget { eighth: total / 8, claimed: 0 }
+    }
+
+    /// Says whether that is a change.
+    pub fn set_total(&mut self, total: usize) -> bool {
+        std::mem::replace(&mut self.eighth, total / 8) != self.eighth
     }
 
     pub fn eighth(&self) -> usize {

@@ -38,13 +38,13 @@ pub struct Entry {
 
 #[derive(Default)]
 struct Order {
+    entries: BTreeMap<Key, Entry>,
     keys: BTreeMap<Rank, Key>,
     bytes: usize,
 }
 
 #[derive(Default)]
 pub struct Cache {
-    entries: BTreeMap<Key, Entry>,
     clean: Order,
     partial: Order,
     /// When each evicted partial chunk was last used.
@@ -55,11 +55,11 @@ pub struct Cache {
 
 impl Cache {
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.clean.entries.is_empty() && self.partial.entries.is_empty()
     }
 
     pub fn contains(&self, key: &Key) -> bool {
-        self.entries.contains_key(key)
+        self.is_partial(key) || self.clean.entries.contains_key(key)
     }
 
     pub fn partial_bytes(&self) -> usize {
@@ -67,22 +67,23 @@ impl Cache {
     }
 
     pub fn keys(&self, id: Id) -> impl Iterator<Item = &Key> {
-        self.entries.range(keys_of(id)).map(|(key, _)| key)
+        self.clean.entries.range(keys_of(id)).map(|(key, _)| key).chain(self.partial_keys(id))
     }
 
     pub fn partial_keys(&self, id: Id) -> impl Iterator<Item = &Key> {
-        let any = if self.partial.keys.is_empty() { 0 } else { usize::MAX };
-        self.entries.range(keys_of(id)).take(any).filter(|(_, entry)| entry.progress.is_some()).map(|(key, _)| key)
+        self.partial.entries.range(keys_of(id)).map(|(key, _)| key)
     }
 
     pub fn is_partial(&self, key: &Key) -> bool {
-        self.entries.get(key).is_some_and(|entry| entry.progress.is_some())
+        self.partial.entries.contains_key(key)
     }
 
     /// A chunk, for reading. That keeps a clean one fresh, but leaves a partial one's turn as it is.
     pub fn get(&mut self, key: &Key) -> Option<&mut Bytes> {
-        let entry = self.entries.get_mut(key)?;
-        if entry.progress.is_none() && entry.rank.used != self.clock {
+        let Some(entry) = self.clean.entries.get_mut(key) else {
+            return self.partial.entries.get_mut(key).map(|entry| &mut entry.bytes);
+        };
+        if entry.rank.used != self.clock {
             let key = self.clean.keys.remove(&entry.rank)?;
             self.clock += 1;
             entry.rank.used = self.clock;
@@ -92,7 +93,7 @@ impl Cache {
     }
 
     pub fn take(&mut self, key: &Key) -> Option<Entry> {
-        let entry = self.entries.remove(key)?;
+        let entry = self.partial.entries.remove(key).or_else(|| self.clean.entries.remove(key))?;
         let order = self.order(&entry);
         order.keys.remove(&entry.rank);
         order.bytes -= entry.cost;
@@ -134,13 +135,13 @@ impl Cache {
     }
 
     fn put(&mut self, key: Key, bytes: Bytes, cost: usize, progress: Option<Progress>, resident: bool) {
+        assert!(!self.contains(&key), "a chunk was cached twice");
         self.clock += 1;
         let entry = Entry { bytes, cost, progress, rank: Rank { resident, used: self.clock } };
         let order = self.order(&entry);
         order.keys.insert(entry.rank, key.clone());
         order.bytes += cost;
-        let replaced = self.entries.insert(key, entry);
-        assert!(replaced.is_none(), "a chunk was cached twice");
+        order.entries.insert(key, entry);
     }
 
     fn order(&mut self, entry: &Entry) -> &mut Order {

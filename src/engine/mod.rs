@@ -36,7 +36,7 @@ use budget::Budget;
 use cache::Cache;
 use inherit::Inherited;
 use outbox::Outbox;
-pub use plan::{Fill, Plan};
+pub use plan::{Fill, NativeCache, Plan};
 pub use settle::Settle;
 
 /// Names a dataset, to the engine and its store.
@@ -104,7 +104,7 @@ impl Bytes {
 struct Dataset {
     plan: Arc<Plan>,
     pattern: Pattern,
-    /// How much of the chunk cache that the program asked for HDF5 would have filled by now.
+    /// How much of its own chunk cache HDF5 would have filled by now.
     claimed: usize,
 }
 
@@ -137,6 +137,19 @@ impl Engine {
             buffers,
             lane: Lane::new(pool),
         }
+    }
+
+    /// What is held beyond a smaller budget is stored by the next writes.
+    pub fn set_memory(&mut self, memory: usize) {
+        if self.budget.set_total(memory) {
+            self.trim_clean(0);
+            self.buffers.set_limit(self.budget.limit());
+        }
+    }
+
+    /// Gives new tasks to another pool.
+    pub fn set_pool(&mut self, pool: Arc<Pool>) {
+        self.lane = Lane::new(pool);
     }
 
     pub fn open(&mut self, id: Id, plan: Arc<Plan>) {
@@ -182,7 +195,11 @@ impl Engine {
 
     /// Whether any of the dataset's chunks is newer here than in the store.
     pub fn owes(&self, id: Id) -> bool {
-        self.outbox.keys(id).next().is_some() || self.cache.partial_keys(id).next().is_some()
+        self.outbox.keys(id).next().is_some() || self.has_partial(id)
+    }
+
+    pub fn has_partial(&self, id: Id) -> bool {
+        self.cache.partial_keys(id).next().is_some()
     }
 
     pub fn take_losses(&mut self) -> BTreeMap<Id, Error> {

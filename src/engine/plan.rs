@@ -6,12 +6,18 @@ use super::Error;
 use crate::codec::Pipeline;
 use crate::grid::{Grid, Piece, Transfer};
 use crate::memory::{Buffer, Buffers, block_size};
-use crate::report::Tally;
+use crate::report::{Count, Tally};
 
 /// What the maps and tasks for a chunk take, beside its bytes.
 const BOOKKEEPING: usize = 640;
-/// The largest chunk cache that any HDF5 has by default. Only a larger one shows that the program asked.
-const DEFAULT_CACHE: usize = 8 << 20;
+
+/// HDF5's own chunk cache for a dataset.
+#[derive(Default)]
+pub struct NativeCache {
+    pub bytes: usize,
+    /// Whether the budget stretches to hold what it would.
+    pub claimable: bool,
+}
 
 /// What stands for elements that were never written.
 #[derive(Debug)]
@@ -26,8 +32,7 @@ pub struct Plan {
     pub pipeline: Pipeline,
     pub fill: Fill,
     pub tally: Arc<Tally>,
-    /// The size of HDF5's own chunk cache for the dataset.
-    pub(super) native_cache: usize,
+    pub(super) native_cache: NativeCache,
     /// What a chunk is charged, in any state.
     pub(super) cost: usize,
 }
@@ -36,14 +41,20 @@ pub struct Plan {
 pub(super) struct Stored(pub Buffer, pub u32);
 
 impl Plan {
-    pub fn new(grid: Grid, pipeline: Pipeline, fill: Fill, native_cache: usize, tally: Arc<Tally>) -> Plan {
+    pub fn new(grid: Grid, pipeline: Pipeline, fill: Fill, native_cache: NativeCache, tally: Arc<Tally>) -> Plan {
         let cost = block_size(pipeline.capacity()) + BOOKKEEPING;
+        tally.set_chunk_bytes(pipeline.chunk_bytes());
         Plan { grid, pipeline, fill, tally, native_cache, cost }
     }
 
-    /// The room that we need to hold as many chunks as the cache that the program asked for.
+    /// How many chunks HDF5's cache holds.
+    pub fn native_chunks(&self) -> usize {
+        self.native_cache.bytes / self.bytes()
+    }
+
+    /// The room that we need to hold as many.
     pub(super) fn claim_limit(&self) -> usize {
-        let chunks = if self.native_cache > DEFAULT_CACHE { self.native_cache / self.bytes() } else { 0 };
+        let chunks = if self.native_cache.claimable { self.native_chunks() } else { 0 };
         chunks.saturating_mul(self.cost).min(1 << 50)
     }
 
@@ -83,15 +94,13 @@ impl Plan {
     /// Runs the filters after the first `done`.
     pub(super) fn encode(&self, done: usize, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
         let encoded = self.pipeline.encode(done, data, spare)?;
-        self.tally.chunks_encoded.add(1);
+        self.tally.add(Count::ChunksEncoded, 1);
         Ok(encoded)
     }
 
     pub(super) fn decode(&self, buffers: &Arc<Buffers>, Stored(data, mask): Stored) -> Result<Buffer, Error> {
         let (_lease, [spare]) = buffers.lease(self.capacity().max(data.len()))?;
-        let raw = self.pipeline.decode(mask, data, spare)?;
-        self.tally.chunks_decoded.add(1);
-        Ok(raw)
+        self.counted(data.len(), self.pipeline.decode(mask, data, spare))
     }
 
     /// Decodes a verbatim chunk straight into the program's buffer.
@@ -103,9 +112,17 @@ impl Plan {
         piece: &Piece,
     ) -> Result<(), Error> {
         let (_lease, [spare]) = buffers.lease(self.capacity().max(data.len()))?;
-        transfer.scatter_verbatim(piece, |raw| self.pipeline.decode_into(mask, data, spare, raw))??;
-        self.tally.chunks_decoded.add(1);
-        Ok(())
+        self.counted(
+            data.len(),
+            transfer.scatter_verbatim(piece, |raw| self.pipeline.decode_into(mask, data, spare, raw))?,
+        )
+    }
+
+    fn counted<T>(&self, stored_bytes: usize, decoded: Result<T, crate::codec::Error>) -> Result<T, Error> {
+        let decoded = decoded?;
+        self.tally.add(Count::ChunksDecoded, 1);
+        self.tally.add(Count::FetchedBytes, stored_bytes);
+        Ok(decoded)
     }
 
     /// Adds the chunk's place to an error.

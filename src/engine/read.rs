@@ -32,7 +32,7 @@ impl Engine {
         let depth = self.lane.depth(plan.bytes()).min(room / 2).max(1);
         // A call keeps no more than fits, and a large one does not keep what the program now has whole.
         let mut keepable = room.max(1);
-        let small = (chunks as usize).saturating_mul(plan.bytes()) <= self.budget.eighth().max(plan.native_cache);
+        let small = (chunks as usize).saturating_mul(plan.bytes()) <= self.budget.eighth().max(plan.native_cache.bytes);
         let mut flight: VecDeque<(Key, Task<Decoded>)> = VecDeque::new();
         for piece in transfer.pieces() {
             let key = (id, piece.index.clone());

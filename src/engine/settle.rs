@@ -5,6 +5,7 @@ use super::outbox::Queued;
 use super::{Bytes, Engine, Error, Id, Key, Store};
 use crate::grid::Dims;
 use crate::memory::Buffer;
+use crate::report::Count;
 
 /// Which chunks a barrier stores.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,15 +23,23 @@ impl Engine {
         if how != Settle::Queued {
             let partial: Vec<Key> = ids.iter().flat_map(|id| self.cache.partial_keys(*id)).cloned().collect();
             for key in partial {
-                self.queue_partial(key, how);
-                self.drain(store);
+                self.plan(key.0).tally.timed(|| {
+                    self.queue_partial(key, how);
+                    self.drain(store);
+                });
             }
         }
         let mut tickets: Vec<_> = ids.iter().flat_map(|id| self.outbox.tickets(*id)).collect();
         tickets.sort_unstable();
         for ticket in tickets {
-            self.outbox.redeem(ticket).map(|chunk| self.deliver(store, chunk));
+            let Some(chunk) = self.outbox.redeem(ticket) else { continue };
+            self.plan(chunk.key.0).tally.timed(|| self.deliver(store, chunk));
         }
+    }
+
+    /// How many of a dataset's chunks are newer here than in the store.
+    pub fn owed(&self, id: Id) -> usize {
+        self.outbox.keys(id).chain(self.cache.partial_keys(id)).count()
     }
 
     /// Stores one chunk, if it is held.
@@ -88,8 +97,8 @@ impl Engine {
         let plan = self.plan(key.0);
         let stored = bytes.finish(&mut self.lane).and_then(|bytes| {
             store.write(key.0, &key.1, 0, &bytes)?;
-            plan.tally.raw_bytes.add(plan.bytes());
-            plan.tally.stored_bytes.add(bytes.len());
+            plan.tally.add(Count::RawBytes, plan.bytes());
+            plan.tally.add(Count::StoredBytes, bytes.len());
             Ok(())
         });
         let error = plan.blame(&key.1, stored.err()?);

@@ -66,7 +66,7 @@ impl Rig {
     fn new(threads: usize, memory: usize, chunk: [u64; 2], filter: Filter) -> Rig {
         let grid = Grid { chunk: chunk[..].into(), max: EXTENT[..].into() };
         let pipeline = Pipeline::new(vec![filter], grid.volume() as usize);
-        let plan = Arc::new(Plan::new(grid, pipeline, Fill::Value(vec![FILL]), 0, Arc::default()));
+        let plan = Arc::new(Plan::new(grid, pipeline, Fill::Value(vec![FILL]), NativeCache::default(), Arc::default()));
         let pool = Pool::new(threads);
         let mut engine = Engine::new(pool.clone(), memory, true);
         IDS.into_iter().for_each(|id| engine.open(id, plan.clone()));
@@ -238,7 +238,7 @@ fn a_chunk_that_is_overwritten_again_and_again_is_stored_once() {
     (0..100).for_each(|value| rig.write(1, WHOLE, value).unwrap());
     rig.settle(&IDS, Settle::All);
     assert_eq!(rig.store.log.len(), 1);
-    assert!(rig.plan.tally.chunks_encoded.get() <= 2);
+    assert!(rig.plan.tally.get(crate::report::Count::ChunksEncoded) <= 2);
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::outbox::{Queued, Ticket};
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store};
 use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
+use crate::report::Count;
 
 /// The input of an encoding task.
 enum Source {
@@ -100,7 +101,7 @@ impl Engine {
             let key = (id, piece.index.clone());
             let pending = self.outbox.ticket(&key).is_some() || self.cache.is_partial(&key);
             let failure = if piece.covers && (call.through || !pending) {
-                self.lend(call, key, piece);
+                self.lend(call, key, piece, pending);
                 None
             } else {
                 if !piece.covers && lead > 0 {
@@ -118,12 +119,13 @@ impl Engine {
         Ok(())
     }
 
-    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece) {
+    /// A chunk that replaces a pending one is `promised`: if it fails, an earlier write is lost with it.
+    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) {
         self.cache.take(&key);
         let source = Arc::new(Mutex::new(Source::Lent(call.transfer.clone(), piece)));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
         let task = self.lane.submit(plan.bytes(), move || encode(&plan, &buffers, &input, through));
-        let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised: false };
+        let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
         call.lent.push_back((self.outbox.push(chunk), source));
     }
 
@@ -146,6 +148,7 @@ impl Engine {
         let (plan, mut failure) = (&call.plan, None);
         if !self.cache.is_partial(&key) {
             while let Some((key, entry)) = self.cache.evict_partial(self.budget.partial().saturating_sub(plan.cost)) {
+                self.plan(key.0).tally.add(Count::ChunksEvicted, 1);
                 let raw = entry.bytes.finish(&mut self.lane);
                 self.queue(key, raw);
                 failure = failure.or(self.drain(store));

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::{Copier, Grid, Layout, Piece, Selection};
+use crate::trace::{Activity, span};
 
 /// The call has returned, and the program's buffer with it.
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +69,7 @@ impl Transfer {
 
     /// Copies a piece from the program into `chunk`.
     pub fn gather(&self, piece: &Piece, chunk: &mut [u8]) -> Result<(), Returned> {
-        let (outer, inner) = self.copier.sizes();
+        let (_span, (outer, inner)) = (span(Activity::Gather), self.copier.sizes());
         assert_eq!(chunk.len() as u64, self.grid.volume() * inner as u64);
         let chunk = chunk.as_mut_ptr();
         // SAFETY: spans lie within the chunk, and stretches within the loan.
@@ -79,7 +80,7 @@ impl Transfer {
 
     /// Copies a piece from `chunk` to the program.
     pub fn scatter(&self, piece: &Piece, chunk: &[u8]) -> Result<(), Returned> {
-        let (inner, outer) = self.copier.sizes();
+        let (_span, (inner, outer)) = (span(Activity::Scatter), self.copier.sizes());
         assert_eq!(chunk.len() as u64, self.grid.volume() * inner as u64);
         // SAFETY: as in `gather`.
         self.runs(piece, outer, |memory, at, len| unsafe {
@@ -113,6 +114,7 @@ impl Transfer {
     /// Lends `read` the program's copy of a verbatim chunk.
     pub fn gather_verbatim<T>(&self, piece: &Piece, read: impl FnOnce(&[u8]) -> T) -> Result<T, Returned> {
         let ((_held, buffer), (offset, len)) = (self.hold()?, self.verbatim(piece).expect("a verbatim chunk"));
+        let _span = span(Activity::Gather);
         // SAFETY: the bytes lie within the loan, which cannot end while we hold it.
         Ok(read(unsafe { std::slice::from_raw_parts(buffer.add(offset), len) }))
     }

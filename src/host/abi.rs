@@ -16,6 +16,7 @@ macro_rules! constants {
 }
 
 constants! {
+    PLUGIN_TYPE_FILTER: c_int = 0, H5PL_TYPE_FILTER;
     PLUGIN_TYPE_VOL: c_int = 1, H5PL_TYPE_VOL;
     CLASS_VERSION: c_uint = 3, H5VL_VERSION;
     NATIVE_CONNECTOR: c_int = 0, H5_VOL_NATIVE;
@@ -30,6 +31,7 @@ constants! {
 
     ID_FILE: c_int = 1, H5I_FILE;
     ID_GROUP: c_int = 2, H5I_GROUP;
+    ID_DATATYPE: c_int = 3, H5I_DATATYPE;
     ID_DATASET: c_int = 5, H5I_DATASET;
 
     SPACE_ALL: Hid = 0, H5S_ALL;
@@ -53,6 +55,7 @@ constants! {
     INDEX_SINGLE: c_int = 1, H5D_CHUNK_IDX_SINGLE;
     INDEX_FIXED_ARRAY: c_int = 3, H5D_CHUNK_IDX_FARRAY;
     UNFILTERED_EDGES: c_uint = 2, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS;
+    ALLOCATE_LATE: c_int = 2, H5D_ALLOC_TIME_LATE;
     FILL_TIME_NEVER: c_int = 1, H5D_FILL_TIME_NEVER;
     FILL_UNDEFINED: c_int = 0, H5D_FILL_VALUE_UNDEFINED;
     CHECKSUMS_ON: c_int = 1, H5Z_ENABLE_EDC;
@@ -62,6 +65,9 @@ constants! {
     INTENT_SWMR_READ: c_uint = 0x40, H5F_ACC_SWMR_READ;
     ALL_FILES: Hid = 0x1f, H5F_OBJ_ALL;
     FILE_IDS: c_uint = 1, H5F_OBJ_FILE;
+    DATASET_IDS: c_uint = 2, H5F_OBJ_DATASET;
+    GROUP_IDS: c_uint = 4, H5F_OBJ_GROUP;
+    ATTRIBUTE_IDS: c_uint = 0x10, H5F_OBJ_ATTR;
     DRIVER_SIEVES: c_uint = 8, H5FD_FEAT_DATA_SIEVE;
     DRIVER_MPI: c_uint = 0x100, H5FD_FEAT_HAS_MPI;
     INFO_BASIC: c_uint = 1, H5O_INFO_BASIC;
@@ -127,6 +133,12 @@ constants! {
     OBJECT_FLUSHES_DISABLED: c_int = 4, H5VL_NATIVE_OBJECT_ARE_MDC_FLUSHES_DISABLED;
     OBJECT_NATIVE_INFO: c_int = 5, H5VL_NATIVE_OBJECT_GET_NATIVE_INFO;
 }
+
+/// The classes of property lists, as `H5Pencode` numbers them. No public header has these.
+pub const FILE_ACCESS_LIST: u8 = 4;
+pub const TRANSFER_LIST: u8 = 7;
+/// Datatypes are left out, as most belong to no file.
+pub const IDS_THAT_HOLD_FILES: c_uint = FILE_IDS | DATASET_IDS | GROUP_IDS | ATTRIBUTE_IDS;
 
 /// The shape of every `get`, `specific` and `optional` argument: an operation, then a union of word-sized fields.
 #[repr(C)]

@@ -4,8 +4,8 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 
+use super::Library;
 use super::abi::{ErrorRecord, Hid, Object, Status};
-use super::discover::Library;
 
 /// Gives `$receiver` the public functions that every supported HDF5 has.
 #[macro_export]
@@ -34,6 +34,7 @@ macro_rules! with_public_functions {
             H5Pexist(Hid, *const c_char) -> c_int;
             H5Pfill_value_defined(Hid, *mut c_int) -> Status;
             H5Pget(Hid, *const c_char, *mut c_void) -> Status;
+            H5Pget_alloc_time(Hid, *mut c_int) -> Status;
             H5Pget_chunk(Hid, c_int, *mut u64) -> c_int;
             H5Pget_chunk_cache(Hid, *mut usize, *mut usize, *mut f64) -> Status;
             H5Pget_chunk_opts(Hid, *mut c_uint) -> Status;
@@ -84,6 +85,9 @@ macro_rules! table {
             pub H5VL_native_get_file_struct: unsafe extern "C" fn(Object, c_int, *mut Object) -> Status,
             pub H5F_has_feature: unsafe extern "C" fn(Object, c_uint) -> bool,
         }
+
+        /// A static program that lacks one of these cannot be accelerated.
+        pub const NEEDED: &[&str] = &[$(stringify!($name)),*];
 
         impl Api {
             /// The error is the name of a missing function.

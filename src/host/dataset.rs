@@ -168,6 +168,10 @@ impl Creation<'_> {
         dims.get(..rank as usize).map(Dims::from_slice).ok_or(Failed)
     }
 
+    pub fn allocates_late(&self) -> Result<bool, Failed> {
+        Ok(self.get(self.0.call.api().H5Pget_alloc_time)? == abi::ALLOCATE_LATE)
+    }
+
     pub fn filters_edges(&self) -> Result<bool, Failed> {
         Ok(self.get(self.0.call.api().H5Pget_chunk_opts)? & abi::UNFILTERED_EDGES == 0)
     }

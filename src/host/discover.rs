@@ -1,59 +1,16 @@
-//! Finds the HDF5 that is loading us, and its native connector.
-//!
-//! We are not linked to libhdf5: Python wheels each carry a private copy, and a process may hold several. Only functions
-//! are looked up. A data symbol found through the library can be stale, if the executable has a relocated copy of it.
+//! Finds out whether we can serve an HDF5, and finds its native connector.
 
-use std::ffi::{CStr, CString, c_int, c_uint, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr::null;
 
-use super::Host;
 use super::abi::{self, Class, Hid, Status};
 use super::api::Api;
+use super::{Host, Library};
 
-/// A loaded library or the executable. It is never closed, so its functions stay put.
-pub struct Library(*mut c_void);
+/// What to tell the user of a static HDF5 whose functions cannot be found.
+pub const RELINK: &str = "do not strip the program, or link it with -rdynamic";
 
 impl Library {
-    pub fn containing(address: usize) -> Library {
-        // SAFETY: `dladdr` accepts any address, and gives a name that is valid while the library is loaded.
-        unsafe {
-            let mut found: libc::Dl_info = std::mem::zeroed();
-            let named = libc::dladdr(address as *const c_void, &mut found) != 0 && !found.dli_fname.is_null();
-            let library =
-                if named { libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) } else { null_mut() };
-            Library(if library.is_null() { libc::dlopen(null(), libc::RTLD_LAZY) } else { library })
-        }
-    }
-
-    /// A number that is the same for everything that uses one copy of HDF5, and zero if there is none to be found.
-    pub fn identity(&self) -> usize {
-        self.address("H5get_libversion")
-    }
-
-    fn address(&self, name: &str) -> usize {
-        // SAFETY: the handle is open, and the name ends in NUL.
-        CString::new(name).map_or(0, |name| unsafe { libc::dlsym(self.0, name.as_ptr()) } as usize)
-    }
-
-    /// # Safety
-    /// `F` must be the function's pointer type.
-    pub(super) unsafe fn function<F>(&self, name: &'static str) -> Result<F, &'static str> {
-        const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: the caller's promise.
-        Some(self.address(name)).filter(|at| *at != 0).map(|at| unsafe { std::mem::transmute_copy(&at) }).ok_or(name)
-    }
-
-    fn version(&self) -> Result<[c_uint; 3], &'static str> {
-        let [mut major, mut minor, mut release] = [0; 3];
-        // SAFETY: the signature has never changed.
-        unsafe {
-            let get: unsafe extern "C" fn(*mut c_uint, *mut c_uint, *mut c_uint) -> Status =
-                self.function("H5get_libversion")?;
-            get(&mut major, &mut minor, &mut release);
-        }
-        Ok([major, minor, release])
-    }
-
     fn native_class(&self) -> Result<*const u8, &'static str> {
         type Find = unsafe extern "C" fn(c_int) -> Hid;
         type Introspect = unsafe extern "C" fn(*mut c_void, Hid, c_int, *mut *const u8) -> Status;
@@ -71,7 +28,7 @@ impl Library {
 
     /// Runs `work` and puts back the error stack, which public calls clear. HDF5 loads us after a failed open, and h5py
     /// then chooses its exception from that stack.
-    fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
         // SAFETY: the signatures have never changed.
         unsafe {
             let save = self.function::<unsafe extern "C" fn() -> Hid>("H5Eget_current_stack");
@@ -91,36 +48,39 @@ pub struct Unsupported {
     native: *const u8,
 }
 
-pub fn discover(library: &Library) -> Result<Host, Unsupported> {
-    let (version, native) =
-        library.keeping_errors(|| Ok((library.version()?, library.native_class()?))).map_err(|missing: &str| {
-            Unsupported {
-                message: format!(
-                    "cannot find {missing} in the program that loaded the connector, so no file can be opened; \
-                 link a static HDF5 with -rdynamic, or unset HDF5_VOL_CONNECTOR"
-                ),
-                native: null(),
-            }
-        })?;
-    let [major, minor, release] = version;
-    let decline = |why: &str| Unsupported {
-        message: format!("HDF5 {major}.{minor}.{release} {why}, so the program runs as it would without the connector"),
-        native,
+pub fn discover(library: &'static Library) -> Result<Host, Unsupported> {
+    let (version, native) = library.keeping_errors(|| (library.version(), library.native_class()));
+    let too_old = version.ok().and_then(|version| Some(format!("{version} {}", version.objection()?)));
+    // A linker that drops unused functions still keeps the class itself.
+    let Some(native) = native.ok().or_else(|| Some(library.address("H5VL_native_cls_g")? as *const u8)) else {
+        let message = too_old.unwrap_or(format!(
+            "the program has HDF5 linked in but no symbols, so it can open no file with h5jet selected; {RELINK}, or \
+             unset HDF5_VOL_CONNECTOR"
+        ));
+        return Err(Unsupported { message, native: null() });
     };
+    let decline = |message: String| Unsupported { message, native };
+    let lacks = |missing: &str| decline(format!("the program's HDF5 lacks {missing}; if it is static, {RELINK}"));
+    let version = version.map_err(|_| lacks("H5get_libversion"))?;
     // SAFETY: every version of the class begins with its version.
     let known = unsafe { native.cast::<c_uint>().read() } == abi::CLASS_VERSION;
-    if !(known && matches!((major, minor), (1, 14) | (2, _))) {
-        return Err(decline("is not supported (1.14.0 to 2.x are)"));
+    if let Some(objection) = version.objection().or((!known).then_some("has a connector interface that we do not know"))
+    {
+        return Err(decline(format!("{version} {objection}")));
     }
-    let api = Api::find(library, major).map_err(|missing| decline(&format!("does not export {missing}")))?;
+    let api = Api::find(library, version.0[0]).map_err(lacks)?;
     // SAFETY: this version has our layout, and native fills in every callback that `Class` gives a function type.
-    Ok(Host::new(api, unsafe { native.cast::<Class>().read() }, major))
+    Ok(Host::new(library, api, unsafe { native.cast::<Class>().read() }, version.0[0]))
 }
 
 impl Unsupported {
     /// Makes a supported host run as native.
     pub fn instead_of(host: Host, message: String) -> Unsupported {
         Unsupported { message, native: std::ptr::from_ref(Box::leak(Box::new(host.native))).cast() }
+    }
+
+    pub fn runs_as_native(&self) -> bool {
+        !self.native.is_null()
     }
 
     /// The address of a class that is native in all but name, or that has no callbacks if native was not found. Refusing

@@ -117,15 +117,13 @@ impl Host {
     /// Whether the dataset close under way may report a failure. Only `H5Dclose` then discards the id. `H5Idec_ref`,
     /// which h5py uses, leaves it pointing to freed memory, and the program crashes soon after.
     pub fn close_may_fail(&self) -> bool {
-        let mut frames = [std::ptr::null_mut(); 24];
-        // SAFETY: the array's length is passed with it, and `dladdr` accepts any address.
-        unsafe {
-            let depth = libc::backtrace(frames.as_mut_ptr(), frames.len() as _);
-            frames.iter().take(depth.max(0) as usize).any(|frame| {
-                let mut found: libc::Dl_info = std::mem::zeroed();
-                libc::dladdr(*frame, &mut found) != 0 && found.dli_saddr as usize == self.api.H5Dclose as usize
-            })
+        unsafe extern "C" {
+            /// Unlike `dladdr`, it needs no exported symbol.
+            fn _Unwind_FindEnclosingFunction(address: usize) -> usize;
         }
+        // SAFETY: it accepts any address.
+        let function = |frame: usize| unsafe { _Unwind_FindEnclosingFunction(frame) };
+        super::module::return_addresses().into_iter().any(|frame| function(frame) == self.api.H5Dclose as usize)
     }
 
     /// Puts `message` on the stack for the program to see.

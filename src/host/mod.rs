@@ -10,7 +10,11 @@ mod dataset;
 mod discover;
 mod errors;
 mod file;
+mod library;
+mod module;
 mod operation;
+mod outside;
+mod plugin_path;
 mod space;
 mod types;
 
@@ -22,15 +26,22 @@ use parking_lot::Mutex;
 use crate::grid::{Conversion, Number};
 use abi::{Class, Hid, Object};
 use api::Api;
-pub use call::{Call, Isolated};
-pub use chunks::{ChunkError, ChunkIndex};
-pub use dataset::Identity;
-pub use discover::{Library, Unsupported, discover};
-pub use file::FileNumber;
-pub use operation::{DatasetEffect, Effect};
-pub use space::Target;
+pub use api::NEEDED;
+pub(crate) use call::{Call, Isolated};
+pub(crate) use chunks::{ChunkError, ChunkIndex};
+pub(crate) use dataset::Identity;
+pub use discover::RELINK;
+pub(crate) use discover::{Unsupported, discover};
+pub(crate) use file::FileNumber;
+pub use library::{Library, Version};
+pub(crate) use module::Module;
+pub(crate) use operation::{DatasetEffect, Effect};
+pub(crate) use outside::Opener;
+pub(crate) use plugin_path::Moment;
+pub(crate) use space::Target;
 
-pub struct Host {
+pub(crate) struct Host {
+    pub library: &'static Library,
     api: Api,
     /// The native connector's callbacks.
     pub native: Class,
@@ -48,8 +59,8 @@ struct Learnt {
 }
 
 impl Host {
-    fn new(api: Api, native: Class, major: c_uint) -> Host {
-        Host { api, native, major, learnt: Mutex::default() }
+    fn new(library: &'static Library, api: Api, native: Class, major: c_uint) -> Host {
+        Host { library, api, native, major, learnt: Mutex::default() }
     }
 
     /// HDF5 is being closed or opened again, which ends every id.
@@ -62,7 +73,7 @@ impl Host {
 
 /// One of native's open objects. Each open gives another, and addresses are reused after a close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handle(usize);
+pub(crate) struct Handle(usize);
 
 impl Handle {
     /// # Safety
@@ -78,7 +89,7 @@ impl Handle {
 
 /// A query of HDF5 failed.
 #[derive(Debug)]
-pub struct Failed;
+pub(crate) struct Failed;
 
 impl From<Failed> for crate::report::Reason {
     fn from(Failed: Failed) -> Self {

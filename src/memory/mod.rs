@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::trace::{Activity, span};
 pub use pages::block_size;
 use pages::{Arena, Block};
 
@@ -53,6 +54,7 @@ impl State {
             self.reuse(size);
             self.total -= size;
             IN_USE.fetch_sub(size, Relaxed);
+            self.arena.note_freed(size);
         }
     }
 
@@ -114,7 +116,9 @@ impl Buffers {
 
     fn wait_for(&self, bytes: usize) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        self.released.wait_while(&mut state, |state| state.leases > 0 && !state.has_room(bytes));
+        let must_wait = |state: &mut State| state.leases > 0 && !state.has_room(bytes);
+        let _span = must_wait(&mut state).then(|| span(Activity::Wait));
+        self.released.wait_while(&mut state, must_wait);
         state
     }
 

@@ -66,9 +66,21 @@ impl Drop for Block {
 pub struct Arena {
     next: usize,
     left: usize,
+    /// Bytes of small blocks that `malloc` has had back since it was last trimmed.
+    freed: usize,
 }
 
 impl Arena {
+    /// `malloc` keeps the pages of small blocks, and they would be resident on top of the large blocks that replace them.
+    pub fn note_freed(&mut self, size: usize) {
+        self.freed += if size < MAPPED { size } else { 0 };
+        if self.freed >= ARENA / 2 {
+            self.freed = 0;
+            // SAFETY: no preconditions.
+            unsafe { libc::malloc_trim(0) };
+        }
+    }
+
     /// A new block; `size` comes from [`block_size`].
     pub fn block(&mut self, size: usize) -> Option<Block> {
         if size < MAPPED {
@@ -77,14 +89,18 @@ impl Arena {
                 .map(|start| Block { start, size });
         }
         if self.left < size {
-            *self = Arena::map(size.max(ARENA))?;
+            let left = size.max(ARENA);
+            let next = Arena::map(left)?;
+            // SAFETY: no block was cut from what was left.
+            unsafe { unmap(self.next, self.left) };
+            (self.next, self.left) = (next, left);
         }
         let start = NonNull::new(self.next as *mut u8)?;
         (self.next, self.left) = (self.next + size, self.left - size);
         Some(Block { start, size })
     }
 
-    fn map(size: usize) -> Option<Arena> {
+    fn map(size: usize) -> Option<usize> {
         let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the mapping is new, and only the slack around its aligned part is unmapped.
         unsafe {
@@ -97,7 +113,7 @@ impl Arena {
             unmap(mapped as usize, before);
             unmap(next + size, HUGE_PAGE - before);
             libc::madvise(next as *mut _, size, libc::MADV_HUGEPAGE);
-            Some(Arena { next, left: size })
+            Some(next)
         }
     }
 }

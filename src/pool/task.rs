@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::trace::{Activity, span};
+
 /// The message of a panic, which travels as a result.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("internal error, please report it: {0}")]
@@ -38,6 +40,7 @@ struct Shared<T> {
 impl<T> Shared<T> {
     fn at_rest(&self) -> MutexGuard<'_, State<T>> {
         let mut state = self.state.lock();
+        let _span = matches!(*state, State::Running).then(|| span(Activity::Wait));
         self.done.wait_while(&mut state, |state| matches!(state, State::Running));
         state
     }

@@ -5,7 +5,7 @@
 //! sees the worker asleep.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::JoinHandle;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker};
@@ -16,7 +16,7 @@ use super::task::Batch;
 type Queued = Arc<Batch>;
 
 pub struct Pool {
-    threads: usize,
+    threads: AtomicUsize,
     injector: Injector<Queued>,
     stealers: RwLock<Vec<Stealer<Queued>>>,
     /// Workers start one at a time, as work finds none asleep.
@@ -32,7 +32,7 @@ impl Pool {
     /// A pool in which `threads` work at once, the caller included.
     pub fn new(threads: usize) -> Arc<Pool> {
         Arc::new(Pool {
-            threads,
+            threads: threads.into(),
             injector: Injector::new(),
             stealers: RwLock::default(),
             crew: Mutex::default(),
@@ -44,7 +44,15 @@ impl Pool {
     }
 
     pub fn threads(&self) -> usize {
-        self.threads
+        self.threads.load(SeqCst)
+    }
+
+    pub fn set_threads(self: &Arc<Self>, threads: usize) {
+        if threads != self.threads() {
+            self.stop();
+            self.threads.store(threads, SeqCst);
+            self.resume(true);
+        }
     }
 
     pub(super) fn push(self: &Arc<Self>, batch: Queued) {
@@ -76,7 +84,7 @@ impl Pool {
     pub fn resume(self: &Arc<Self>, restart: bool) {
         self.stopping.store(false, SeqCst);
         if restart {
-            for _ in 0..self.injector.len().min(self.threads) {
+            for _ in 0..self.injector.len().min(self.threads()) {
                 self.rouse();
             }
         }
@@ -90,7 +98,7 @@ impl Pool {
     /// Wakes or starts one worker. False if there is none and none can be started.
     fn rouse(self: &Arc<Self>) -> bool {
         let mut crew = self.crew.lock();
-        if self.stopping.load(SeqCst) || self.wake.notify_one() || crew.len() + 1 >= self.threads {
+        if self.stopping.load(SeqCst) || self.wake.notify_one() || crew.len() + 1 >= self.threads() {
             return true;
         }
         let (pool, own) = (self.clone(), Worker::new_fifo());

@@ -1,75 +1,34 @@
-//! Counts what happened to each dataset, for `H5JET_REPORT`.
+//! Counts what happens to each dataset, and tells the user.
 
+mod advice;
 mod output;
 mod reason;
+mod summary;
+mod table;
+mod tally;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use output::emit;
+pub use output::{emit, with_process_id};
 pub use reason::Reason;
+pub use summary::Report;
+pub use table::size;
+pub use tally::{Count, Direction, Tally, total};
+
+use crate::config::Settings;
+pub use crate::memory::peak as peak_bytes;
 
 /// Datasets past this many share one row, which bounds the report's memory. Those that could be accelerated are
 /// counted apart from the rest, so that thousands of small unfiltered ones cannot crowd them out.
 const MAX_ROWS: usize = 4096;
 const OTHERS: &str = "(other datasets)";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Direction {
-    Write,
-    Read,
-}
-
-#[derive(Default)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    pub fn add(&self, amount: usize) {
-        self.0.fetch_add(amount as u64, Relaxed);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-/// One dataset's figures, summed over every handle to it.
-#[derive(Default)]
-pub struct Tally {
-    /// Indexed by [`Direction`].
-    accelerated: [Counter; 2],
-    forwarded: [Counter; 2],
-    reasons: Mutex<BTreeMap<Reason, u64>>,
-    pub chunks_encoded: Counter,
-    pub chunks_decoded: Counter,
-    /// The chunks that we stored, before and after their filters.
-    pub raw_bytes: Counter,
-    pub stored_bytes: Counter,
-}
-
-impl Tally {
-    pub fn accelerated(&self, direction: Direction) {
-        self.accelerated[direction as usize].add(1);
-    }
-
-    pub fn forwarded(&self, direction: Direction, reason: Reason) {
-        self.forwarded[direction as usize].add(1);
-        *self.reasons.lock().entry(reason).or_default() += 1;
-    }
-
-    fn reset(&self) {
-        let others = [&self.chunks_encoded, &self.chunks_decoded, &self.raw_bytes, &self.stored_bytes];
-        for counter in self.accelerated.iter().chain(&self.forwarded).chain(others) {
-            counter.0.store(0, Relaxed);
-        }
-        if let Some(mut reasons) = self.reasons.try_lock() {
-            reasons.clear();
-        }
-    }
-}
+/// How long to wait for a lock. In a forked child its holder may not exist.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a row of the report is about.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -85,17 +44,35 @@ struct Rows {
     rows: HashMap<Subject, (usize, Arc<Tally>)>,
     /// How many rows are of datasets without filters, and with.
     counts: [usize; 2],
+    notices: Vec<String>,
 }
 
 static ROWS: Mutex<Option<Rows>> = Mutex::new(None);
+static ASKED: AtomicBool = AtomicBool::new(false);
+
+/// Gives datasets rows from now on, as `H5JET_REPORT` does.
+pub fn start() {
+    ASKED.store(true, Relaxed);
+}
+
+/// Whether datasets get rows. They do not by default, as finding a dataset's name can search its whole file.
+pub fn is_started() -> bool {
+    ASKED.load(Relaxed) || Settings::get().report.is_some()
+}
 
 /// The figures that the report shows for `subject`.
 pub fn tally(subject: Subject) -> Arc<Tally> {
     ROWS.lock().get_or_insert_default().tally(subject)
 }
 
+/// Records something that concerns no one dataset.
+pub fn notice(text: &str) {
+    ROWS.lock().get_or_insert_default().notices.push(text.into());
+}
+
 /// Starts a forked child's report from nothing.
 pub fn reset() {
+    tally::reset_totals();
     if let Some(rows) = ROWS.try_lock() {
         rows.iter().flat_map(|all| all.rows.values()).for_each(|(_, tally)| tally.reset());
     }
@@ -123,9 +100,9 @@ mod tests {
     fn rows_are_bounded_and_still_add_up() {
         let mut rows = Rows::default();
         for i in 0..3 * MAX_ROWS {
-            rows.tally(Subject { file: "f".into(), name: i.to_string(), filters: Vec::new() }).raw_bytes.add(1);
+            rows.tally(Subject { file: "f".into(), name: i.to_string(), filters: Vec::new() }).add(Count::RawBytes, 1);
         }
         assert_eq!(rows.rows.len(), MAX_ROWS + 1);
-        assert_eq!(rows.rows.values().map(|(_, t)| t.raw_bytes.get()).sum::<u64>(), 3 * MAX_ROWS as u64);
+        assert_eq!(rows.rows.values().map(|(_, t)| t.get(Count::RawBytes)).sum::<u64>(), 3 * MAX_ROWS as u64);
     }
 }

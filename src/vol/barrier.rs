@@ -19,12 +19,17 @@ impl State {
             return Ok(());
         }
         debug!(?effect, "barrier");
+        self.adopt_if_orphaned(call);
         match effect {
             Effect::Harmless => {}
             // SAFETY: the caller's promise.
             Effect::Dataset(effect) => return unsafe { self.prepare_dataset(call, object, effect) },
             Effect::Flush(kind) => return self.flush(call, self.scope(call, object, kind)),
-            Effect::Expose => return self.flush(call, self.scope(call, object, abi::ID_FILE)),
+            Effect::Expose => {
+                let file = self.scope(call, object, abi::ID_FILE);
+                self.interrupt(&self.datasets_in(file));
+                return self.flush(call, file);
+            }
             Effect::Measure => {
                 self.settle(call, &self.datasets_in(self.scope(call, object, abi::ID_FILE)), Settle::Queued)
             }
@@ -33,6 +38,7 @@ impl State {
                 let source = self.scope(call, object, kind);
                 self.datasets_in(source).into_iter().try_for_each(|id| self.refuse_inherited(call, id))?;
                 // The path may lead through an external link, into any file.
+                self.interrupt(&self.datasets_in(None));
                 self.store_all(call, None, Settle::AllAndKeep);
                 return self.check_file(source);
             }
@@ -48,6 +54,7 @@ impl State {
 
     /// Leaves nothing for HDF5's own flush to miss. That passes over datasets without ids, so kept ones are closed.
     pub fn store_all(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
+        self.adopt_if_orphaned(call);
         self.settle(call, &self.datasets_in(file), how);
         self.close_kept(call, file);
     }
@@ -59,6 +66,7 @@ impl State {
 
     /// Stores everything and forgets every plan.
     pub fn reset(&mut self, call: &Call) {
+        self.interrupt(&self.datasets_in(None));
         self.store_all(call, None, Settle::All);
         for id in self.datasets_in(None) {
             if !self.engine.inherits(id) {
@@ -88,6 +96,7 @@ impl State {
                         let counts = plan.grid.counts(&extent);
                         self.engine.forget_if(id, |index| index.iter().zip(&counts).any(|(i, count)| i >= count));
                     }
+                    self.interrupt(&[id]);
                     self.settle(call, &[id], Settle::All);
                     self.unbind(id);
                 } else {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use super::state::State;
 use crate::codec::{Filter, Pipeline, filter_name};
-use crate::config::Settings;
-use crate::engine::{Fill, Id, Plan};
+use crate::config::{self, Settings};
+use crate::engine::{Fill, Id, NativeCache, Plan};
 use crate::grid::{Dims, Grid, volume};
 use crate::host::{Call, ChunkIndex, Handle};
 use crate::report::{self, Reason, Subject, Tally};
 
 /// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
+/// The largest chunk cache that any HDF5 has by default. Only a larger one outweighs a budget that the user chose.
+const DEFAULT_CACHE: usize = 8 << 20;
 
 pub enum Binding {
     Accelerate(Box<Bound>),
@@ -29,8 +31,8 @@ pub struct Bound {
     pub reach: Dims,
     /// Whether the engine has been given any data.
     pub written: bool,
-    /// How often a forwarded call has found us holding chunks.
-    pub handovers: u32,
+    /// HDF5 allocates all of the extent when the first chunk is stored, so that cannot wait for the extent to grow.
+    pub allocates_late: bool,
 }
 
 impl Bound {
@@ -44,7 +46,7 @@ impl State {
         if self.datasets[&id].binding.is_some() {
             return;
         }
-        let reported = Settings::get().report.is_some();
+        let reported = report::is_started();
         if reported {
             let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
             let filters = filters.into_iter().map(|(id, _)| filter_name(id)).collect();
@@ -53,7 +55,7 @@ impl State {
         }
         let access = match Settings::get().disable {
             true => Err(Reason::Disabled),
-            false if self.default_list.is_none() => Err(Reason::ShuttingDown),
+            false if self.default_list.is_none() && !self.self_contained => Err(Reason::ShuttingDown),
             false => call.file_access(handle),
         };
         let binding = match call.index_kind(handle) {
@@ -127,6 +129,9 @@ fn plan(
     }
     let (grid, fill) = (Grid { chunk, max }, creation.fill(&datatype)?.map_or(Fill::Never, Fill::Value));
     let index = ChunkIndex::new(kind, grid.clone(), writable != Err(Reason::ReadOnly));
-    let plan = Arc::new(Plan::new(grid, pipeline, fill, call.chunk_cache(handle)?, tally.clone()));
-    Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, handovers: 0 })
+    let bytes = call.chunk_cache(handle)?;
+    let cache = NativeCache { bytes, claimable: bytes > DEFAULT_CACHE || config::chosen_memory().is_none() };
+    let (plan, allocates_late) =
+        (Arc::new(Plan::new(grid, pipeline, fill, cache, tally.clone())), creation.allocates_late()?);
+    Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, allocates_late })
 }

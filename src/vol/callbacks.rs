@@ -12,7 +12,7 @@ use super::close::Closing;
 use super::connector::{AtClose, Connector};
 use super::io::{Few, Part, Step};
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
-use crate::host::{DatasetEffect, Effect, Handle};
+use crate::host::{DatasetEffect, Effect, Handle, Moment};
 use crate::report::Direction;
 
 /// Three copies of HDF5 in a Python process are common.
@@ -88,8 +88,11 @@ callbacks! {
         list: Hid, request: Request
     ) -> Object {
         let dataset = (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request);
-        if !dataset.is_null() && c.with(list, |_, call| Ok(call.is_own_access_list(access))) == Ok(true) {
-            pin(c, dataset, list);
+        if !dataset.is_null() {
+            let _ = c.with(list, |state, call| {
+                state.dataset_created(call, Handle::new(dataset));
+                if call.is_own_access_list(access) { state.never_keep(call, Handle::new(dataset)) } else { Ok(()) }
+            });
         }
         dataset
     }
@@ -177,7 +180,8 @@ callbacks! {
     fn file_close for file.close(c, file: Object, list: Hid, request: Request) -> Status {
         let handle = Handle::new(file);
         // After a failed close HDF5 keeps the id, so the file must stay open behind it. The next close succeeds.
-        if let Ok(Some(loss)) = c.with(list, |state, call| Ok(state.before_file_close(call, handle))) {
+        let prepared = c.with(list, |state, call| Ok(state.before_file_close(call, handle)));
+        if let Some(loss) = prepared.unwrap_or_else(|failure| c.is_first_broken_close().then_some(failure)) {
             return c.fail(&loss);
         }
         let status = c.nest(|| (c.host.native.file.close)(file, list, request));
@@ -252,13 +256,16 @@ unsafe fn pin(c: &'static Connector, dataset: Object, list: Hid) {
 
 unsafe fn opened(c: &'static Connector, file: Object, list: Hid) -> Object {
     if !file.is_null() {
+        if c.default_list().is_none() {
+            super::restore_plugin_path(c.host.library, Moment::FirstFile);
+        }
         c.tell(list, |state, call| state.file_opened(call, Handle::new(file)));
     }
     file
 }
 
 /// A read or write of one dataset or several. HDF5 gets the parts that are its own first, in one call.
-unsafe fn transfer(
+pub unsafe fn transfer(
     c: &'static Connector,
     direction: Direction,
     count: usize,
@@ -284,8 +291,8 @@ unsafe fn transfer(
     loop {
         match step {
             Err(failure) => return c.fail(&failure),
-            Ok(Step { forward: which, then }) => {
-                let status = if which.is_empty() { 0 } else { forward(&which) };
+            Ok(Step { forward: which, then, tally }) => {
+                let status = tally.map_or(0, |tally| tally.timed(|| forward(&which)));
                 if status < 0 || then.is_empty() {
                     return status;
                 }

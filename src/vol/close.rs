@@ -24,6 +24,7 @@ impl State {
     /// closes datasets itself, and goes on to rely on that.
     pub fn close_dataset(&mut self, call: &Call, handle: Handle, top_level: bool) -> Result<Closing, Failure> {
         let Some(&id) = self.by_handle.get(&handle) else { return Ok(Closing::Now) };
+        self.adopt_if_orphaned(call);
         let keepable = top_level && self.can_keep(call, id, handle);
         let dataset = &self.datasets[&id];
         let (last, already_kept) = (dataset.handles.len() == 1, dataset.kept.is_some());
@@ -67,6 +68,7 @@ impl State {
 
     /// Really closes the kept datasets of one file, or of all.
     pub fn close_kept(&mut self, call: &Call, file: Option<FileNumber>) {
+        self.adopt_if_orphaned(call);
         let within = |id: &Id| file.is_none_or(|file| self.datasets[id].identity.file == file);
         let ids: Vec<Id> = self.kept.values().copied().filter(within).collect();
         // Together, so that their chunks are encoded side by side.
@@ -103,11 +105,12 @@ impl State {
     /// Returns a loss that the program has not been told of by a close of this handle. The file is then flushed.
     pub fn before_file_close(&mut self, call: &Call, handle: Handle) -> Option<Failure> {
         // A close that failed may have left a shell of a file, so ask HDF5 nothing about a handle that we know.
-        let known = self.files.get(&handle).map(|file| (file.number, file.closing));
-        let (number, tried) = known.or_else(|| Some((call.file_number(handle, abi::ID_FILE).ok()?, false)))?;
-        self.files.insert(handle, File { number, closing: true });
+        let known = self.files.get(&handle).map(|file| (file.number, file.told));
+        let (number, told) = known.or_else(|| Some((call.file_number(handle, abi::ID_FILE).ok()?, false)))?;
+        self.files.insert(handle, File { number, closing: true, told });
         self.store_all(call, Some(number).filter(|_| !self.entangled), Settle::All);
-        let loss = self.check_file(Some(number)).err().filter(|_| !tried)?;
+        let loss = self.check_file(Some(number)).err().filter(|_| !told)?;
+        self.files.insert(handle, File { number, closing: true, told: true });
         call.flush_file(handle);
         Some(loss)
     }

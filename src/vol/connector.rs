@@ -3,9 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::state::{Failure, State};
 use crate::host::abi::{Class, Hid, Status};
@@ -22,11 +22,24 @@ pub struct Connector {
     state: Mutex<State>,
     /// How many forwarded calls are under way that may close datasets themselves.
     nested: AtomicU32,
+    warned: AtomicBool,
+    close_failed: AtomicBool,
 }
 
 impl Connector {
     pub fn new(host: Host, class: Class, at_close: AtClose) -> Connector {
-        Connector { host, class, state: Mutex::new(State::new(at_close)), nested: AtomicU32::new(0) }
+        Connector {
+            host,
+            class,
+            state: Mutex::new(State::new(at_close)),
+            nested: 0.into(),
+            warned: false.into(),
+            close_failed: false.into(),
+        }
+    }
+
+    pub fn class_address(&'static self) -> usize {
+        &raw const self.class as usize
     }
 
     /// # Safety
@@ -36,13 +49,12 @@ impl Connector {
         list: Hid,
         work: impl FnOnce(&mut State, &Call) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        // Only a fork or an exit in the middle of a call can find it locked.
-        let mut state = self.state.try_lock().ok_or("another HDF5 call was interrupted and never finished")?;
+        let mut state = self.lock()?;
         // SAFETY: the caller's promise.
         let call = unsafe { Call::new(&self.host, list) };
         let outcome = Panic::catch(|| {
             crate::log::scoped(|| {
-                state.notice_fork();
+                state.catch_up();
                 work(&mut state, &call)
             })
         });
@@ -75,7 +87,24 @@ impl Connector {
 
     /// The transfer list to use when HDF5 gives none.
     pub fn default_list(&self) -> Option<Hid> {
-        self.state.try_lock()?.default_list
+        self.lock().ok()?.default_list
+    }
+
+    /// Only a fork, a signal handler or an exit in the middle of a call can find it locked.
+    fn lock(&self) -> Result<MutexGuard<'_, State>, Failure> {
+        const INTERRUPTED: &str = "an HDF5 call was interrupted and never finished, so data written since the last flush \
+                                   may be lost; do not call HDF5 or exit from a signal handler, or another thread";
+        self.state.try_lock().ok_or_else(|| {
+            if !self.warned.swap(true, Relaxed) {
+                crate::log::warn(INTERRUPTED);
+            }
+            INTERRUPTED.into()
+        })
+    }
+
+    /// For a file close that we could not prepare. One must fail, and the next succeed, or HDF5 could never end.
+    pub fn is_first_broken_close(&self) -> bool {
+        !self.close_failed.fetch_not(Relaxed)
     }
 
     pub fn is_nested(&self) -> bool {

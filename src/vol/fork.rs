@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use crate::config::Settings;
+use crate::config;
 use crate::pool::{Panic, Pool};
 
 static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
@@ -13,7 +13,10 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// It has no threads until it has work.
 pub fn pool() -> &'static Arc<Pool> {
-    POOL.get_or_init(|| Pool::new(Settings::get().threads))
+    POOL.get_or_init(|| {
+        watch();
+        Pool::new(config::threads())
+    })
 }
 
 /// How many forks lie between the process that loaded us and this one.
@@ -21,12 +24,7 @@ pub fn generation() -> u32 {
     GENERATION.load(SeqCst)
 }
 
-/// None if no HDF5 has loaded the connector.
-pub fn is_child() -> Option<bool> {
-    POOL.get().map(|_| generation() > 0)
-}
-
-pub fn watch() {
+fn watch() {
     extern "C" fn before() {
         let _ = Panic::catch(|| pool().stop());
     }
@@ -38,9 +36,9 @@ pub fn watch() {
         let _ = Panic::catch(|| {
             pool().resume(false);
             crate::report::reset();
+            crate::trace::restart_in_child();
         });
     }
-    pool();
     // SAFETY: the handlers do not unwind, and our library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }

@@ -1,20 +1,20 @@
 //! Reads and writes: accelerate, or forward and say why.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tracing::debug;
 
 use super::bind::Binding;
-use super::state::{Failure, State};
-use crate::config::Settings;
+use super::progress::Progress;
+use super::state::{Dataset, Failure, State};
+use crate::config;
 use crate::engine::{Error, Id, Settle, Store};
 use crate::grid::{Copier, Dims, Loan};
 use crate::host::abi::Hid;
 use crate::host::{Call, Handle, Target};
-use crate::report::{Direction, Reason};
-
-/// After this many forwarded calls have emptied our cache, a dataset's small calls are forwarded too. Otherwise each
-/// would recompress a chunk that HDF5 alone would have kept cached.
-const MAX_HANDOVERS: u32 = 16;
+use crate::report::{Direction, Reason, Tally};
+use crate::trace::{Activity, span};
 
 pub type Few<T> = SmallVec<[T; 1]>;
 
@@ -40,6 +40,8 @@ pub struct Accepted {
 pub struct Step {
     pub forward: Few<usize>,
     pub then: Vec<Accepted>,
+    /// Whose time the forwarded call is: its first dataset's.
+    pub tally: Option<Arc<Tally>>,
 }
 
 #[allow(unsafe_code)]
@@ -66,6 +68,7 @@ impl State {
                 Err(reason) => {
                     self.hand_over(call, direction, id, reason)?;
                     step.forward.push(position);
+                    step.tally.get_or_insert_with(|| self.datasets[&id].tally.clone());
                 }
             }
         }
@@ -77,19 +80,34 @@ impl State {
         while let Some(Accepted { position, id, extent, loan }) = parts.next() {
             let Some(bound) = self.bound(id) else { return Err("the dataset was closed during the call".into()) };
             bound.extend_reach(&extent);
-            bound.written |= direction == Direction::Write;
+            let first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
+            let store_now = first_write && bound.allocates_late;
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
-            let outcome = self.drive(call, |engine, store| match direction {
-                Direction::Write => engine.write(store, id, &loan, &extent),
-                Direction::Read => engine.read(store, id, &loan, &extent),
+            let tally = self.datasets[&id].tally.clone();
+            let outcome = tally.timed(|| {
+                self.drive(call, |engine, store| match direction {
+                    Direction::Write => {
+                        let _span = span(Activity::Write);
+                        store.progress = Progress::new(|| loan.chunk_count());
+                        engine.write(store, id, &loan, &extent)
+                    }
+                    Direction::Read => {
+                        let _span = span(Activity::Read);
+                        engine.read(store, id, &loan, &extent)
+                    }
+                })
             });
             drop(loan);
             if outcome == Err(Error::Unusual) {
                 // Doing again what was done so far changes nothing.
                 self.hand_over(call, direction, id, Reason::UnusualChunk)?;
-                return Ok(Step { forward: Few::from([position]), then: parts.collect() });
+                return Ok(Step { forward: Few::from([position]), then: parts.collect(), tally: Some(tally) });
             }
-            self.datasets[&id].tally.accelerated(direction);
+            if store_now {
+                self.settle(call, &[id], Settle::AllAndKeep);
+            }
+            self.dataset(id).friction.fall();
+            tally.accelerated(direction);
             self.check_dataset(id)?;
             outcome.map_err(|error| format!("{}: {error}", self.datasets[&id].describe(call)))?;
         }
@@ -125,7 +143,9 @@ impl State {
         position: usize,
         part: &Part,
     ) -> Result<Accepted, Reason> {
-        let bound = match self.datasets[&id].binding.as_ref().ok_or(Reason::QueryFailed)? {
+        let (is_default_list, inherits) = (self.default_list == Some(call.transfer_list()), self.engine.inherits(id));
+        let Dataset { binding, friction, .. } = &self.datasets[&id];
+        let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
             Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
         };
@@ -134,15 +154,20 @@ impl State {
             bound.writable?;
         }
         let (extent, _) = call.extents(part.dataset)?;
-        let limit = (Settings::get().memory / 8).max(1 << 20);
+        let limit = (config::memory() / 8).max(1 << 20);
         let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
         let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
         let copier = call.copier(part.dataset, part.memory_type, direction)?;
-        call.check_transfer_list(!writing && plan.pipeline.has_checksum(), matches!(copier, Copier::Convert(_)))?;
+        if !is_default_list {
+            call.check_transfer_list(!writing && plan.pipeline.has_checksum(), matches!(copier, Copier::Convert(_)))?;
+        }
         if part.buffer.is_null() {
             return Err(Reason::InvalidCall);
         }
-        if bound.handovers >= MAX_HANDOVERS && selection.elements() < plan.grid.volume() && !self.engine.inherits(id) {
+        // Each such call would recompress chunks that HDF5 alone keeps cached.
+        let suits_hdf5 =
+            |chunks: u64| chunks <= plan.native_chunks() as u64 && selection.elements() / chunks < plan.grid.volume();
+        if friction.is_high() && !inherits && suits_hdf5(selection.chunk_count(&plan.grid)) {
             return Err(Reason::Alternating);
         }
         if writing && !bound.index.can_overwrite() && !self.engine.owes(id) {
@@ -151,7 +176,7 @@ impl State {
                 return Err(Reason::OnlyChunk);
             }
         }
-        if self.is_natively_open(call, id) {
+        if !self.self_contained && self.is_natively_open(call, id) {
             return Err(Reason::OpenNatively);
         }
         // SAFETY: the program lends HDF5 the selected elements for the length of its call, and `selections` refuses to
@@ -190,10 +215,10 @@ impl State {
             Reason::Virtual => self.refuse_inherited_sources(call, id).map(|()| self.datasets_in(None))?,
             _ => self.refuse_inherited(call, id).map(|()| vec![id])?,
         };
-        if self.engine.holds(id)
-            && let Some(bound) = self.bound(id)
-        {
-            bound.handovers = bound.handovers.saturating_add(1);
+        match reason {
+            Reason::Virtual => self.interrupt(&ids),
+            _ if self.engine.holds(id) => self.dataset(id).friction.rise(),
+            _ => {}
         }
         if direction == Direction::Write || reason == Reason::OpenNatively {
             self.settle(call, &ids, Settle::All);

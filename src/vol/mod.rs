@@ -2,6 +2,7 @@
 //!
 //! There are no wrapper objects, so other connectors can stack above this one, but none below.
 
+pub mod api;
 mod barrier;
 mod bind;
 mod callbacks;
@@ -9,14 +10,16 @@ mod close;
 mod connector;
 mod fork;
 mod io;
+mod legacy;
+mod progress;
 mod state;
 mod store;
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, Once, OnceLock, PoisonError};
 
-use crate::config::Settings;
-use crate::host::{Library, Unsupported, discover};
+use crate::config::launch::is_selected;
+use crate::host::{Host, Library, Module, Moment, Unsupported, discover};
 use crate::log::warn;
 use crate::pool::Panic;
 use connector::Connector;
@@ -28,52 +31,95 @@ const VALUE: c_int = 459;
 /// Callbacks carry no context, so each host gets a slot and its own copy of them.
 static SLOTS: [OnceLock<Connector>; callbacks::SLOTS] = [const { OnceLock::new() }; callbacks::SLOTS];
 
-/// The class for the HDF5 whose code is at `caller`. HDF5 asks again after every failed open, selected or not.
-pub fn load(caller: usize) -> *const c_void {
-    /// Each host's identity, and the address of its class.
-    static LOADED: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
-    let class = Panic::catch(|| {
-        let library = Library::containing(caller);
-        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
-        if loaded.is_empty() {
-            Settings::get();
-            fork::watch();
-        }
-        let known = loaded.iter().find(|(identity, _)| *identity == library.identity()).map(|(_, class)| *class);
-        known.unwrap_or_else(|| {
-            let class = connect(&library).unwrap_or_else(|unsupported| {
-                if is_selected() {
-                    warn(&unsupported.message);
-                }
-                unsupported.class(NAME, VALUE)
-            });
-            loaded.push((library.identity(), class));
-            class
-        })
-    });
-    class.unwrap_or(0) as *const c_void
+static STARTED: Once = Once::new();
+
+/// What an HDF5 gets from us.
+#[derive(Clone, Copy)]
+enum Served {
+    Accelerated(&'static Connector),
+    Declined { class: usize, why: &'static str },
 }
 
-/// Writes the report. Call it once, as the process exits.
+/// The class for the HDF5 whose code is at `caller`. HDF5 asks again after every failed open, selected or not.
+pub fn load(caller: usize) -> *const c_void {
+    let class = Panic::catch(|| {
+        let library = Library::containing(caller)?;
+        restore_plugin_path(library, Moment::Loading);
+        Some(match serve(library) {
+            Served::Accelerated(connector) => connector.class_address(),
+            Served::Declined { class, .. } => class,
+        })
+    });
+    class.ok().flatten().unwrap_or(0) as *const c_void
+}
+
+/// Whether the code at `caller` is netCDF's. Its Zarr code loads every library on the plugin path, and drops all its
+/// filters on meeting one that is not a filter.
+pub fn is_zarr(caller: usize) -> bool {
+    Module::containing(caller).is_some_and(|module| module.is_named("libnetcdf"))
+}
+
+/// Writes the report and ends the trace. Call it once, as the process exits.
 pub fn unload() {
-    if let Some(forked) = fork::is_child() {
-        let _ = Panic::catch(|| crate::report::emit(forked));
+    if STARTED.is_completed() {
+        let _ = Panic::catch(|| {
+            crate::trace::finish();
+            crate::report::emit(fork::generation() > 0);
+        });
     }
 }
 
-fn connect(library: &Library) -> Result<usize, Unsupported> {
-    let host = discover(library)?;
+fn start() {
+    STARTED.call_once(|| {
+        fork::pool();
+        crate::trace::start();
+    });
+}
+
+fn serve(library: &'static Library) -> Served {
+    static SERVED: Mutex<Vec<(&Library, Served)>> = Mutex::new(Vec::new());
+    let known = |all: &[(&Library, Served)]| {
+        all.iter().find(|(other, _)| std::ptr::eq(*other, library)).map(|(_, served)| *served)
+    };
+    let lock = || SERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    start();
+    if let Some(served) = known(&lock()) {
+        return served;
+    }
+    // With no lock held: from outside HDF5 this can be its first call, in which it loads us.
+    let (discovered, mut all) = (discover(library), lock());
+    known(&all).unwrap_or_else(|| {
+        let served = discovered.and_then(connect).map_or_else(decline, Served::Accelerated);
+        all.push((library, served));
+        served
+    })
+}
+
+fn connect(host: Host) -> Result<&'static Connector, Unsupported> {
     let Some(slot) = SLOTS.iter().position(|slot| slot.get().is_none()) else {
         let message = format!("only {} copies of HDF5 in one process are accelerated", SLOTS.len());
         return Err(Unsupported::instead_of(host, message));
     };
     let mut class = callbacks::replace(host.native, slot);
     (class.name, class.value) = (NAME.as_ptr() as usize, VALUE);
-    let connector = SLOTS[slot].get_or_init(|| Connector::new(host, class, callbacks::at_close(slot)));
-    Ok(&raw const connector.class as usize)
+    Ok(SLOTS[slot].get_or_init(|| Connector::new(host, class, callbacks::at_close(slot))))
 }
 
-fn is_selected() -> bool {
-    let selected = std::env::var("HDF5_VOL_CONNECTOR").unwrap_or_default();
-    selected.split_whitespace().next().is_some_and(|name| name.as_bytes() == NAME.to_bytes())
+fn decline(unsupported: Unsupported) -> Served {
+    let outcome = if unsupported.runs_as_native() { ". It runs as it would without h5jet" } else { "" };
+    let notice = format!("{}{outcome}.", unsupported.message);
+    if is_selected() {
+        warn(&notice);
+    }
+    crate::report::notice(&notice);
+    Served::Declined { class: unsupported.class(NAME, VALUE), why: unsupported.message.leak() }
+}
+
+/// Call it only from inside that HDF5.
+#[allow(unsafe_code)]
+fn restore_plugin_path(library: &Library, moment: Moment) {
+    if is_selected() {
+        // SAFETY: HDF5 is calling us.
+        let _ = Panic::catch(|| unsafe { library.restore_plugin_path(moment) });
+    }
 }

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::bind::Binding;
 use super::connector::AtClose;
 use super::fork;
+use super::legacy::Owner;
+use super::progress::Progress;
 use super::store::ChunkStore;
-use crate::config::Settings;
+use crate::config::{self, Settings};
 use crate::engine::{Engine, Id, Settle};
 use crate::host::abi::{self, Hid};
 use crate::host::{Call, FileNumber, Handle, Identity};
 use crate::log::warn;
 use crate::report::Tally;
+use crate::trace::{Activity, span};
 
 /// The message with which the program's call fails.
 pub type Failure = String;
@@ -28,6 +31,7 @@ pub struct Dataset {
     /// None until the first read or write.
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
+    pub friction: Friction,
 }
 
 impl Dataset {
@@ -43,11 +47,33 @@ impl Dataset {
     }
 }
 
+/// Rises each time that held chunks are given up where HDF5 alone would have kept them cached, and falls with each
+/// accelerated call. When it is high, holding them costs more than it saves.
+#[derive(Default)]
+pub struct Friction(u32);
+
+impl Friction {
+    pub fn rise(&mut self) {
+        self.0 = (self.0 + 64).min(2000);
+    }
+
+    pub fn fall(&mut self) {
+        self.0 = self.0.saturating_sub(1);
+    }
+
+    /// Sixteen rises in quick succession.
+    pub fn is_high(&self) -> bool {
+        self.0 >= 1000
+    }
+}
+
 /// One of the program's handles to a file.
 pub struct File {
     pub number: FileNumber,
     /// The program has tried to close it.
     pub closing: bool,
+    /// A close has failed, to tell of a loss.
+    pub told: bool,
 }
 
 pub struct State {
@@ -65,15 +91,19 @@ pub struct State {
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
     pub shutting_down: bool,
+    /// The call under way holds nothing past its end, so it can serve a file that was not opened through us.
+    pub self_contained: bool,
     /// HDF5's default transfer list, once a file has been opened and `at_close` registered.
     pub default_list: Option<Hid>,
     at_close: AtClose,
-    generation: u32,
+    pub owner: Owner,
+    /// The process that held the chunks which this one has inherited.
+    pub former_owner: Option<Owner>,
     counter: u64,
 }
 
 fn new_engine() -> Engine {
-    Engine::new(fork::pool().clone(), Settings::get().memory, Settings::get().write_behind)
+    Engine::new(fork::pool().clone(), config::memory(), Settings::get().write_behind)
 }
 
 impl State {
@@ -89,9 +119,11 @@ impl State {
             natively_open: (Vec::new(), 0),
             entangled: false,
             shutting_down: false,
+            self_contained: false,
             default_list: None,
             at_close,
-            generation: fork::generation(),
+            owner: Owner::this_process(),
+            former_owner: None,
             counter: 0,
         }
     }
@@ -120,6 +152,7 @@ impl State {
             may_keep: true,
             binding: None,
             tally: Arc::default(),
+            friction: Friction::default(),
         };
         self.datasets.entry(id).or_insert_with(blank).handles.push(handle);
         self.by_handle.insert(handle, id);
@@ -139,7 +172,7 @@ impl State {
             self.default_list = Some(call.transfer_list());
         }
         if let Ok(number) = call.file_number(handle, abi::ID_FILE) {
-            self.files.insert(handle, File { number, closing: false });
+            self.files.insert(handle, File { number, closing: false, told: false });
         }
     }
 
@@ -156,8 +189,21 @@ impl State {
     }
 
     pub fn settle(&mut self, call: &Call, ids: &[Id], how: Settle) {
-        if !self.engine.is_empty() {
-            self.drive(call, |engine, store| engine.settle(store, ids, how));
+        if ids.iter().any(|id| self.engine.owes(*id)) {
+            self.drive(call, |engine, store| {
+                let _span = span(Activity::Settle);
+                store.progress = Progress::new(|| ids.iter().map(|id| engine.owed(*id) as u64).sum());
+                engine.settle(store, ids, how);
+            });
+        }
+    }
+
+    /// Notes that partial chunks are about to be stored for a call that would not make HDF5 store its own.
+    pub fn interrupt(&mut self, ids: &[Id]) {
+        for &id in ids {
+            if self.engine.has_partial(id) {
+                self.dataset(id).friction.rise();
+            }
         }
     }
 
@@ -180,25 +226,10 @@ impl State {
         first.map_or(Ok(()), |(_, loss)| Err(loss.clone()))
     }
 
-    pub fn notice_fork(&mut self) {
-        if std::mem::replace(&mut self.generation, fork::generation()) != self.generation {
-            self.engine.disown();
-        }
-    }
-
-    /// A forked child that writes to a file has taken over from its parent, and with it the chunks held at the fork.
-    pub fn adopt(&mut self, call: &Call, writing: Id) {
-        if !self.engine.inherits_any() {
-            return;
-        }
-        for id in self.datasets_in(Some(self.datasets[&writing].identity.file)) {
-            if self.datasets[&id].handle().is_some() {
-                self.engine.adopt(id);
-            } else {
-                self.record_loss(call, id, "it was held at a fork, and the child closed the dataset before writing");
-                self.remove(id);
-            }
-        }
+    /// Takes in what has happened since the last call: a fork, or a new budget.
+    pub fn catch_up(&mut self) {
+        self.engine.set_memory(config::memory());
+        self.count_call();
     }
 
     /// Drops a dataset's chunks and plan.
@@ -216,6 +247,7 @@ impl State {
 
     /// After a panic the engine is not to be trusted, so what it held counts as lost.
     pub fn abandon(&mut self, call: &Call, cause: &str) {
+        self.self_contained = false;
         let broken = std::mem::replace(&mut self.engine, new_engine());
         for id in self.datasets_in(None) {
             if matches!(self.dataset(id).binding.take(), Some(Binding::Accelerate(bound)) if bound.written) {

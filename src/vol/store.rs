@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::bind::Binding;
+use super::progress::Progress;
 use super::state::Dataset;
 use crate::engine::{Error, Id, Store};
 use crate::grid::Dims;
 use crate::host::{Call, ChunkError, ChunkIndex, Handle, Isolated};
+use crate::trace::{Activity, span};
 
 /// It lasts for part of one callback, during which the program can change nothing.
 pub struct ChunkStore<'a> {
@@ -16,11 +18,12 @@ pub struct ChunkStore<'a> {
     /// The dataset last written, its extent, and the chunk.
     last_write: Option<(Id, Dims, Dims)>,
     losses: Vec<(Id, String)>,
+    pub progress: Option<Progress>,
 }
 
 impl<'a> ChunkStore<'a> {
     pub fn new(call: &'a Call, datasets: &'a mut BTreeMap<Id, Dataset>) -> ChunkStore<'a> {
-        ChunkStore { call, isolated: None, datasets, last_write: None, losses: Vec::new() }
+        ChunkStore { call, isolated: None, datasets, last_write: None, losses: Vec::new(), progress: None }
     }
 
     /// Returns the datasets for which HDF5 dropped a chunk of its own, and why.
@@ -58,10 +61,13 @@ impl Store for ChunkStore<'_> {
     }
 
     fn read(&mut self, id: Id, index: &[u64], bytes: &mut [u8]) -> Result<u32, Error> {
+        let _span = span(Activity::Fetch);
         self.with_index(id, |chunks, call, handle| chunks.read(call, handle, index, bytes))
     }
 
     fn write(&mut self, id: Id, index: &[u64], mask: u32, bytes: &[u8]) -> Result<(), Error> {
+        let _span = span(Activity::Store);
+        self.progress.iter_mut().for_each(Progress::advance);
         let last = self.last_write.take().filter(|(last, ..)| *last == id);
         let written = self.with_index(id, |chunks, call, handle| {
             let (extent, previous) = match last {

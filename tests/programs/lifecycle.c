@@ -2,6 +2,7 @@
 #include "check.h"
 #include <pthread.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +25,11 @@ static void *write_and_close(void *name) {
     return NULL;
 }
 
+static void close_everything(int signal) {
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    _Exit(H5Fclose(file) < 0 ? 3 : 0);
+}
+
 int main(int argc, char **argv) {
     how = argv[1];
     if (is("verify")) {
@@ -43,6 +49,12 @@ int main(int argc, char **argv) {
     if (is("kill")) {
         OK(H5Fflush(file, H5F_SCOPE_LOCAL));
         raise(SIGKILL);
+    }
+    if (is("interrupt")) {
+        /* The signal comes in the middle of the flush. */
+        signal(SIGXFSZ, close_everything);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
+        H5Fflush(file, H5F_SCOPE_LOCAL);
     }
     if (is("h5close")) {
         OK(H5close());

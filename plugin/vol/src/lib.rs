@@ -1,26 +1,47 @@
-//! The symbols that HDF5 looks for in a plugin.
+//! The symbols that HDF5 looks for in a plugin, and the C API.
+
+mod api;
 
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 
-#[unsafe(no_mangle)]
-pub extern "C" fn H5PLget_plugin_type() -> c_int {
-    h5jet::abi::PLUGIN_TYPE_VOL
+use h5jet::abi;
+
+/// Defines a function that passes its return address to `$answer`, to tell which library is asking.
+macro_rules! by_caller {
+    ($name:ident -> $result:ty = $answer:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub extern "C" fn $name() -> $result {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!("mov rdi, [rsp]", "jmp {}", sym $answer);
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!("mov x0, x30", "b {}", sym $answer);
+        }
+    };
 }
 
-/// Returns the connector's class. The return address tells which copy of HDF5 is asking.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub extern "C" fn H5PLget_plugin_info() -> *const c_void {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!("mov rdi, [rsp]", "jmp {}", sym class_for);
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!("mov x0, x30", "b {}", sym class_for);
+by_caller!(H5PLget_plugin_type -> c_int = type_for);
+by_caller!(H5PLget_plugin_info -> *const c_void = class_for);
+
+extern "C" fn type_for(caller: usize) -> c_int {
+    if h5jet::vol::is_zarr(caller) { abi::PLUGIN_TYPE_FILTER } else { abi::PLUGIN_TYPE_VOL }
 }
 
-extern "C" fn class_for(caller: *const c_void) -> *const c_void {
-    h5jet::vol::load(caller as usize)
+extern "C" fn class_for(caller: usize) -> *const c_void {
+    if h5jet::vol::is_zarr(caller) { (&raw const INERT_FILTER).cast() } else { h5jet::vol::load(caller) }
 }
+
+/// `H5Z_class2_t`, with no name or functions. Having no Zarr codec, it is dropped when the search ends.
+#[repr(C)]
+struct Filter {
+    version: c_int,
+    id: c_int,
+    rest: [usize; 5],
+}
+
+/// The id is from the range for testing, which no file should use.
+static INERT_FILTER: Filter = Filter { version: 1, id: 459, rest: [0; 5] };
 
 /// Library destructors run after `atexit` handlers, so every HDF5 has closed its files by then.
 #[used]

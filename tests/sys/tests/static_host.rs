@@ -1,25 +1,119 @@
-//! The connector in an executable that has HDF5 linked in. `scripts/test.sh` builds the plugin first.
+//! The connector in executables that have HDF5 linked in. `scripts/test.sh` builds the plugin and the command first.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-#[test]
-fn a_static_host_is_accelerated_and_reads_back_equal_values_alone() {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let (file, report) = (folder.join("static.h5"), folder.join("static.json"));
-    let run = |action: &str, connector: &str| {
+use serde_json::Value;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+struct Trial {
+    folder: PathBuf,
+}
+
+struct Outcome {
+    success: bool,
+    said: String,
+    report: Option<Value>,
+}
+
+impl Trial {
+    fn new(name: &str) -> Trial {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir(&folder).unwrap();
+        Trial { folder }
+    }
+
+    /// Links `tests/programs/lifecycle.c` as `./program`.
+    fn linked(name: &str, flags: &[&str]) -> Trial {
+        let (trial, include) = (Trial::new(name), Path::new(env!("HDF5_INCLUDE")));
+        let archive = |folder: PathBuf, prefix: &str| {
+            let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+            let named = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with(prefix);
+            files.filter(named).find(|path| path.extension().is_some_and(|end| end == "a")).unwrap()
+        };
+        let mut compiler = Command::new("cc");
+        compiler.arg(format!("{ROOT}/tests/programs/lifecycle.c")).arg("-I").arg(include).args(["-o", "program"]);
+        compiler.args([
+            archive(include.with_file_name("lib"), "libhdf5"),
+            archive(Path::new(env!("ZLIB_ROOT")).join("lib"), "libz"),
+        ]);
+        let output =
+            compiler.args(["-lm", "-ldl", "-pthread"]).args(flags).current_dir(&trial.folder).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        trial
+    }
+
+    fn run(&self, connector: &str, command: &[&str]) -> Outcome {
+        let report = self.folder.join("report.json");
         let _ = std::fs::remove_file(&report);
-        let output = Command::new(env!("CARGO_BIN_EXE_h5jet-sys-tests"))
-            .args([action.as_ref(), file.as_os_str()])
-            .env("HDF5_VOL_CONNECTOR", connector)
-            .env("HDF5_PLUGIN_PATH", concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/plugins"))
-            .env("H5JET_REPORT", &report)
-            .output()
-            .unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
-        std::fs::read(&report).ok().map(|json| serde_json::from_slice::<serde_json::Value>(&json).unwrap())
+        let output = Command::new(if command[0] == "h5jet" {
+            format!("{ROOT}/target/release/h5jet")
+        } else {
+            command[0].into()
+        })
+        .args(&command[1..])
+        .current_dir(&self.folder)
+        .env("HDF5_VOL_CONNECTOR", connector)
+        .env("HDF5_PLUGIN_PATH", format!("{ROOT}/target/plugins"))
+        .env("H5JET_REPORT", &report)
+        .output()
+        .unwrap();
+        assert!(output.status.code().is_some(), "{command:?} crashed");
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();
+        let report = std::fs::read(&report).ok().map(|json| serde_json::from_slice(&json).unwrap());
+        Outcome { success: output.status.success(), said, report }
+    }
+
+    fn assert_written(&self) {
+        assert_eq!(self.run("", &["./program", "verify"]).said, "closed\nx\n");
+    }
+}
+
+#[test]
+fn a_static_host_that_exports_hdf5_is_accelerated_and_reads_back_equal_values_alone() {
+    let trial = Trial::new("exported");
+    let run = |action: &str, connector: &str| {
+        let outcome = trial.run(connector, &[env!("CARGO_BIN_EXE_h5jet-sys-tests"), action, "x.h5"]);
+        assert!(outcome.success && outcome.said.is_empty(), "{}", outcome.said);
+        outcome.report
     };
     assert_eq!(run("write", "h5jet").unwrap()["datasets"][0]["chunks_encoded"], 9);
     assert_eq!(run("read", ""), None);
     assert_eq!(run("read", "h5jet").unwrap()["datasets"][0]["chunks_decoded"], 9);
+}
+
+#[test]
+fn a_symbol_table_is_enough() {
+    for flags in [&["-pie"][..], &["-no-pie"], &["-rdynamic", "-s"]] {
+        let trial = Trial::linked("symbols", flags);
+        let outcome = trial.run("", &["h5jet", "run", "./program", "h5close"]);
+        assert!(outcome.success && outcome.said.is_empty(), "{}", outcome.said);
+        assert_eq!(outcome.report.unwrap()["datasets"][1]["chunks_encoded"], 20);
+        assert_eq!(trial.run("", &["./program", "verify"]).said, "closed\nlater\nx\n");
+        assert!(trial.run("", &["h5jet", "doctor", "./program"]).success);
+    }
+}
+
+#[test]
+fn a_program_that_cannot_be_reached_gets_the_remedy_and_runs_without_us() {
+    for (flag, remedy) in [("-s", "do not strip"), ("-Wl,--gc-sections", "-rdynamic"), ("-static", "without -static")] {
+        let trial = Trial::linked("unreachable", &[flag]);
+        let (doctor, run) = (["h5jet", "doctor", "./program"], ["h5jet", "run", "./program", "close"]);
+        for (outcome, success) in [(trial.run("", &doctor), false), (trial.run("", &run), true)] {
+            assert!(outcome.success == success && outcome.said.contains(remedy), "{flag}: {}", outcome.said);
+        }
+        trial.assert_written();
+    }
+}
+
+#[test]
+fn with_the_variables_set_by_hand_it_says_the_same_and_does_not_crash() {
+    let outcome = Trial::linked("stripped", &["-s"]).run("h5jet", &["./program", "close"]);
+    assert!(!outcome.success && outcome.said.contains("do not strip"), "{}", outcome.said);
+    let trial = Trial::linked("pruned", &["-Wl,--gc-sections"]);
+    let outcome = trial.run("h5jet", &["./program", "close"]);
+    assert!(outcome.success && outcome.said.contains("-rdynamic"), "{}", outcome.said);
+    trial.assert_written();
 }

@@ -1,0 +1,182 @@
+//! The C API. cbindgen turns this file, with its comments, into `include/h5jet.h`.
+
+#![allow(non_camel_case_types, clippy::missing_safety_doc)]
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+
+use h5jet::report::{self, Count, Report, total};
+use h5jet::vol::api::{self, Panic};
+
+/// Totals for the process. Later releases may add fields at the end.
+#[repr(C)]
+pub struct h5jet_counters_t {
+    pub writes_accelerated: u64,
+    /// Calls that were left to HDF5. The report says why.
+    pub writes_forwarded: u64,
+    pub reads_accelerated: u64,
+    pub reads_forwarded: u64,
+    pub chunks_encoded: u64,
+    pub chunks_decoded: u64,
+    /// The chunks that h5jet has stored, before their filters.
+    pub raw_bytes: u64,
+    /// The same chunks, after their filters.
+    pub stored_bytes: u64,
+    /// The time that the program has spent reading, writing, and waiting for chunks to be stored.
+    pub nanoseconds_waited: u64,
+    /// The most memory that buffers and caches have taken.
+    pub peak_bytes: u64,
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+/// The boundary of every function here: a failure or a panic becomes -1, and a message.
+fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, String>) -> T {
+    Panic::catch(work).unwrap_or_else(|panic| Err(panic.to_string())).unwrap_or_else(|message| {
+        let _ = LAST_ERROR.try_with(|last| last.replace(CString::new(message.replace('\0', " ")).unwrap_or_default()));
+        T::from(-1)
+    })
+}
+
+fn status(work: impl FnOnce() -> Result<(), String>) -> c_int {
+    guarded(|| work().map(|()| 0))
+}
+
+/// Returns the release, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Returns the cause and remedy of this thread's last failure. The text lasts until its next one.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_last_error() -> *const c_char {
+    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Selects h5jet on a file access property list, with no need of the environment.
+///
+/// On a failure, as with an HDF5 that is not supported, the list is unchanged and can still be used.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_set_fapl(fapl_id: i64) -> c_int {
+    status(|| api::set_fapl(fapl_id))
+}
+
+/// Makes h5jet the default connector of every shared HDF5 in the process, and sets the environment for any that is
+/// loaded later and for child processes. Returns how many are loaded.
+///
+/// It fails, and changes nothing, while files are open. No other thread may be using HDF5 or the environment.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_enable() -> c_int {
+    // SAFETY: the caller's promise.
+    guarded(|| unsafe { api::enable() }.map(|loaded| loaded as c_int))
+}
+
+/// Sets how many threads filter, the caller included: 1 to 1024, or 0 for H5JET_THREADS or its default.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_set_threads(threads: c_uint) -> c_int {
+    status(|| api::set_threads(threads as usize))
+}
+
+/// Returns how many threads filter.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_get_threads() -> c_int {
+    guarded(|| Ok(h5jet::config::threads() as c_int))
+}
+
+/// Sets the budget for each HDF5's buffers and caches, or with 0 goes back to H5JET_MEMORY or its default.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_set_memory(bytes: usize) -> c_int {
+    status(|| api::set_memory(bytes))
+}
+
+/// Returns the budget in bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_get_memory() -> i64 {
+    guarded(|| Ok(h5jet::config::memory() as i64))
+}
+
+/// Returns the bytes in a size as H5JET_MEMORY takes it, such as "512M".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_parse_size(text: *const c_char) -> i64 {
+    // SAFETY: the caller passes a C string.
+    guarded(|| api::parse_size(&unsafe { text_at(text) }).map(|bytes| bytes as i64))
+}
+
+/// Writes a whole dataset from `buffer` on `threads` threads, or with 0 on the usual number, and stores it before it
+/// returns. The file need not have been opened through h5jet.
+///
+/// The values are those of H5Dwrite with H5S_ALL, which is also what runs if the dataset cannot be accelerated.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_write_parallel(
+    dataset_id: i64,
+    mem_type_id: i64,
+    buffer: *const c_void,
+    threads: c_uint,
+) -> c_int {
+    // SAFETY: the caller passes the whole dataset.
+    status(|| unsafe { api::write_parallel(dataset_id, mem_type_id, buffer, threads as usize) })
+}
+
+/// Fills in `counters`; `size` is `sizeof *counters`. Chunks that are still held count once they are stored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, size: usize) -> c_int {
+    status(|| {
+        let now = h5jet_counters_t {
+            writes_accelerated: total(Count::WritesAccelerated),
+            writes_forwarded: total(Count::WritesForwarded),
+            reads_accelerated: total(Count::ReadsAccelerated),
+            reads_forwarded: total(Count::ReadsForwarded),
+            chunks_encoded: total(Count::ChunksEncoded),
+            chunks_decoded: total(Count::ChunksDecoded),
+            raw_bytes: total(Count::RawBytes),
+            stored_bytes: total(Count::StoredBytes),
+            nanoseconds_waited: total(Count::NanosecondsWaited),
+            peak_bytes: report::peak_bytes() as u64,
+        };
+        let place = Some(counters.cast::<u8>()).filter(|place| !place.is_null()).ok_or("counters is NULL")?;
+        // SAFETY: the caller has `size` bytes there. Fields of a later release than ours are left zero.
+        unsafe {
+            place.write_bytes(0, size);
+            place.copy_from((&raw const now).cast(), size.min(size_of_val(&now)));
+        }
+        Ok(())
+    })
+}
+
+/// Lists datasets in the report from their next opening on, as H5JET_REPORT does from the start.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_start_report() {
+    report::start();
+}
+
+/// Writes the report so far as "json", "text" or "html". Like snprintf, it returns the full length, and `size` may be 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_report(format: *const c_char, buffer: *mut c_char, size: usize) -> i64 {
+    guarded(|| {
+        // SAFETY: the caller passes a C string.
+        let text = match &*unsafe { text_at(format) } {
+            "json" => Report::now().json(),
+            "text" => Report::now().table(false),
+            "html" => Report::now().html(),
+            other => return Err(format!("\"{other}\" is not a format; give json, text or html")),
+        };
+        if !buffer.is_null() && size > 0 {
+            let len = text.floor_char_boundary(size - 1);
+            // SAFETY: the caller has `size` bytes there, which the text and its end fit.
+            unsafe {
+                buffer.copy_from(text.as_ptr().cast(), len);
+                buffer.add(len).write(0);
+            }
+        }
+        Ok(text.len() as i64)
+    })
+}
+
+/// `text` must be null or a C string.
+unsafe fn text_at(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
+}

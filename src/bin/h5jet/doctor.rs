@@ -1,0 +1,93 @@
+//! `h5jet doctor`.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+
+use h5jet::config::cpus;
+use h5jet::log::printable;
+
+use crate::launch::{self, Options, Variables};
+use crate::survey::{Found, Survey, usual_python};
+use crate::{Failure, print, round_trip};
+
+struct Findings {
+    well: bool,
+}
+
+impl Findings {
+    fn say(&mut self, good: bool, text: impl Display) -> Result<(), Failure> {
+        self.well &= good;
+        print(format!("{:8} {}\n", if good { "ok" } else { "PROBLEM" }, printable(&text.to_string())))
+    }
+
+    fn installation(&mut self, survey: &Survey) -> Result<Option<Variables>, Failure> {
+        let checked =
+            launch::variables(&Options::default(), survey).and_then(|set| Ok((launch::plugin_folder()?, set)));
+        match &checked {
+            Ok((folder, _)) => {
+                self.say(true, format_args!("h5jet {} in {}", env!("CARGO_PKG_VERSION"), folder.display()))?
+            }
+            Err(failure) => self.say(false, failure)?,
+        }
+        let remark = match (std::env::var("H5JET_THREADS").ok().filter(|set| !set.is_empty()), cpus::usable()) {
+            (Some(threads), _) => format!("; H5JET_THREADS={threads} decides how many threads run"),
+            (None, 1) => "; affinity, a CPU quota or other ranks may be the limit".into(),
+            (None, _) => String::new(),
+        };
+        self.say(true, format_args!("usable cores: {}{remark}", cpus::usable()))?;
+        Ok(checked.ok().map(|(_, variables)| variables))
+    }
+
+    fn hdf5(
+        &mut self,
+        Found { user, version, library, objection }: &Found,
+        with: Option<&Variables>,
+    ) -> Result<(), Failure> {
+        let place = library.as_ref().map_or("static".into(), |path| path.display().to_string());
+        let verdict = objection.as_deref().unwrap_or("is supported");
+        self.say(objection.is_none(), format_args!("{user} uses {version} ({place}), which {verdict}"))?;
+        match (objection, library, with) {
+            (None, Some(library), Some(variables)) => match round_trip::prove(library, variables) {
+                Ok(()) => self.say(true, "  round trip: written through h5jet, and read back equal without it"),
+                Err(failure) => self.say(false, format_args!("  round trip: {failure}")),
+            },
+            (None, None, _) => {
+                self.say(true, "  only the program can reach a static HDF5: try it with `h5jet run --report`")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Returns whether all is well.
+pub fn examine(program: Option<OsString>) -> Result<bool, Failure> {
+    let names = program.clone().map_or_else(
+        || usual_python().into_iter().chain(["h5repack".into()]).map(OsString::from).collect(),
+        |one| vec![one],
+    );
+    let surveys: Vec<_> = names.iter().map(|name| Survey::of(name)).collect();
+    let mut findings = Findings { well: true };
+    let variables = findings.installation(&surveys[0])?;
+    for survey in &surveys {
+        survey.found.iter().try_for_each(|found| findings.hdf5(found, variables.as_ref()))?;
+        for name in &survey.missing {
+            findings
+                .say(false, format_args!("the library {name} is not found; load its module, or set LD_LIBRARY_PATH"))?;
+        }
+    }
+    if surveys.iter().all(|survey| survey.found.is_empty()) {
+        let text = match (program, &surveys[0]) {
+            (None, _) => "no HDF5 was found on PATH; name your program: h5jet doctor PROGRAM".into(),
+            (Some(name), Survey { program: None, .. }) => format!("{} is not found; give its path", name.display()),
+            (Some(name), Survey { is_python: true, .. }) => {
+                format!("{} has no h5py, netCDF4 or PyTables; name the Python that runs your job", name.display())
+            }
+            (Some(name), _) => format!(
+                "{} is not linked to HDF5; if it starts another program or loads HDF5 later, try `h5jet run --report`",
+                name.display()
+            ),
+        };
+        findings.say(false, text)?;
+    }
+    Ok(findings.well)
+}

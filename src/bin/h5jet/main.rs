@@ -1,0 +1,128 @@
+//! The `h5jet` command.
+
+// Rust's own start-up ignores SIGPIPE and opens closed standard streams, and `run` would pass both on to the program.
+#![cfg_attr(not(test), no_main)]
+#![deny(unsafe_code)]
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod doctor;
+mod env;
+mod launch;
+mod report;
+mod round_trip;
+mod run;
+mod survey;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use launch::Options;
+use survey::Survey;
+
+/// A message with a cause and a remedy.
+type Failure = String;
+
+/// Makes unmodified HDF5 programs compress and decompress on every core. Their files stay ordinary HDF5.
+#[derive(Parser)]
+#[command(
+    name = "h5jet",
+    version,
+    after_help = "\
+Examples:
+  h5jet run --report -- python job.py   Speed up a program, and see what happened
+  h5jet doctor ./model                  Check that a program can be sped up
+  eval \"$(h5jet env)\"                   Switch it on for this shell"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program with h5jet switched on
+    #[command(after_help = "\
+The program takes this command's place, so its exit status and signals are its own. Otherwise the status is 2 for a
+mistake in the settings, 126 if the program cannot be run, and 127 if it is not found.
+
+Examples:
+  h5jet run -- h5repack -f GZIP=4 in.h5 out.h5
+  h5jet run --threads 8 --memory 2G --report -- python job.py
+  srun h5jet run --report=report-%p.json -- ./model")]
+    Run {
+        #[command(flatten)]
+        options: Options,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        program: Vec<OsString>,
+    },
+    /// Print the settings that switch h5jet on, for a shell or a module file
+    #[command(after_help = "\
+Examples:
+  eval \"$(h5jet env --threads 8)\"
+  h5jet env --format fish | source
+  h5jet env --format lua > modulefiles/h5jet.lua")]
+    Env {
+        #[command(flatten)]
+        options: Options,
+        #[arg(long, value_enum, default_value = "sh")]
+        format: env::Format,
+    },
+    /// Find the HDF5 that a program uses, and check that h5jet works with it
+    #[command(after_help = "\
+The status is 0 if all is well, and 1 if not.
+
+Examples:
+  h5jet doctor
+  h5jet doctor ./model
+  h5jet doctor ~/venv/bin/python")]
+    Doctor {
+        /// An executable, a Python or a script [default: the Python and h5repack on PATH]
+        program: Option<OsString>,
+    },
+    /// Show JSON reports as one table, merging ranks
+    #[command(after_help = "Examples:\n  h5jet report report-*.json")]
+    Report {
+        /// Give every dataset a line, however many there are
+        #[arg(long)]
+        all: bool,
+        /// Reports from --report=FILE or H5JET_REPORT, of up to 64 MiB each
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// For the Python module: fails if the program has HDF5, and none that is supported
+    #[command(hide = true)]
+    Check { program: OsString },
+    /// For `doctor`: one side of a round trip, in a process of its own
+    #[command(hide = true)]
+    RoundTrip { side: round_trip::Side, library: PathBuf, file: PathBuf },
+}
+
+fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    let mut out = std::io::stdout();
+    out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(|error| format!("cannot print: {error}"))
+}
+
+fn dispatch(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run { options, program } => run::run(&options, &program),
+        Command::Env { options, format } => {
+            print(env::render(&launch::variables(&options, &Survey::default())?, format)?).map(|()| 0)
+        }
+        Command::Doctor { program } => doctor::examine(program).map(|well| u8::from(!well)),
+        Command::Report { all, files } => print(report::merged(&files)?.table(all)).map(|()| 0),
+        Command::Check { program } => Survey::of(&program).hopeless().map_or(Ok(0), Err),
+        Command::RoundTrip { side, library, file } => round_trip::play(side, &library, &file).map(|()| 0),
+    }
+}
+
+#[allow(unsafe_code)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> std::ffi::c_int {
+    let status = dispatch(Arguments::parse().command).inspect_err(|failure| h5jet::log::warn(failure));
+    status.unwrap_or(2).into()
+}

@@ -1,0 +1,97 @@
+//! Proves that an HDF5 is accelerated, and that it reads the result without us.
+
+use std::ffi::{CString, c_int, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+use h5jet::abi::{DEFAULT_LIST, Hid, SPACE_ALL, Status};
+use h5jet::config::launch::{CONNECTOR_VARIABLE, PATH_VARIABLE};
+use h5jet::hdf5;
+
+use crate::Failure;
+use crate::launch::{self, Variables};
+
+const LEN: u64 = 1 << 20;
+const CHUNKS: u64 = 16;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Side {
+    Write,
+    Read,
+}
+
+/// Each side runs in a process of its own, which may crash.
+pub fn prove(library: &Path, variables: &Variables) -> Result<(), Failure> {
+    let folder = tempfile::tempdir().map_err(|error| format!("{error}; set TMPDIR to a writable folder"))?;
+    let (file, report) = (folder.path().join("round-trip.h5"), folder.path().join("report.json"));
+    for side in ["write", "read"] {
+        let mut command = Command::new(launch::own_path()?);
+        command
+            .args(["round-trip", side])
+            .args([library, &file])
+            .env_remove(CONNECTOR_VARIABLE)
+            .env_remove(PATH_VARIABLE);
+        if side == "write" {
+            command.envs(variables.clone()).env("H5JET_REPORT", &report).env_remove("H5JET_TRACE");
+        }
+        let output = command.output().map_err(|error| error.to_string())?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(format!(
+                "the {side} ended with {}: {}",
+                output.status,
+                said.lines().last().unwrap_or_default()
+            ));
+        }
+    }
+    let report =
+        crate::report::read(&report).map_err(|_| "HDF5 did not load the connector; is HDF5_PLUGIN_PRELOAD set?")?;
+    match report.datasets.first() {
+        Some(row) if row.chunks_encoded == CHUNKS => Ok(()),
+        _ => Err([report.notices, report.advice].concat().join(" ")),
+    }
+}
+
+#[allow(unsafe_code)]
+pub fn play(side: Side, library: &Path, file: &Path) -> Result<(), Failure> {
+    let hdf5 = launch::open(library, c"H5open")?;
+    let (file, name) = (CString::new(file.as_os_str().as_bytes()).map_err(|error| error.to_string())?, c"x".as_ptr());
+    let expected: Vec<i32> = (0..LEN as i32).map(|i| i / 7 * 3).collect();
+    let (default, all, rank): (_, _, c_int) = (DEFAULT_LIST, SPACE_ALL, 1);
+    // SAFETY: the arguments have HDF5's types, and each buffer has the dataset's length. This executable has no copies
+    // of HDF5's data symbols.
+    unsafe {
+        hdf5!(hdf5, H5open() -> Status)?;
+        let id =
+            |name: &str| hdf5.exported(name).map(|at| *(at as *const Hid)).ok_or(format!("this HDF5 lacks {name}"));
+        let int = id("H5T_NATIVE_INT32_g")?;
+        let (file, dataset) = match side {
+            Side::Write => {
+                let (truncate, level): (c_uint, c_uint) = (2, 4);
+                let file = hdf5!(hdf5, H5Fcreate(file.as_ptr(), truncate, default, default) -> Hid)?;
+                let space = hdf5!(hdf5, H5Screate_simple(rank, [LEN].as_ptr(), [LEN].as_ptr()) -> Hid)?;
+                let creation = hdf5!(hdf5, H5Pcreate(id("H5P_CLS_DATASET_CREATE_ID_g")?) -> Hid)?;
+                hdf5!(hdf5, H5Pset_chunk(creation, rank, [LEN / CHUNKS].as_ptr()) -> Status)?;
+                hdf5!(hdf5, H5Pset_shuffle(creation) -> Status)?;
+                hdf5!(hdf5, H5Pset_deflate(creation, level) -> Status)?;
+                let dataset = hdf5!(hdf5, H5Dcreate2(file, name, int, space, default, creation, default) -> Hid)?;
+                hdf5!(hdf5, H5Dwrite(dataset, int, all, all, default, expected.as_ptr()) -> Status)?;
+                (file, dataset)
+            }
+            Side::Read => {
+                let (read_only, mut found): (c_uint, _) = (0, vec![-1i32; expected.len()]);
+                let file = hdf5!(hdf5, H5Fopen(file.as_ptr(), read_only, default) -> Hid)?;
+                let dataset = hdf5!(hdf5, H5Dopen2(file, name, default) -> Hid)?;
+                hdf5!(hdf5, H5Dread(dataset, int, all, all, default, found.as_mut_ptr()) -> Status)?;
+                if found != expected {
+                    return Err("stock HDF5 read other values than were written; please report this".into());
+                }
+                (file, dataset)
+            }
+        };
+        hdf5!(hdf5, H5Dclose(dataset) -> Status)?;
+        hdf5!(hdf5, H5Fclose(file) -> Status)?;
+    }
+    Ok(())
+}

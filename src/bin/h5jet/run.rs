@@ -1,0 +1,74 @@
+//! `h5jet run`.
+
+use std::ffi::{CString, OsString};
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use h5jet::config::ReportTo;
+use h5jet::log::warn;
+use h5jet::report::{Report, with_process_id};
+
+use crate::Failure;
+use crate::launch::{self, Options, Variables};
+use crate::survey::Survey;
+
+/// Returns only if the program could not be started.
+pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
+    let survey = Survey::of(&command[0]);
+    let mut variables = launch::variables(options, &survey)?;
+    let settings = launch::settings(&variables)?;
+    if survey.program.is_some() {
+        if let Some(pattern) = &settings.trace {
+            prepare(pattern, "trace", "[]\n")?;
+        }
+        if let Some(ReportTo::File(pattern)) = &settings.report {
+            prepare(pattern, "report", &Report::of_nothing(survey.objections().collect()).json())?;
+        }
+    }
+    if let Some(why) = survey.hopeless() {
+        warn(format_args!("{why}. Running it without h5jet; nothing is accelerated."));
+        variables.clear();
+    } else {
+        survey.objections().for_each(warn);
+        if std::env::var_os("H5JET_PROGRESS").is_none_or(|value| value.is_empty()) {
+            variables.push(("H5JET_PROGRESS", "on".into()));
+        }
+    }
+    let error = exec(command, &variables);
+    let remedy =
+        if error.kind() == ErrorKind::NotFound { "check its name and PATH" } else { "check that it is executable" };
+    warn(format_args!("cannot run {}: {error}; {remedy}", command[0].display()));
+    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// Finds out now, and not after the work, that a file cannot be written. It is given `empty`, so that a program that
+/// never loads the connector leaves no earlier run's file in place.
+fn prepare(pattern: &Path, what: &str, empty: &str) -> Result<(), Failure> {
+    let path = with_process_id(pattern);
+    let outcome = if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        // A pipe or a device: opening it could wait, or end its reader's input.
+        Ok(())
+    } else if path == pattern {
+        File::create(&path).and_then(|mut file| file.write_all(empty.as_bytes()))
+    } else {
+        // The program may be a script, whose children have other ids.
+        OpenOptions::new().create(true).append(true).open(&path).and_then(|_| std::fs::remove_file(&path))
+    };
+    outcome.map_err(|error| format!("cannot write the {what} to {}: {error}; give a writable file", pattern.display()))
+}
+
+/// The standard library's `exec` would reset the signal mask and SIGPIPE.
+#[allow(unsafe_code)]
+fn exec(command: &[OsString], variables: &Variables) -> std::io::Error {
+    let words: Vec<_> =
+        command.iter().map(|word| CString::new(word.as_bytes()).expect("arguments have no NUL")).collect();
+    let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+    // SAFETY: we have one thread, and the list of C strings ends in a null.
+    unsafe {
+        variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+        libc::execvp(pointers[0], pointers.as_ptr());
+    }
+    std::io::Error::last_os_error()
+}

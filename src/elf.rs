@@ -1,0 +1,55 @@
+//! Executables and libraries, as files.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+
+pub struct Image(Mmap);
+
+impl Image {
+    /// None for anything but a whole 64-bit ELF file.
+    #[allow(unsafe_code)]
+    pub fn open(path: &Path) -> Option<Image> {
+        let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+        // SAFETY: programs and libraries are replaced, not rewritten in place; the dynamic linker relies on that too.
+        Some(Image(unsafe { Mmap::map(&file) }.ok()?)).filter(|image| image.parsed().is_some())
+    }
+
+    fn parsed(&self) -> Option<ElfFile64<'_, NativeEndian>> {
+        ElfFile64::parse(&self.0[..]).ok()
+    }
+
+    pub fn starts_with(&self, bytes: &[u8]) -> bool {
+        self.0.starts_with(bytes)
+    }
+
+    /// The dynamic linker that the program names.
+    pub fn interpreter(&self) -> Option<&Path> {
+        let headers = self.parsed()?.elf_program_headers();
+        let name = headers.iter().find_map(|header| header.interpreter(NativeEndian, &self.0[..]).ok()?)?;
+        Some(Path::new(OsStr::from_bytes(name)))
+    }
+
+    /// The parts that are loaded into memory.
+    pub fn segments(&self) -> Vec<&[u8]> {
+        self.parsed().map(|elf| elf.segments().filter_map(|segment| segment.data().ok()).collect()).unwrap_or_default()
+    }
+
+    /// The addresses of what the file defines under HDF5's prefix. Local functions are left out, since the compiler
+    /// may have changed how they are called.
+    pub fn hdf5_symbols(&self) -> HashMap<String, u64> {
+        let Some(elf) = self.parsed() else { return HashMap::new() };
+        let symbols = elf.symbols().chain(elf.dynamic_symbols());
+        symbols
+            .filter(|symbol| symbol.is_definition() && (symbol.is_global() || symbol.kind() == SymbolKind::Data))
+            .filter_map(|symbol| Some((symbol.name().ok().filter(|name| name.starts_with("H5"))?, symbol.address())))
+            .map(|(name, address)| (name.split('@').next().unwrap_or(name).into(), address))
+            .collect()
+    }
+}

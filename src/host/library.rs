@@ -1,0 +1,140 @@
+//! A copy of HDF5 in this process, and its symbols.
+//!
+//! We are not linked to libhdf5: Python wheels each carry a private copy, and a process may hold several. The connector
+//! looks up no exported data: that can be stale, if the executable has a relocated copy of it.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_uint};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use super::Module;
+use crate::elf::Image;
+
+/// Calls one of a [`Library`]'s functions by name. A missing function or a negative result is an error.
+///
+/// The function's signature is taken from the arguments, so each must have exactly the type that HDF5 declares.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! hdf5 {
+    (@infer $argument:expr) => { _ };
+    ($library:expr, $name:ident($($argument:expr),*) -> $result:ty) => {
+        match $library.function::<unsafe extern "C" fn($($crate::hdf5!(@infer $argument)),*) -> $result>(stringify!($name)) {
+            Ok(function) => Some(function($($argument),*))
+                .filter(|result| *result >= 0)
+                .ok_or(concat!("HDF5's ", stringify!($name), " failed")),
+            Err(_) => Err(concat!("this HDF5 lacks ", stringify!($name))),
+        }
+    };
+}
+
+/// A loaded library or the executable. It is never closed, so its functions stay put.
+pub struct Library {
+    pub(super) module: Module,
+    handle: usize,
+    /// The file's symbol table, which is all that a static HDF5 has without `-rdynamic`.
+    table: OnceLock<HashMap<String, u64>>,
+    pub(super) folders: OnceLock<super::plugin_path::Folders>,
+}
+
+impl Library {
+    fn of(module: Module) -> &'static Library {
+        static KNOWN: Mutex<Vec<&'static Library>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(same) = known.iter().find(|library| library.module.bias == module.bias) {
+            return same;
+        }
+        let name = if module.name.is_empty() { std::ptr::null() } else { module.name.as_ptr() };
+        // SAFETY: the name ends in NUL, and nothing new is loaded.
+        let handle = unsafe { libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD) } as usize;
+        known.push(Box::leak(Box::new(Library { module, handle, table: OnceLock::new(), folders: OnceLock::new() })));
+        known[known.len() - 1]
+    }
+
+    /// The one whose own code is at `address`.
+    pub fn containing(address: usize) -> Option<&'static Library> {
+        Module::containing(address).map(Library::of)
+    }
+
+    /// The HDF5 that the code at `address` is linked to or, failing that, the only one there is.
+    pub fn used_by(address: usize) -> Option<&'static Library> {
+        let user = Library::containing(address)?;
+        let linked = || Library::containing(user.exported("H5get_libversion")?);
+        let only = || <[_; 1]>::try_from(Library::all()).ok().map(|[only]| only);
+        Some(user).filter(|user| user.address("H5_init_library").is_some()).or_else(linked).or_else(only)
+    }
+
+    /// Every shared HDF5 that is loaded.
+    pub fn all() -> Vec<&'static Library> {
+        let libraries = Module::all().into_iter().filter(|module| module.is_named("libhdf5")).map(Library::of);
+        libraries
+            .filter(|library| library.exported("H5get_libversion").is_some_and(|at| library.module.contains(at)))
+            .collect()
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        self.module.path()
+    }
+
+    /// A symbol of the module or of one that it is linked to.
+    pub fn exported(&self, name: &str) -> Option<usize> {
+        let name = CString::new(name).ok().filter(|_| self.handle != 0)?;
+        // SAFETY: the handle is open, and the name ends in NUL.
+        Some(unsafe { libc::dlsym(self.handle as _, name.as_ptr()) } as usize).filter(|at| *at != 0)
+    }
+
+    /// A symbol of the module itself.
+    pub(super) fn address(&self, name: &str) -> Option<usize> {
+        let listed =
+            || Some(self.module.bias.wrapping_add(*self.table.get_or_init(|| self.read_table()).get(name)? as _));
+        self.exported(name).filter(|at| self.module.contains(*at)).or_else(listed)
+    }
+
+    /// Empty if the file is no longer the one that was loaded. Its first page has its layout and its build id.
+    fn read_table(&self) -> HashMap<String, u64> {
+        // SAFETY: we hold the module open.
+        let first = unsafe { self.module.constant_segments() }.next().map(|(bytes, _)| &bytes[..bytes.len().min(4096)]);
+        let image = Image::open(self.path()).filter(|image| first.is_some_and(|page| image.starts_with(page)));
+        image.map(|image| image.hdf5_symbols()).unwrap_or_default()
+    }
+
+    /// The error is the name.
+    ///
+    /// # Safety
+    /// `F` must be the function's pointer type.
+    pub unsafe fn function<F>(&self, name: &'static str) -> Result<F, &'static str> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: the caller's promise.
+        self.address(name).map(|at| unsafe { std::mem::transmute_copy(&at) }).ok_or(name)
+    }
+
+    pub fn version(&self) -> Result<Version, &'static str> {
+        let mut version = [0; 3];
+        let [major, minor, release] = version.each_mut().map(std::ptr::from_mut);
+        // SAFETY: the signature has never changed.
+        unsafe { hdf5!(self, H5get_libversion(major, minor, release) -> i32) }.map(|_| Version(version))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Version(pub [c_uint; 3]);
+
+impl Version {
+    /// What to tell the user, if we cannot serve this HDF5.
+    pub fn objection(self) -> Option<&'static str> {
+        match self.0 {
+            [1, 14, _] | [2, ..] => None,
+            [(3..), ..] => Some("is not supported (1.14.0 to 2.x are); look for a newer h5jet"),
+            _ => Some(
+                "is not supported (1.14.0 to 2.x are); build the program with a newer HDF5, or take h5py and netCDF4 \
+                 from pip or conda-forge",
+            ),
+        }
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let [major, minor, release] = self.0;
+        write!(out, "HDF5 {major}.{minor}.{release}")
+    }
+}

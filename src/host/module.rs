@@ -1,0 +1,87 @@
+//! The executable and the libraries that are loaded in this process.
+
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub struct Module {
+    /// As the dynamic linker knows it; empty for the executable.
+    pub(super) name: CString,
+    /// What to add to an address in the file.
+    pub(super) bias: usize,
+    /// In order, each with its `PF_*` flags.
+    segments: Vec<(Range<usize>, u32)>,
+}
+
+impl Module {
+    pub fn all() -> Vec<Module> {
+        unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+            // SAFETY: the linker describes a module, and passes on our own pointer.
+            unsafe {
+                let (info, all) = (&*info, &mut *all.cast::<Vec<Module>>());
+                let (bias, headers) =
+                    (info.dlpi_addr, std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()));
+                let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
+                    let start = bias.wrapping_add(header.p_vaddr) as usize;
+                    (start..start + header.p_filesz as usize, header.p_flags)
+                });
+                let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
+                all.push(Module { name: name.into(), bias: bias as usize, segments: segments.collect() });
+            }
+            0
+        }
+        let mut all = Vec::new();
+        // SAFETY: `visit` uses the pointer only during the call.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut all).cast()) };
+        all
+    }
+
+    pub fn containing(address: usize) -> Option<Module> {
+        Module::all().into_iter().find(|module| module.contains(address))
+    }
+
+    /// The one that holds this code.
+    pub fn own() -> Option<Module> {
+        Module::containing(Module::own as *const () as usize)
+    }
+
+    /// The innermost address on this thread's stack of calls that is not in our own code.
+    pub fn caller() -> Option<usize> {
+        let own = Module::own()?;
+        // A tool such as a sanitizer may put a frame of its own before ours.
+        return_addresses().into_iter().skip_while(|frame| !own.contains(*frame)).find(|frame| !own.contains(*frame))
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.segments.iter().any(|(range, _)| range.contains(&address))
+    }
+
+    pub fn is_named(&self, prefix: &str) -> bool {
+        self.path().file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(if self.name.is_empty() { b"/proc/self/exe" } else { self.name.to_bytes() }))
+    }
+
+    /// The segments that never change, in order, each with whether it holds code.
+    ///
+    /// # Safety
+    /// The module must stay loaded while they are used.
+    pub(super) unsafe fn constant_segments(&self) -> impl Iterator<Item = (&[u8], bool)> {
+        let constant = self.segments.iter().filter(|(_, flags)| flags & (libc::PF_R | libc::PF_W) == libc::PF_R);
+        constant.map(|(range, flags)| {
+            // SAFETY: the range is mapped, by the caller's promise, and nothing writes to it.
+            (unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) }, flags & libc::PF_X != 0)
+        })
+    }
+}
+
+/// Those of the innermost calls on this thread.
+pub(super) fn return_addresses() -> Vec<usize> {
+    let mut frames = [std::ptr::null_mut(); 24];
+    // SAFETY: the array's length is passed with it.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as _) };
+    frames.iter().take(depth.max(0) as usize).map(|frame| *frame as usize).collect()
+}

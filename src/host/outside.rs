@@ -1,0 +1,130 @@
+//! What our API asks of HDF5 on the program's behalf, from outside any callback.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ptr::from_mut;
+
+use super::Library;
+use super::abi::{self, Hid, Object, Status};
+use crate::hdf5;
+
+type Outcome<T = ()> = Result<T, &'static str>;
+
+/// The connector that a dataset was opened through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opener {
+    Native,
+    Us,
+    Other,
+}
+
+impl Library {
+    /// Lends `work` a new property list. Decoding an empty one spares us the data symbol that names its class.
+    fn with_list<T>(&self, class: u8, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
+        // SAFETY: the encoding is a version, a class and the end of the properties.
+        let list = unsafe { hdf5!(self, H5Pdecode([0, class, 0].as_ptr()) -> Hid) }?;
+        self.closing(list, work)
+    }
+
+    fn closing<T>(&self, id: Hid, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
+        let result = work(id);
+        // SAFETY: the id is ours.
+        let _ = self.keeping_errors(|| unsafe { hdf5!(self, H5Idec_ref(id) -> c_int) });
+        result
+    }
+
+    /// # Safety
+    /// `class` must be the address of a connector class for this HDF5.
+    unsafe fn with_connector(&self, class: usize, work: impl FnOnce(Hid) -> Outcome) -> Outcome {
+        // SAFETY: the caller's promise.
+        self.closing(unsafe { hdf5!(self, H5VLregister_connector(class, abi::DEFAULT_LIST) -> Hid) }?, work)
+    }
+
+    /// # Safety
+    /// As for [`Library::with_connector`].
+    pub unsafe fn select_on(&self, access_list: Hid, class: usize) -> Outcome {
+        // SAFETY: the caller's promise; HDF5 checks the list.
+        unsafe {
+            self.with_connector(class, |connector| {
+                let set = hdf5!(self, H5Pset_vol(access_list, connector, std::ptr::null::<c_void>()) -> Status);
+                set.map(drop).map_err(|_| "the id is not that of a file access property list")
+            })
+        }
+    }
+
+    /// Makes HDF5 read `HDF5_VOL_CONNECTOR` again, with `class` registered. No public call does that.
+    ///
+    /// # Safety
+    /// As for [`Library::with_connector`], and no other thread may be inside HDF5.
+    pub unsafe fn select_by_default(&self, class: usize) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { self.with_connector(class, |_| hdf5!(self, H5VL__set_def_conn() -> Status).map(drop)) }
+    }
+
+    /// The value of the connector that new files get.
+    pub fn default_connector(&self) -> Outcome<c_int> {
+        self.with_list(abi::FILE_ACCESS_LIST, |list| {
+            let (mut connector, mut value): (Hid, c_int) = (0, 0);
+            // SAFETY: each stores one number, and the first gives us an id of our own.
+            unsafe {
+                hdf5!(self, H5Pget_vol_id(list, from_mut(&mut connector)) -> Status)?;
+                self.closing(connector, |id| hdf5!(self, H5VLget_value(id, from_mut(&mut value)) -> Status))?;
+            }
+            Ok(value)
+        })
+    }
+
+    pub fn has_open_files(&self) -> Outcome<bool> {
+        // SAFETY: no preconditions.
+        unsafe { hdf5!(self, H5Fget_obj_count(abi::ALL_FILES, abi::IDS_THAT_HOLD_FILES) -> isize) }.map(|n| n > 0)
+    }
+
+    pub fn is_id_of(&self, id: Hid, kind: c_int) -> bool {
+        // SAFETY: it accepts any id.
+        (unsafe { hdf5!(self, H5Iget_type(id) -> c_int) }) == Ok(kind)
+    }
+
+    pub fn opener(&self, object: Hid) -> Outcome<Opener> {
+        let mut name = [0u8; 8];
+        // SAFETY: the buffer's length is passed with it.
+        unsafe { hdf5!(self, H5VLget_connector_name(object, name.as_mut_ptr(), name.len()) -> isize) }?;
+        Ok(match &name {
+            b"native\0\0" => Opener::Native,
+            b"h5jet\0\0\0" => Opener::Us,
+            _ => Opener::Other,
+        })
+    }
+
+    /// # Safety
+    /// `values` must hold the whole dataset, as `memory_type`.
+    pub unsafe fn write_all(&self, dataset: Hid, memory_type: Hid, values: *const c_void) -> Outcome {
+        let (all, list) = (abi::SPACE_ALL, abi::DEFAULT_LIST);
+        // SAFETY: the caller's promise.
+        unsafe { hdf5!(self, H5Dwrite(dataset, memory_type, all, all, list, values) -> Status) }.map(drop)
+    }
+
+    /// Runs `work` as if it were a connector's callback, with the dataset's object and a transfer list. Visiting the
+    /// dataset makes HDF5 take its lock and set up an API context, as it does for any call.
+    pub fn enter(&self, dataset: Hid, mut work: &mut dyn FnMut(Object, Hid) -> Status) -> Outcome {
+        unsafe extern "C" fn visit(
+            _: Hid,
+            _: *const c_char,
+            _: *const c_void,
+            run: *mut &mut dyn FnMut() -> Status,
+        ) -> Status {
+            // SAFETY: HDF5 passes on our own pointer.
+            unsafe { (*run)() }
+        }
+        // SAFETY: the signatures have never changed, and `visit` uses its pointer only during the call.
+        self.with_list(abi::TRANSFER_LIST, |list| unsafe {
+            let object_of = self.function::<unsafe extern "C" fn(Hid) -> Object>("H5VLobject");
+            let object = object_of.ok().map(|get| get(dataset)).filter(|object| !object.is_null());
+            let (object, work) = (object.ok_or("HDF5's H5VLobject failed")?, &mut work);
+            let mut run: &mut dyn FnMut() -> Status = &mut || work(object, list);
+            let (visit, by_name, ascending): (_, c_int, c_int) = (visit as *const (), 0, 0);
+            let fields: c_uint = abi::INFO_BASIC;
+            let visited =
+                hdf5!(self, H5Ovisit3(dataset, by_name, ascending, visit, from_mut(&mut run), fields) -> Status);
+            visited.map(drop).map_err(|_| "the write failed; HDF5's error stack has the cause")
+        })
+    }
+}

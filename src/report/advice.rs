@@ -1,0 +1,67 @@
+//! What the user could change, as the figures show it.
+
+use super::summary::{Report, Row};
+use super::{Reason, size};
+
+/// Below this, HDF5's own work on each chunk, which only one thread can do, is a large share of the time.
+const SMALL_CHUNK: u64 = 16 << 10;
+/// Fewer chunks than this take no time to speak of.
+const MANY_CHUNKS: u64 = 256;
+
+const REMEDIES: [(Reason, &str); 14] = [
+    (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
+    (Reason::UnsupportedFilter, "h5jet runs deflate, shuffle, fletcher32, LZ4 and Zstandard: choose among those"),
+    (Reason::MissingFilter, "HDF5 lacks a filter: add its plugin's folder to HDF5_PLUGIN_PATH, or import hdf5plugin"),
+    (Reason::ChunkTooLarge, "Chunks over 1 GiB are left to HDF5: make them about 1 MiB"),
+    (Reason::Mpi, "Files on an MPI driver are left to HDF5; a file for each rank is accelerated"),
+    (Reason::Driver, "Only HDF5's own serial drivers are accelerated: open the file by its path"),
+    (Reason::Swmr, "SWMR files are left to HDF5: do without it if nobody reads the file as it is written"),
+    (Reason::PageBuffer, "Writes through a page buffer are left to HDF5: open the file without one to write it"),
+    (Reason::OpenNatively, "The file is also open without h5jet: close that handle first"),
+    (Reason::Transform, "Data transforms are left to HDF5: do the arithmetic in the program"),
+    (Reason::Conversion, "Only plain numbers are converted: read and write in the dataset's own type"),
+    (Reason::SelectionTooLarge, "An irregular selection was too large: split it, or raise H5JET_MEMORY"),
+    (Reason::UnfilteredEdges, "Unfiltered edge chunks are left to HDF5: create the dataset without that option"),
+    (Reason::UndefinedFill, "An undefined fill value is left to HDF5: keep the default, or set one"),
+];
+
+pub fn advise(report: &Report) -> Vec<String> {
+    let rows = &report.datasets;
+    let mut advice = Vec::new();
+    if !rows.iter().any(Row::is_accelerated) {
+        let why = match rows.iter().all(|row| row.filters.is_empty()) {
+            _ if rows.is_empty() => {
+                " No dataset was read or written through h5jet; `h5jet doctor PROGRAM` may say why."
+            }
+            true => " No dataset is compressed, so there was nothing to speed up.",
+            false => "",
+        };
+        advice.push(format!("Nothing was accelerated.{why}"));
+    } else if report.threads <= report.processes {
+        advice.push(
+            "Only one core was allowed: give each process more (srun --cpus-per-task, mpirun --bind-to none, \
+             a container's CPU limit), or raise H5JET_THREADS."
+                .into(),
+        );
+    }
+    let mut about = |applies: &dyn Fn(&Row) -> bool, text: &dyn Fn(&Row) -> String| {
+        let mut found = rows.iter().filter(|row| applies(row));
+        if let Some(first) = found.next() {
+            let others = Some(found.count()).filter(|n| *n > 0).map(|n| format!(" and {n} more")).unwrap_or_default();
+            advice.push(format!("{} ({}{others}).", text(first), first.name));
+        }
+    };
+    about(
+        &|row| (1..SMALL_CHUNK).contains(&row.chunk_bytes) && row.chunks_encoded.max(row.chunks_decoded) >= MANY_CHUNKS,
+        &|row| format!("Chunks of {} are too small to share out well: make them about 1 MiB", size(row.chunk_bytes)),
+    );
+    about(&|row| row.chunks_evicted > 0, &|_| {
+        "Partly written chunks did not fit in memory, and were stored early: raise H5JET_MEMORY, or shape the chunks \
+         like the writes"
+            .into()
+    });
+    for (reason, remedy) in REMEDIES {
+        about(&|row| row.forwarded_because.contains_key(reason.key()), &|_| remedy.into());
+    }
+    advice
+}

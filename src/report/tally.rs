@@ -1,0 +1,98 @@
+//! The counters of one dataset, and their totals for the process.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::Reason;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Write,
+    Read,
+}
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    WritesAccelerated,
+    WritesForwarded,
+    ReadsAccelerated,
+    ReadsForwarded,
+    ChunksEncoded,
+    ChunksDecoded,
+    /// Partly written chunks that were stored early, for want of memory.
+    ChunksEvicted,
+    /// The chunks that we stored, before their filters.
+    RawBytes,
+    StoredBytes,
+    /// The chunks that we decoded, before that.
+    FetchedBytes,
+    NanosecondsWaited,
+}
+
+type Counters = [AtomicU64; Count::NanosecondsWaited as usize + 1];
+
+static TOTALS: Counters = [const { AtomicU64::new(0) }; _];
+
+/// The sum over every dataset, whether or not it has a row in the report.
+pub fn total(count: Count) -> u64 {
+    TOTALS[count as usize].load(Relaxed)
+}
+
+pub(super) fn reset_totals() {
+    zero(&TOTALS);
+}
+
+fn zero(counters: &Counters) {
+    counters.iter().for_each(|counter| counter.store(0, Relaxed));
+}
+
+/// One dataset's figures, summed over every handle to it.
+#[derive(Default)]
+pub struct Tally {
+    counters: Counters,
+    pub(super) reasons: Mutex<BTreeMap<Reason, u64>>,
+    /// Zero unless the dataset can be accelerated.
+    pub(super) chunk_bytes: AtomicU64,
+}
+
+impl Tally {
+    pub fn add(&self, count: Count, amount: usize) {
+        for counters in [&self.counters, &TOTALS] {
+            counters[count as usize].fetch_add(amount as u64, Relaxed);
+        }
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.counters[count as usize].load(Relaxed)
+    }
+
+    pub fn set_chunk_bytes(&self, bytes: usize) {
+        self.chunk_bytes.store(bytes as u64, Relaxed);
+    }
+
+    pub fn accelerated(&self, direction: Direction) {
+        self.add(if direction == Direction::Write { Count::WritesAccelerated } else { Count::ReadsAccelerated }, 1);
+    }
+
+    pub fn forwarded(&self, direction: Direction, reason: Reason) {
+        self.add(if direction == Direction::Write { Count::WritesForwarded } else { Count::ReadsForwarded }, 1);
+        *self.reasons.lock().entry(reason).or_default() += 1;
+    }
+
+    /// Runs `work`, for which the program is waiting.
+    pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (start, result) = (Instant::now(), work());
+        self.add(Count::NanosecondsWaited, start.elapsed().as_nanos() as usize);
+        result
+    }
+
+    pub(super) fn reset(&self) {
+        zero(&self.counters);
+        if let Some(mut reasons) = self.reasons.try_lock() {
+            reasons.clear();
+        }
+    }
+}
