@@ -2,27 +2,24 @@
 
 use std::cell::Cell;
 
-use libdeflater::{CompressionLvl, Compressor, DecompressionError, Decompressor};
+pub use h5jet_deflate::bound;
+use h5jet_deflate::{Encoder, Settings, join, places};
+use libdeflater::{DecompressionError, Decompressor};
 
-use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, with_state};
+use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, in_parts, with_state};
+use crate::pool::Team;
 
 thread_local! {
-    static COMPRESSOR: Cell<Option<(u8, Compressor)>> = const { Cell::new(None) };
+    static ENCODER: Cell<Option<Encoder>> = const { Cell::new(None) };
     static DECOMPRESSOR: Cell<Option<Decompressor>> = const { Cell::new(None) };
 }
 
-/// libdeflate at worst stores blocks of 5,000 bytes, with five bytes of header each.
-pub fn bound(len: usize) -> usize {
-    len + len / 1000 + 32
-}
-
-pub fn encode(level: u8, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-    with_state(&COMPRESSOR, |state| {
-        state.take_if(|(made_for, _)| *made_for != level);
-        let effort = CompressionLvl::new(level.into()).map_err(|_| "the level is not valid")?;
-        let (_, compressor) = state.get_or_insert_with(|| (level, Compressor::new(effort)));
-        compressor.zlib_compress(input, output).map_err(|_| NO_ROOM)
-    })
+pub fn encode(team: Team, settings: Settings, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    let output = output.get_mut(..bound(input.len())).ok_or(NO_ROOM)?;
+    let parts = in_parts(team, places(input.len(), output).enumerate(), |(segment, place)| {
+        with_state(&ENCODER, |state| state.get_or_insert_default().segment(input, settings, segment, place))
+    });
+    Ok(join(input.len(), settings.level, &parts, output))
 }
 
 pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {

@@ -5,24 +5,49 @@
 
 use std::ffi::c_int;
 
-use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, TRUNCATED};
+use super::{CORRUPT, Flaw, NO_ROOM, PART, TOO_LONG, TRUNCATED, in_parts};
+use crate::pool::Team;
 
 pub const DEFAULT_BLOCK: usize = 1 << 30;
 const HEADER: usize = 12;
 
-/// The last term lets each block be compressed in place with LZ4's own worst case to spare, which is its fast path.
-pub fn bound(len: usize, block: usize) -> usize {
-    HEADER + len + 4 * len.div_ceil(block) + block.min(len) / 255 + 16
+/// The block size that we use. Readers take it from the stream, so a large chunk can have smaller blocks than were asked.
+fn block_size(len: usize, asked: usize) -> usize {
+    asked.min(if len >= 2 * PART { PART } else { len }).max(1)
 }
 
-pub fn encode(block: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-    if output.len() < bound(input.len(), block) {
-        return Err(NO_ROOM);
-    }
-    let block = block.min(input.len()).max(1);
+/// The whole blocks that make a part, in bytes; and the room for them. The last terms let each block be compressed in
+/// place with LZ4's own worst case to spare, which is its fast path.
+fn part_size(len: usize, block: usize) -> (usize, usize) {
+    let part = if len >= 2 * PART { PART / block * block } else { len.max(1) };
+    (part, part + 4 * part.div_ceil(block) + block / 255 + 16)
+}
+
+pub fn bound(len: usize, block: usize) -> usize {
+    let (part, room) = part_size(len, block_size(len, block));
+    HEADER + len + len.div_ceil(part) * (room - part)
+}
+
+pub fn encode(team: Team, block: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    let output = output.get_mut(..bound(input.len(), block)).ok_or(NO_ROOM)?;
+    let block = block_size(input.len(), block);
+    let (part, room) = part_size(input.len(), block);
     output[..8].copy_from_slice(&(input.len() as u64).to_be_bytes());
     output[8..HEADER].copy_from_slice(&(block as u32).to_be_bytes());
+    let parts = input.chunks(part).zip(output[HEADER..].chunks_mut(room));
     let mut end = HEADER;
+    for (number, len) in in_parts(team, parts, |(raw, place)| encode_blocks(block, raw, place)).into_iter().enumerate()
+    {
+        if number > 0 {
+            output.copy_within(HEADER + number * room..HEADER + number * room + len, end);
+        }
+        end += len;
+    }
+    Ok(end)
+}
+
+fn encode_blocks(block: usize, input: &[u8], output: &mut [u8]) -> usize {
+    let mut end = 0;
     for raw in input.chunks(block) {
         let (length, body) = output[end..].split_at_mut(4);
         // SAFETY: LZ4 stays within the lengths that it is given.
@@ -37,7 +62,7 @@ pub fn encode(block: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Fl
         length.copy_from_slice(&(stored as u32).to_be_bytes());
         end += 4 + stored;
     }
-    Ok(end)
+    end
 }
 
 pub fn decode(mut input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {

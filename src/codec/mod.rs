@@ -10,7 +10,14 @@ mod zstandard;
 use std::cell::Cell;
 use std::thread::LocalKey;
 
+use h5jet_deflate::Settings;
+
+use crate::pool::Team;
+use crate::trace::{Activity, span};
 pub use pipeline::Pipeline;
+
+/// A chunk of twice this many bytes or more is filtered in parts of about this size, side by side.
+const PART: usize = 1 << 20;
 
 const DEFLATE: u32 = 1;
 const SHUFFLE: u32 = 2;
@@ -62,6 +69,8 @@ pub fn filter_name(id: u32) -> String {
 pub enum Filter {
     Deflate {
         level: u8,
+        /// The element size of a shuffle just before it, or 1.
+        planes: usize,
     },
     Shuffle {
         element: usize,
@@ -81,7 +90,7 @@ impl Filter {
     /// Our version of a dataset's filter, if we know both it and its parameters.
     pub fn new(id: u32, parameters: &[u32]) -> Option<Filter> {
         Some(match (id, parameters) {
-            (DEFLATE, &[level @ 0..=9]) => Filter::Deflate { level: level as u8 },
+            (DEFLATE, &[level @ 0..=9]) => Filter::Deflate { level: level as u8, planes: 1 },
             (SHUFFLE, &[element @ 1..=u32::MAX]) => Filter::Shuffle { element: element as usize },
             (FLETCHER32, _) => Filter::Fletcher32,
             (LZ4, [] | [0]) => Filter::Lz4 { block: lz4::DEFAULT_BLOCK },
@@ -121,12 +130,12 @@ impl Filter {
         }
     }
 
-    fn encode(self, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
+    fn encode(self, team: Team, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
         match self {
-            Filter::Deflate { level } => deflate::encode(level, input, output),
-            Filter::Shuffle { element } => shuffle::encode(element, input, output),
+            Filter::Deflate { level, planes } => deflate::encode(team, Settings { level, planes }, input, output),
+            Filter::Shuffle { element } => shuffle::encode(team, element, input, output),
             Filter::Fletcher32 => fletcher32::encode(input, output),
-            Filter::Lz4 { block } => lz4::encode(block, input, output),
+            Filter::Lz4 { block } => lz4::encode(team, block, input, output),
             Filter::Zstd { level } => zstandard::encode(level, input, output),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
@@ -146,6 +155,15 @@ impl Filter {
         }
         .map_err(|flaw| Error::Decode(self.name(), flaw))
     }
+}
+
+/// Shares out the parts of a chunk. The trace already covers a lone one.
+fn in_parts<I: Send, T: Send>(team: Team, parts: impl Iterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
+    let several = parts.size_hint().1 != Some(1);
+    team.map(parts, |part| {
+        let _span = several.then(|| span(Activity::Filter));
+        work(part)
+    })
 }
 
 /// Lends `work` this thread's codec state. HDF5 closes files at exit after thread-locals are gone, and then the state

@@ -1,7 +1,8 @@
 //! A dataset's filters, bound once and run on each chunk.
 
-use super::{Error, Filter};
+use super::{Error, Filter, PART};
 use crate::memory::Buffer;
+use crate::pool::Team;
 use crate::trace::{Activity, span};
 
 /// Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
@@ -13,8 +14,13 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(filters: Vec<Filter>, chunk_bytes: usize) -> Pipeline {
+    pub fn new(mut filters: Vec<Filter>, chunk_bytes: usize) -> Pipeline {
         assert!((1..=32).contains(&filters.len()));
+        for i in 1..filters.len() {
+            if let (Filter::Shuffle { element }, Filter::Deflate { planes, .. }) = (filters[i - 1], &mut filters[i]) {
+                *planes = element;
+            }
+        }
         let mut capacity = filters.iter().fold(chunk_bytes, |len, filter| filter.bound(len));
         if filters.iter().skip_while(|filter| !filter.compresses()).skip(1).any(|filter| filter.compresses()) {
             // We must hold what another encoder made between two compressors, and it may have grown more than ours.
@@ -40,17 +46,28 @@ impl Pipeline {
         !self.filters[0].compresses()
     }
 
+    /// Whether a chunk is filtered in parts, as far as its filters allow.
+    pub fn is_split(&self) -> bool {
+        self.chunk_bytes >= 2 * PART
+    }
+
+    /// Copies a chunk.
+    pub fn load(&self, team: Team, raw: &[u8], output: &mut Buffer) {
+        output.set_len(raw.len());
+        team.map(output.chunks_mut(2 * PART).zip(raw.chunks(2 * PART)), |(to, from)| to.copy_from_slice(from));
+    }
+
     /// Runs only the first stage.
-    pub fn begin(&self, raw: &[u8], output: &mut Buffer) -> Result<(), Error> {
+    pub fn begin(&self, team: Team, raw: &[u8], output: &mut Buffer) -> Result<(), Error> {
         let _span = span(Activity::Filter);
-        self.filters[0].encode(raw, output.space()).map(|len| output.set_len(len))
+        self.filters[0].encode(team, raw, output.space()).map(|len| output.set_len(len))
     }
 
     /// Runs the stages after the first `done`.
-    pub fn encode(&self, done: usize, mut data: Buffer, mut spare: Buffer) -> Result<Buffer, Error> {
+    pub fn encode(&self, team: Team, done: usize, mut data: Buffer, mut spare: Buffer) -> Result<Buffer, Error> {
         let _span = span(Activity::Filter);
         for filter in &self.filters[done..] {
-            filter.encode(&data, spare.space()).map(|len| spare.set_len(len))?;
+            filter.encode(team, &data, spare.space()).map(|len| spare.set_len(len))?;
             std::mem::swap(&mut data, &mut spare);
         }
         Ok(data)
@@ -101,10 +118,11 @@ mod tests {
 
     use super::*;
     use crate::memory::Buffers;
+    use crate::pool::{Lane, Pool};
 
     fn filter() -> impl Strategy<Value = Filter> {
         prop_oneof![
-            (0..=9u8).prop_map(|level| Filter::Deflate { level }),
+            (0..=9u8).prop_map(|level| Filter::Deflate { level, planes: 1 }),
             (1..9usize).prop_map(|element| Filter::Shuffle { element }),
             Just(Filter::Fletcher32),
             prop_oneof![1..2000usize, Just(1 << 30)].prop_map(|block| Filter::Lz4 { block }),
@@ -121,7 +139,7 @@ mod tests {
 
     fn encode(pipeline: &Pipeline, raw: &[u8]) -> Vec<u8> {
         let (data, spare) = buffers(pipeline, raw);
-        pipeline.encode(0, data, spare).unwrap().to_vec()
+        pipeline.encode(Team::ALONE, 0, data, spare).unwrap().to_vec()
     }
 
     fn decode(pipeline: &Pipeline, mask: u32, stored: &[u8]) -> Result<Vec<u8>, Error> {
@@ -149,9 +167,21 @@ mod tests {
     }
 
     #[test]
+    fn a_chunk_in_parts_has_the_same_bytes_on_any_team() {
+        let raw: Vec<u8> = (0..3 * PART as u64 + 777).map(|i| (i * i >> 21) as u8).collect();
+        let (lane, deflate) = (Lane::new(Pool::new(4)), Filter::Deflate { level: 4, planes: 1 });
+        for (element, last) in [(4, deflate), (3, Filter::Lz4 { block: 1 << 30 }), (8, Filter::Lz4 { block: 7001 })] {
+            let pipeline = Pipeline::new(vec![Filter::Shuffle { element }, last], raw.len());
+            let ((data, spare), alone) = (buffers(&pipeline, &raw), encode(&pipeline, &raw));
+            assert!(pipeline.encode(lane.team(), 0, data, spare).unwrap()[..] == alone);
+            assert!(decode(&pipeline, 0, &alone).unwrap() == raw);
+        }
+    }
+
+    #[test]
     fn every_cut_is_an_error_and_no_flipped_bit_is_fatal() {
         let raw: Vec<u8> = (0..400u32).map(|i| (i * i / 50) as u8).collect();
-        let deflate = Filter::Deflate { level: 4 };
+        let deflate = Filter::Deflate { level: 4, planes: 1 };
         for filter in [deflate, Filter::Fletcher32, Filter::Lz4 { block: 150 }, Filter::Zstd { level: 3 }] {
             let pipeline = Pipeline::new(vec![filter], raw.len());
             let stored = encode(&pipeline, &raw);
@@ -171,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_valid_stream_of_the_wrong_size_is_an_error() {
-        let pipeline = |len| Pipeline::new(vec![Filter::Deflate { level: 1 }], len);
+        let pipeline = |len| Pipeline::new(vec![Filter::Deflate { level: 1, planes: 1 }], len);
         for len in [1, 99, 101, 10_000] {
             assert!(decode(&pipeline(100), 0, &encode(&pipeline(len), &vec![0; len])).is_err());
         }

@@ -1,11 +1,20 @@
 //! Filter 2: byte planes. Bytes after the last whole element stay where they are.
 
-use super::{Flaw, NO_ROOM, TOO_LONG};
+use super::{Flaw, NO_ROOM, PART, TOO_LONG, in_parts};
+use crate::pool::Team;
 
-pub fn encode(element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn encode(team: Team, element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     let (elements, planes) = whole_elements(element, input, output).ok_or(NO_ROOM)?;
-    let done = vector::split(element, elements, planes);
-    split(element, elements, planes, done);
+    let count = elements.len() / element;
+    let each = if input.len() >= 2 * PART { (PART / element).max(TILE) } else { count }.max(1);
+    // A part is some of the elements, and its piece of every plane.
+    let mut pieces: Vec<_> = planes.chunks_mut(count.max(1)).map(|plane| plane.chunks_mut(each)).collect();
+    let parts =
+        elements.chunks(each * element).map(|some| (some, pieces.iter_mut().flat_map(Iterator::next).collect()));
+    in_parts(team, parts, |(elements, mut planes): (_, Vec<_>)| {
+        let done = vector::split(elements, &mut planes);
+        split(elements, &mut planes, done);
+    });
     Ok(input.len())
 }
 
@@ -27,11 +36,11 @@ fn whole_elements<'a>(element: usize, input: &'a [u8], output: &'a mut [u8]) -> 
 /// Elements that the scalar loops take at a time, so that they stay in cache while each plane visits them.
 const TILE: usize = 256;
 
-fn split(element: usize, elements: &[u8], planes: &mut [u8], from: usize) {
-    let count = elements.len() / element;
+fn split(elements: &[u8], planes: &mut [&mut [u8]], from: usize) {
+    let (element, count) = (planes.len(), elements.len() / planes.len());
     for start in (from..count).step_by(TILE) {
         let tile = &elements[start * element..count.min(start + TILE) * element];
-        for (byte, plane) in planes.chunks_exact_mut(count).enumerate() {
+        for (byte, plane) in planes.iter_mut().enumerate() {
             plane[start..].iter_mut().zip(tile.chunks_exact(element)).for_each(|(to, from)| *to = from[byte]);
         }
     }
@@ -85,11 +94,13 @@ mod vector {
         rows
     }
 
-    fn split_by<const N: usize>(elements: &[u8], planes: &mut [u8]) -> usize {
-        let (count, groups) = (elements.len() / N, elements.as_chunks::<16>().0.as_chunks::<N>().0);
+    fn split_by<const N: usize>(elements: &[u8], planes: &mut [&mut [u8]]) -> usize {
+        let (groups, mut planes) = (elements.as_chunks::<16>().0.as_chunks::<N>().0, planes.iter_mut());
+        let mut planes =
+            [(); N].map(|()| &mut planes.next().expect("a plane for each byte").as_chunks_mut().0[..groups.len()]);
         for (group, rows) in groups.iter().enumerate() {
-            for (byte, row) in rotate(*rows, 4).iter().enumerate() {
-                planes[byte * count + group * 16..][..16].copy_from_slice(row);
+            for (plane, row) in planes.iter_mut().zip(rotate(*rows, 4)) {
+                plane[group] = row;
             }
         }
         groups.len() * 16
@@ -108,8 +119,8 @@ mod vector {
     }
 
     /// Each returns how many elements it dealt with.
-    pub fn split(element: usize, elements: &[u8], planes: &mut [u8]) -> usize {
-        match element {
+    pub fn split(elements: &[u8], planes: &mut [&mut [u8]]) -> usize {
+        match planes.len() {
             2 => split_by::<2>(elements, planes),
             4 => split_by::<4>(elements, planes),
             8 => split_by::<8>(elements, planes),
@@ -148,7 +159,7 @@ mod tests {
                 expected[i % element * count + i / element] = data[i];
             }
             let (mut planes, mut back) = (vec![0; data.len()], vec![0; data.len()]);
-            encode(element, &data, &mut planes).unwrap();
+            encode(Team::ALONE, element, &data, &mut planes).unwrap();
             decode(element, &planes, &mut back).unwrap();
             prop_assert_eq!(planes, expected);
             prop_assert_eq!(back, data);

@@ -6,6 +6,7 @@ use super::Error;
 use crate::codec::Pipeline;
 use crate::grid::{Grid, Piece, Transfer};
 use crate::memory::{Buffer, Buffers, block_size};
+use crate::pool::Team;
 use crate::report::{Count, Tally};
 
 /// What the maps and tasks for a chunk take, beside its bytes.
@@ -92,8 +93,8 @@ impl Plan {
     }
 
     /// Runs the filters after the first `done`.
-    pub(super) fn encode(&self, done: usize, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
-        let encoded = self.pipeline.encode(done, data, spare)?;
+    pub(super) fn encode(&self, team: Team, done: usize, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
+        let encoded = self.pipeline.encode(team, done, data, spare)?;
         self.tally.add(Count::ChunksEncoded, 1);
         Ok(encoded)
     }

@@ -64,7 +64,7 @@ impl Engine {
             if chunks == 1 {
                 return self.land(&plan, key, Panic::catch(work));
             }
-            flight.push_back((key, self.lane.submit(plan.bytes(), work)));
+            flight.push_back((key, self.lane.submit(plan.bytes(), move |_| work())));
         }
         flight.into_iter().try_for_each(|(key, task)| {
             let decoded = self.lane.finish(task);
@@ -120,7 +120,7 @@ impl Engine {
         self.trim_clean(plan.cost);
         if let Ok(Some(stored)) = self.fetch(store, plan, &key) {
             let (own, buffers) = (plan.clone(), self.buffers.clone());
-            let task = self.lane.submit(plan.bytes(), move || own.decode(&buffers, stored));
+            let task = self.lane.submit(plan.bytes(), move |_| own.decode(&buffers, stored));
             self.cache.put_clean(key, Bytes::Coming(task), plan.cost);
         }
     }

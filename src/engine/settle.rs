@@ -71,9 +71,9 @@ impl Engine {
     pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
-        let task = self.lane.submit(plan.bytes(), move || {
+        let task = self.lane.submit(plan.bytes(), move |team| {
             let (_lease, [spare]) = buffers.lease(plan.capacity())?;
-            plan.encode(0, raw?, spare).map(Buffer::compact)
+            plan.encode(team, 0, raw?, spare).map(Buffer::compact)
         });
         self.outbox.push(Queued { key, bytes: Bytes::Coming(task), cost, promised: true });
     }

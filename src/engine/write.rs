@@ -14,6 +14,7 @@ use super::outbox::{Queued, Ticket};
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store};
 use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
+use crate::pool::Team;
 use crate::report::Count;
 
 /// The input of an encoding task.
@@ -26,13 +27,15 @@ enum Source {
 
 impl Source {
     /// Ends the need for the program's buffer. With `unhurried`, even a slow first filter may read straight from it.
-    fn copy(&mut self, plan: &Plan, mut into: Buffer, unhurried: bool) {
-        let Source::Lent(transfer, piece) = self else { return };
-        let done = if (unhurried || plan.pipeline.starts_cheaply()) && transfer.is_verbatim(piece) {
-            let begun = transfer.gather_verbatim(piece, |raw| plan.pipeline.begin(raw, &mut into));
+    fn copy(&mut self, team: Team, plan: &Plan, mut into: Buffer, unhurried: bool) {
+        let (Source::Lent(transfer, piece), pipeline) = (&*self, &plan.pipeline) else { return };
+        let done = if !transfer.is_verbatim(piece) {
+            plan.gather(transfer, piece, &mut into).map(|()| 0)
+        } else if unhurried || pipeline.starts_cheaply() {
+            let begun = transfer.gather_verbatim(piece, |raw| pipeline.begin(team, raw, &mut into));
             begun.map_err(Error::from).and_then(|begun| Ok(begun?)).map(|()| 1)
         } else {
-            plan.gather(transfer, piece, &mut into).map(|()| 0)
+            transfer.gather_verbatim(piece, |raw| pipeline.load(team, raw, &mut into)).map(|()| 0).map_err(Error::from)
         };
         *self = Source::Copied(done.map(|done| (done, into)));
     }
@@ -43,10 +46,16 @@ fn is_lent(source: &Mutex<Source>) -> bool {
 }
 
 /// Buffers are always got before the source is locked, since getting one may wait for other tasks.
-fn encode(plan: &Plan, buffers: &Arc<Buffers>, source: &Mutex<Source>, through: bool) -> Result<Buffer, Error> {
+fn encode(
+    team: Team,
+    plan: &Plan,
+    buffers: &Arc<Buffers>,
+    source: &Mutex<Source>,
+    through: bool,
+) -> Result<Buffer, Error> {
     let (_lease, spare) = if is_lent(source) {
         let (lease, [first, spare]) = buffers.lease(plan.capacity())?;
-        source.lock().copy(plan, first, through);
+        source.lock().copy(team, plan, first, through);
         (lease, spare)
     } else {
         buffers.lease(plan.capacity()).map(|(lease, [spare])| (lease, spare))?
@@ -54,7 +63,7 @@ fn encode(plan: &Plan, buffers: &Arc<Buffers>, source: &Mutex<Source>, through: 
     let Source::Copied(copied) = std::mem::replace(&mut *source.lock(), Source::Taken) else {
         unreachable!("a task runs once")
     };
-    let encoded = copied.and_then(|(done, data)| plan.encode(done, data, spare))?;
+    let encoded = copied.and_then(|(done, data)| plan.encode(team, done, data, spare))?;
     Ok(if through { encoded } else { encoded.compact() })
 }
 
@@ -122,9 +131,17 @@ impl Engine {
     /// A chunk that replaces a pending one is `promised`: if it fails, an earlier write is lost with it.
     fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) {
         self.cache.take(&key);
-        let source = Arc::new(Mutex::new(Source::Lent(call.transfer.clone(), piece)));
+        let mut source = Source::Lent(call.transfer.clone(), piece);
+        // Later on, whichever thread came second would wait for the copy instead of helping with it.
+        if !call.through
+            && call.plan.pipeline.is_split()
+            && let Ok(buffer) = self.buffers.take(call.plan.capacity())
+        {
+            source.copy(self.lane.team(), &call.plan, buffer, !self.lane.has_workers());
+        }
+        let source = Arc::new(Mutex::new(source));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
-        let task = self.lane.submit(plan.bytes(), move || encode(&plan, &buffers, &input, through));
+        let task = self.lane.submit(plan.bytes(), move |team| encode(team, &plan, &buffers, &input, through));
         let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
         call.lent.push_back((self.outbox.push(chunk), source));
     }
@@ -135,7 +152,7 @@ impl Engine {
             chunk.promised = true;
             if is_lent(&source) {
                 match self.lane.has_workers().then(|| self.buffers.take(call.plan.capacity())) {
-                    Some(Ok(buffer)) => source.lock().copy(&call.plan, buffer, false),
+                    Some(Ok(buffer)) => source.lock().copy(self.lane.team(), &call.plan, buffer, false),
                     // Nobody else would encode it, or there is no room for a copy.
                     _ => drop(chunk.bytes.wait(&mut self.lane)),
                 }

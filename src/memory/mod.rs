@@ -13,6 +13,9 @@ use crate::trace::{Activity, span};
 pub use pages::block_size;
 use pages::{Arena, Block};
 
+/// Few larger chunks fit the budget, so their blocks are seldom reused, and others would wait while one was moved.
+const MAX_COMPACTED: usize = 4 << 20;
+
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
@@ -169,7 +172,7 @@ impl Buffer {
     /// Moves to a smaller block if that frees much. Copying is cheaper than touching fresh memory for the next chunk.
     pub fn compact(self) -> Buffer {
         let size = block_size(self.len.next_multiple_of((self.block.size() / 8).max(1)));
-        if size > self.block.size() / 4 * 3 {
+        if size > self.block.size() / 4 * 3 || size > MAX_COMPACTED {
             return self;
         }
         let block = Some(self.home.state.lock()).filter(|state| state.has_room(size)).map(|mut s| s.block(size));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::task::{Batch, Job};
-use super::{Panic, Pool, Task};
+use super::{Panic, Pool, Task, Team};
 
 /// Bytes of work that justify a trip through the queues.
 const BATCH: usize = 128 << 10;
@@ -32,14 +32,24 @@ impl Lane {
         self.pool.threads() > 1
     }
 
+    /// For work that the caller does itself.
+    pub fn team(&self) -> Team<'_> {
+        Team { pool: Some(&self.pool), post: &|_| {} }
+    }
+
     /// How many tasks of `bytes` each keep every thread busy.
     pub fn depth(&self, bytes: usize) -> usize {
         (3 * self.pool.threads() - 2) * BATCH.div_ceil(bytes + OVERHEAD)
     }
 
     /// Schedules `work`, which processes about `bytes`.
-    pub fn submit<T: Send + 'static>(&mut self, bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        let task = Task::new(work);
+    pub fn submit<T: Send + 'static>(
+        &mut self,
+        bytes: usize,
+        work: impl FnOnce(Team) -> T + Send + 'static,
+    ) -> Task<T> {
+        let pool = self.pool.clone();
+        let task = Task::new(Box::new(move |post| work(Team { pool: Some(&pool), post })));
         if self.has_workers() {
             self.open.push(task.job());
             self.open_bytes += bytes + OVERHEAD;

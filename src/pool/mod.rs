@@ -5,10 +5,12 @@
 
 mod lane;
 mod task;
+mod team;
 mod workers;
 
 pub use lane::Lane;
 pub use task::{Panic, Task};
+pub use team::Team;
 pub use workers::Pool;
 
 #[cfg(test)]
@@ -27,7 +29,7 @@ mod tests {
             let tasks: Vec<_> = (0..5000usize)
                 .map(|i| {
                     let runs = runs.clone();
-                    lane.submit(i % 7 * 9000, move || (runs.fetch_add(1, SeqCst), i).1)
+                    lane.submit(i % 7 * 9000, move |_| (runs.fetch_add(1, SeqCst), i).1)
                 })
                 .collect();
             for (i, task) in tasks.into_iter().enumerate() {
@@ -44,7 +46,7 @@ mod tests {
         for round in 0..200 {
             // The barrier opens only if three workers each took a task.
             let barrier = Arc::new(Barrier::new(4));
-            let tasks = [(); 3].map(|()| barrier.clone()).map(|b| lane.submit(HEAVY, move || b.wait().is_leader()));
+            let tasks = [(); 3].map(|()| barrier.clone()).map(|b| lane.submit(HEAVY, move |_| b.wait().is_leader()));
             barrier.wait();
             assert!(tasks.into_iter().all(|task| lane.finish(task).is_ok()));
             if round % 10 == 0 {
@@ -57,9 +59,30 @@ mod tests {
     #[test]
     fn a_panic_is_the_result_of_its_task_alone() {
         let mut lane = Lane::new(Pool::new(2));
-        let (bad, good) = (lane.submit(HEAVY, || -> u8 { panic!("no {}", 1) }), lane.submit(HEAVY, || 7));
+        let (bad, good) = (lane.submit(HEAVY, |_| -> u8 { panic!("no {}", 1) }), lane.submit(HEAVY, |_| 7));
         assert_eq!(lane.finish(bad), Err(Panic("no 1".into())));
         assert_eq!(lane.finish(good), Ok(7));
+    }
+
+    #[test]
+    fn the_caller_helps_with_the_parts_of_a_task_that_it_waits_for() {
+        let (mut lane, started) = (Lane::new(Pool::new(2)), Arc::new(Barrier::new(2)));
+        let theirs = started.clone();
+        let task = lane.submit(HEAVY, move |team| {
+            theirs.wait();
+            // The only worker is here, so this opens only if the caller takes the other part.
+            let both = Barrier::new(2);
+            team.map([3, 4].into_iter(), |n| (both.wait(), n * n).1)
+        });
+        started.wait();
+        assert_eq!(lane.finish(task), Ok(vec![9, 16]));
+    }
+
+    #[test]
+    fn a_panic_in_a_part_is_the_result_of_the_whole() {
+        let mut lane = Lane::new(Pool::new(4));
+        let task = lane.submit(HEAVY, |team| team.map(0..100, |n| assert!(n != 50, "part {n}")));
+        assert_eq!(lane.finish(task), Err(Panic("part 50".into())));
     }
 
     #[test]
@@ -67,7 +90,7 @@ mod tests {
         let (mut lane, held) = (Lane::new(Pool::new(2)), Arc::new(()));
         for _ in 0..1000 {
             let copy = held.clone();
-            drop(lane.submit(HEAVY, move || copy));
+            drop(lane.submit(HEAVY, move |_| copy));
             assert_eq!(Arc::strong_count(&held), 1);
         }
     }

@@ -24,9 +24,14 @@ impl Panic {
     }
 }
 
+/// Offers a running task's parts to whoever waits for it.
+pub(super) type Post<'a> = &'a dyn Fn(Arc<Batch>);
+pub(super) type Work<T> = Box<dyn FnOnce(Post) -> T + Send>;
+
 enum State<T> {
-    Pending(Box<dyn FnOnce() -> T + Send>),
-    Running,
+    Pending(Work<T>),
+    /// With any parts that it has offered.
+    Running(Option<Arc<Batch>>),
     Done(Result<T, Panic>),
     /// Collected or cancelled.
     Gone,
@@ -40,8 +45,15 @@ struct Shared<T> {
 impl<T> Shared<T> {
     fn at_rest(&self) -> MutexGuard<'_, State<T>> {
         let mut state = self.state.lock();
-        let _span = matches!(*state, State::Running).then(|| span(Activity::Wait));
-        self.done.wait_while(&mut state, |state| matches!(state, State::Running));
+        while let State::Running(parts) = &mut *state {
+            match parts.take() {
+                Some(parts) => MutexGuard::unlocked(&mut state, || while parts.run_next() {}),
+                None => {
+                    let _span = span(Activity::Wait);
+                    self.done.wait(&mut state);
+                }
+            }
+        }
         state
     }
 }
@@ -55,9 +67,13 @@ pub(super) trait Job: Send + Sync {
 impl<T: Send> Job for Shared<T> {
     fn run(&self) -> bool {
         let mut state = self.state.lock();
-        match std::mem::replace(&mut *state, State::Running) {
+        match std::mem::replace(&mut *state, State::Running(None)) {
             State::Pending(work) => {
-                *state = State::Done(MutexGuard::unlocked(&mut state, || Panic::catch(work)));
+                let post = |parts| {
+                    *self.state.lock() = State::Running(Some(parts));
+                    self.done.notify_all();
+                };
+                *state = State::Done(MutexGuard::unlocked(&mut state, || Panic::catch(|| work(&post))));
                 self.done.notify_all();
                 true
             }
@@ -77,8 +93,8 @@ impl<T: Send> Job for Shared<T> {
 pub struct Task<T>(Arc<Shared<T>>);
 
 impl<T: Send + 'static> Task<T> {
-    pub(super) fn new(work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        Task(Arc::new(Shared { state: Mutex::new(State::Pending(Box::new(work))), done: Condvar::new() }))
+    pub(super) fn new(work: Work<T>) -> Task<T> {
+        Task(Arc::new(Shared { state: Mutex::new(State::Pending(work)), done: Condvar::new() }))
     }
 
     pub(super) fn job(&self) -> Arc<dyn Job> {

@@ -1,0 +1,176 @@
+//! Writes a block in the shortest of deflate's three forms.
+
+use crate::bits::Bits;
+use crate::huffman::{self, codes};
+use crate::tokens::{Counts, DISTANCES, END_OF_BLOCK, EXTRA_BITS, LENGTHS, SLOTS, SYMBOLS};
+
+/// One less than the format allows, so that four literals fit one write.
+const MAX_CODE: usize = 14;
+/// The order in which a header gives the lengths of its own code.
+const HEADER_ORDER: [usize; 19] = [16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15];
+const HEADER_EXTRA_BITS: [u32; 19] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 3, 7];
+
+type Lengths = [u8; SYMBOLS];
+
+const FIXED: Lengths = {
+    let (mut lengths, mut symbol) = ([0; SYMBOLS], 0);
+    while symbol < SYMBOLS {
+        lengths[symbol] = match symbol {
+            0..144 | 280..DISTANCES => 8,
+            144..256 => 9,
+            256..280 => 7,
+            _ => 5,
+        };
+        symbol += 1;
+    }
+    lengths
+};
+
+/// About how many bits a block with these symbols takes, apart from their extra bits.
+#[inline(always)]
+pub fn estimate(counts: &Counts) -> u32 {
+    let header = 90 + 2 * counts.iter().map(|count| u32::from(*count > 0)).sum::<u32>();
+    header + huffman::estimate(&counts[..DISTANCES]) + huffman::estimate(&counts[DISTANCES..])
+}
+
+pub fn write_stored(out: &mut Bits, mut bytes: &[u8], last: bool) {
+    loop {
+        let (now, rest) = bytes.split_at(bytes.len().min(u16::MAX.into()));
+        out.put(u64::from(last && rest.is_empty()), 3);
+        out.put_bytes(&(now.len() as u32 | !(now.len() as u32) << 16).to_le_bytes());
+        out.put_bytes(now);
+        bytes = rest;
+        if rest.is_empty() {
+            break;
+        }
+    }
+}
+
+/// A block in the fixed code, with one run or, for a length of zero, nothing.
+pub fn write_run(out: &mut Bits, len: usize, last: bool) {
+    out.put(2 | u64::from(last), 3);
+    if len > 0 {
+        let (symbol, extra) = (LENGTHS[len] as u16, u64::from(LENGTHS[len] >> 16));
+        let (code, bits) = if symbol < 280 { (symbol - 256, 7) } else { (symbol - 280 + 0xc0, 8) };
+        // The distance of 1 that follows is five zeros.
+        out.put(
+            u64::from(code.reverse_bits() >> (16 - bits)) | extra << bits,
+            bits + u32::from(EXTRA_BITS[usize::from(symbol)]) + 5,
+        );
+    }
+    out.put(0, 7);
+}
+
+/// `tokens`, whose symbols are counted in `counts`, stand for `bytes`.
+#[inline(always)]
+pub fn write(out: &mut Bits, tokens: &[u32], mut counts: Counts, bytes: &[u8], last: bool) {
+    counts[END_OF_BLOCK] = 1;
+    let mut own = [0; SYMBOLS];
+    huffman::lengths(&counts[..DISTANCES], MAX_CODE, &mut own[..DISTANCES]);
+    huffman::lengths(&counts[DISTANCES..], MAX_CODE, &mut own[DISTANCES..]);
+    let header = Header::new(&own);
+    let cost = |lengths: &Lengths| (0..SYMBOLS).map(|i| counts[i] * u32::from(lengths[i] + EXTRA_BITS[i])).sum::<u32>();
+    let (dynamic, fixed) = (header.cost() + cost(&own), cost(&FIXED));
+    // Stored bytes are much quicker to write and to read, so a code must save a little more than nothing.
+    if 8 * (bytes.len() + 4) - bytes.len() / 128 <= dynamic.min(fixed) as usize {
+        return write_stored(out, bytes, last);
+    }
+    let (kind, lengths) = if dynamic < fixed { (2, &own) } else { (1, &FIXED) };
+    out.put(kind << 1 | u64::from(last), 3);
+    if dynamic < fixed {
+        header.write(out);
+    }
+    let mostly_literals = counts[DISTANCES..].iter().sum::<u32>() as usize * 64 < tokens.len();
+    out.locally(
+        #[inline(always)]
+        |out| write_tokens(out, tokens, lengths, mostly_literals),
+    );
+}
+
+#[derive(Clone, Copy, Default)]
+struct Code {
+    bits: u16,
+    len: u8,
+    with_extra: u8,
+}
+
+#[inline(always)]
+fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths, mostly_literals: bool) {
+    let mut table = [Code::default(); SLOTS];
+    for (symbol, bits) in codes(&lengths[..DISTANCES]).chain(codes(&lengths[DISTANCES..])).enumerate() {
+        table[symbol] = Code { bits, len: lengths[symbol], with_extra: lengths[symbol] + EXTRA_BITS[symbol] };
+    }
+    let any = |token: u32| {
+        let code = &table[token as usize % SLOTS];
+        (u64::from(code.bits) | u64::from(token >> 16) << code.len, u32::from(code.with_extra))
+    };
+    let literal =
+        |token: u32| (u64::from(table[token as u8 as usize].bits), u32::from(table[token as u8 as usize].len));
+    let join = |first: (u64, u32), second: (u64, u32)| (first.0 | second.0 << first.1, first.1 + second.1);
+    let (groups, rest) = tokens.as_chunks();
+    for &[a, b, c, d] in groups {
+        if mostly_literals && a | b | c | d < 256 {
+            out.put_code(join(join(literal(a), literal(b)), join(literal(c), literal(d))));
+        } else {
+            out.put_code(join(any(a), any(b)));
+            out.put_code(join(any(c), any(d)));
+        }
+    }
+    for &token in rest {
+        out.put_code(any(token));
+    }
+    out.put_code(any(END_OF_BLOCK as u32));
+}
+
+/// A dynamic block's description of its code.
+struct Header {
+    /// How many lengths it gives: of literals and lengths, of distances, and of its own code.
+    listed: [usize; 3],
+    /// Each a symbol of its own code, and its extra bits.
+    items: Vec<(u8, u8)>,
+    lengths: [u8; 19],
+}
+
+impl Header {
+    fn new(code: &Lengths) -> Header {
+        let trimmed = |lengths: &[u8]| lengths.iter().rposition(|length| *length > 0).map_or(0, |last| last + 1);
+        let (first, second) = (trimmed(&code[..DISTANCES]), trimmed(&code[DISTANCES..]));
+        let mut items = Vec::with_capacity(SYMBOLS);
+        for run in [&code[..first], &code[DISTANCES..][..second]].concat().chunk_by(|a, b| a == b) {
+            let (length, mut left) = (run[0], run.len());
+            while left > 0 {
+                let (symbol, least, most) = match (length, left) {
+                    (0, 11..) => (18, 11, 138),
+                    (0, 3..) => (17, 3, 10),
+                    (_, 3..) if left < run.len() => (16, 3, 6),
+                    _ => (length, 1, 1),
+                };
+                items.push((symbol, (left.min(most) - least) as u8));
+                left -= left.min(most);
+            }
+        }
+        let (mut counts, mut lengths) = ([0; 19], [0; 19]);
+        items.iter().for_each(|(symbol, _)| counts[usize::from(*symbol)] += 1);
+        huffman::lengths(&counts, 7, &mut lengths);
+        Header { listed: [first, second, trimmed(&HEADER_ORDER.map(|symbol| lengths[symbol])).max(4)], items, lengths }
+    }
+
+    fn item_cost(&self, symbol: u8) -> u32 {
+        u32::from(self.lengths[usize::from(symbol)]) + HEADER_EXTRA_BITS[usize::from(symbol)]
+    }
+
+    fn cost(&self) -> u32 {
+        14 + 3 * self.listed[2] as u32 + self.items.iter().map(|(symbol, _)| self.item_cost(*symbol)).sum::<u32>()
+    }
+
+    fn write(&self, out: &mut Bits) {
+        let [first, second, own] = self.listed;
+        out.put(((first - 257) | (second - 1) << 5 | (own - 4) << 10) as u64, 14);
+        HEADER_ORDER[..own].iter().for_each(|symbol| out.put(self.lengths[*symbol].into(), 3));
+        let codes: Vec<_> = codes(&self.lengths).collect();
+        for &(symbol, extra) in &self.items {
+            let (code, len) = (codes[usize::from(symbol)], self.lengths[usize::from(symbol)]);
+            out.put(u64::from(code) | u64::from(extra) << len, self.item_cost(symbol));
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Takes a segment unit by unit: chooses how to parse each, and where blocks end.
+
+use std::ops::Range;
+
+use crate::bits::Bits;
+use crate::effort::Effort;
+use crate::huffman::BIT;
+use crate::sample::{Literals, Scout};
+use crate::search::{Searcher, Unit};
+use crate::tokens::{Counts, MAX_BLOCK, SYMBOLS, Tokens};
+use crate::window::{REACH, Ring};
+use crate::{Settings, block, runs};
+
+/// zlib can change its code this often.
+pub const MAX_UNIT: usize = 16 << 10;
+/// A shorter plane cannot pay for a code of its own.
+pub const MIN_PLANE: usize = 512;
+
+/// It has about 900 KiB of tables, so keep one for each thread.
+pub struct Encoder {
+    ring: Ring,
+    scout: Scout,
+    searcher: Searcher,
+    tokens: Tokens,
+}
+
+/// A segment's output so far, and its open block.
+struct Progress<'a> {
+    input: &'a [u8],
+    first: usize,
+    out: Bits<'a>,
+    /// Where the open block begins, its symbols, and about how many bits they take.
+    start: usize,
+    counts: Counts,
+    bits: u32,
+    /// All tokens so far, and those of them that were left unsearched for being so few.
+    weight: usize,
+    slack: usize,
+}
+
+impl Default for Encoder {
+    fn default() -> Encoder {
+        Encoder { ring: Ring::new(), scout: Scout::new(), searcher: Searcher::new(), tokens: Tokens::new() }
+    }
+}
+
+/// Where the unit at `position` ends, if nothing ends it sooner. Each plane is cut into equal units.
+fn unit_end(position: usize, len: usize, planes: usize) -> usize {
+    let plane = Some(len / planes.max(1)).filter(|plane| *plane >= MIN_PLANE).unwrap_or(len);
+    let (unit, within) = (plane.div_ceil(plane.div_ceil(MAX_UNIT)), position % plane);
+    position - within + (within + 1).next_multiple_of(unit).min(plane)
+}
+
+impl Encoder {
+    /// Writes the blocks for a range of `input`, ending on a whole byte, and returns their length.
+    #[allow(unsafe_code)]
+    pub(crate) fn encode(&mut self, input: &[u8], range: Range<usize>, settings: Settings, output: &mut [u8]) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        {
+            #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
+            fn with_avx2(
+                encoder: &mut Encoder,
+                input: &[u8],
+                range: Range<usize>,
+                settings: Settings,
+                output: &mut [u8],
+            ) -> usize {
+                encoder.encode_with::<true>(input, range, settings, output)
+            }
+            use std::is_x86_feature_detected as has;
+            if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
+                // SAFETY: the CPU has those features.
+                return unsafe { with_avx2(self, input, range, settings, output) };
+            }
+        }
+        self.encode_with::<false>(input, range, settings, output)
+    }
+
+    /// All that is hot is inlined into this, so that it can be compiled once more with wider instructions.
+    #[inline(always)]
+    pub(crate) fn encode_with<const AVX2: bool>(
+        &mut self,
+        input: &[u8],
+        range: Range<usize>,
+        settings: Settings,
+        output: &mut [u8],
+    ) -> usize {
+        let (mut out, last) = (Bits::new(output), range.end == input.len());
+        if settings.level == 0 || range.is_empty() {
+            block::write_stored(&mut out, &input[range], last);
+            return out.put_bytes(&[]);
+        }
+        let bounds = range.start.saturating_sub(REACH)..range.end;
+        self.ring.reset(bounds.start);
+        self.scout.reset();
+        self.searcher.reset();
+        self.tokens.len = 0;
+        let mut progress = Progress {
+            input,
+            first: range.start,
+            out,
+            start: range.start,
+            counts: [0; SYMBOLS],
+            bits: 0,
+            weight: 0,
+            slack: 0,
+        };
+        let mut position = range.start;
+        while position < range.end {
+            let unit = position..unit_end(position, input.len(), settings.planes).min(range.end);
+            self.ring.advance(input, unit.end);
+            position = self.take::<AVX2>(&mut progress, bounds.clone(), unit, settings);
+        }
+        progress.write(&mut self.tokens, usize::MAX, position, last);
+        if !last {
+            block::write_stored(&mut progress.out, &[], false);
+        }
+        progress.out.put_bytes(&[])
+    }
+
+    /// Deals with a unit, and returns where its last token ends.
+    #[inline(always)]
+    fn take<const AVX2: bool>(
+        &mut self,
+        progress: &mut Progress,
+        bounds: Range<usize>,
+        unit: Range<usize>,
+        settings: Settings,
+    ) -> usize {
+        let (window, tokens, effort) = (self.ring.window(), &mut self.tokens, Effort::of(settings.level));
+        let (literals, before) = (Literals::of(window, unit.clone()), tokens.len);
+        // The scout sees too little of long runs, or of a few cheap symbols, to be trusted there.
+        let varied = literals.share >= 128 && literals.paying_length() <= 8;
+        let enough = unit.len() as u32 * (literals.mean_cost * literals.share / 256) / BIT * effort.worthwhile / 1000;
+        let repeats =
+            varied && (literals.periodic || self.scout.finds(window, bounds.start, unit.clone(), &literals, enough));
+        if !repeats
+            && literals.flat
+            && let Some(long) = runs::in_noise(window, unit.clone())
+        {
+            progress.store(tokens, unit.clone(), &long);
+            return unit.end;
+        }
+        // So few literals cannot matter to the size of the whole.
+        let most = if varied {
+            usize::MAX
+        } else {
+            1 + (progress.weight / 100).saturating_sub(progress.slack).min(progress.weight / 600)
+        };
+        let by_runs =
+            if repeats { None } else { runs::parse(window, unit.clone(), bounds.end, &literals, most, tokens) };
+        let end = match by_runs {
+            Some((end, count)) => {
+                progress.slack += if varied { 0 } else { count };
+                end
+            }
+            None => {
+                tokens.len = before;
+                let usual_density = 256 * progress.weight / (unit.start - progress.first).max(1);
+                let unit = Unit {
+                    range: unit.clone(),
+                    bounds,
+                    literals: &literals,
+                    shuffled: settings.planes > 1,
+                    usual_density,
+                };
+                self.searcher.parse::<AVX2>(window, &unit, &effort, tokens)
+            }
+        };
+        progress.join(tokens, before, unit.start);
+        end
+    }
+}
+
+impl Progress<'_> {
+    /// Adds a unit, whose tokens begin at `first`, to the open block; or ends that, if the unit wants its own code.
+    #[inline(always)]
+    fn join(&mut self, tokens: &mut Tokens, first: usize, start: usize) {
+        let counts = tokens.count_from(first);
+        let joined: Counts = std::array::from_fn(|symbol| self.counts[symbol] + counts[symbol]);
+        let alone = block::estimate(&counts);
+        let together = if first == 0 { alone } else { block::estimate(&joined) };
+        self.weight += tokens.len - first;
+        if first < MAX_BLOCK && together <= self.bits + alone {
+            (self.counts, self.bits) = (joined, together);
+        } else {
+            self.write(tokens, first, start, false);
+            (self.counts, self.bits) = (counts, alone);
+        }
+    }
+
+    /// Ends the open block, which has up to `count` tokens, at `end`.
+    #[inline(always)]
+    fn write(&mut self, tokens: &mut Tokens, count: usize, end: usize, last: bool) {
+        let count = count.min(tokens.len);
+        if count > 0 {
+            block::write(&mut self.out, tokens.first(count), self.counts, &self.input[self.start..end], last);
+            tokens.remove_first(count);
+        } else if last {
+            block::write_run(&mut self.out, 0, last);
+        }
+        (self.start, self.counts, self.bits) = (end, [0; SYMBOLS], 0);
+    }
+
+    /// Stores a unit, all but its `runs`.
+    #[inline(always)]
+    fn store(&mut self, tokens: &mut Tokens, unit: Range<usize>, runs: &[Range<usize>]) {
+        self.write(tokens, usize::MAX, unit.start, false);
+        for run in runs.iter().chain([&(unit.end..unit.end)]) {
+            if run.start > self.start {
+                block::write_stored(&mut self.out, &self.input[self.start..run.start], false);
+            }
+            if !run.is_empty() {
+                block::write_run(&mut self.out, run.len(), false);
+            }
+            self.start = run.end;
+        }
+        self.weight += unit.len();
+    }
+}
