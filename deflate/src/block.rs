@@ -87,33 +87,34 @@ pub fn write(out: &mut Bits, tokens: &[u32], mut counts: Counts, bytes: &[u8], l
     );
 }
 
-#[derive(Clone, Copy, Default)]
-struct Code {
-    bits: u16,
-    len: u8,
-    with_extra: u8,
-}
-
 #[inline(always)]
 fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths, mostly_literals: bool) {
-    let mut table = [Code::default(); SLOTS];
-    for (symbol, bits) in codes(&lengths[..DISTANCES]).chain(codes(&lengths[DISTANCES..])).enumerate() {
-        table[symbol] = Code { bits, len: lengths[symbol], with_extra: lengths[symbol] + EXTRA_BITS[symbol] };
+    // By symbol, and as wide as their users, so that each is an operand of the instruction that needs it.
+    let (mut bits, mut lens, mut with_extra) = ([0u32; SLOTS], [0u32; SLOTS], [0u32; SLOTS]);
+    for part in [0..DISTANCES, DISTANCES..SYMBOLS] {
+        for (symbol, code) in part.clone().zip(codes(&lengths[part])) {
+            (bits[symbol], lens[symbol]) = (code.into(), lengths[symbol].into());
+            with_extra[symbol] = lens[symbol] + u32::from(EXTRA_BITS[symbol]);
+        }
     }
     let any = |token: u32| {
-        let code = &table[token as usize % SLOTS];
-        (u64::from(code.bits) | u64::from(token >> 16) << code.len, u32::from(code.with_extra))
+        let symbol = token as usize % SLOTS;
+        (u64::from((token >> 16).wrapping_shl(lens[symbol]) | bits[symbol]), with_extra[symbol])
     };
-    let literal =
-        |token: u32| (u64::from(table[token as u8 as usize].bits), u32::from(table[token as u8 as usize].len));
+    let literal = |token: u32| (u64::from(bits[token as usize % SLOTS]), lens[token as usize % SLOTS]);
     let join = |first: (u64, u32), second: (u64, u32)| (first.0 | second.0 << first.1, first.1 + second.1);
     let (groups, rest) = tokens.as_chunks();
     for &[a, b, c, d] in groups {
         if mostly_literals && a | b | c | d < 256 {
             out.put_code(join(join(literal(a), literal(b)), join(literal(c), literal(d))));
         } else {
-            out.put_code(join(any(a), any(b)));
-            out.put_code(join(any(c), any(d)));
+            match (join(any(a), any(b)), join(any(c), any(d))) {
+                (first, second) if first.1 + second.1 <= 56 => out.put_code(join(first, second)),
+                (first, second) => {
+                    out.put_code(first);
+                    out.put_code(second);
+                }
+            }
         }
     }
     for &token in rest {

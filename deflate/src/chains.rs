@@ -35,7 +35,8 @@ impl Key {
 }
 
 pub struct Chains {
-    heads: Box<[u32; 1 << MAX_BITS]>,
+    /// Only part is used. Being indexed by any sixteen bits spares a mask.
+    heads: Box<[u32; 1 << 16]>,
     /// By position, the distance back to the last with the same index. A stale one only wastes a comparison.
     links: Box<[u16; RING]>,
     /// By position, one bit.
@@ -65,8 +66,10 @@ impl Chains {
         while self.linked <= unit.end {
             let (position, heads) = (self.linked, &mut *self.heads);
             kernels::hash::<AVX2>(window.array(position), position as u16, key, &mut indices, &mut entries);
-            for i in 0..GROUP {
-                found[i] = std::mem::replace(&mut heads[indices[i] as usize % (1 << MAX_BITS)], entries[i]);
+            for start in (0..GROUP).step_by(16) {
+                for i in start..start + 16 {
+                    found[i] = std::mem::replace(&mut heads[indices[i] as u16 as usize], entries[i]);
+                }
             }
             let group = position % RING / GROUP;
             self.marks[group] = kernels::compare::<AVX2>(&entries, &found, &mut self.links.as_chunks_mut().0[group]);
@@ -170,7 +173,7 @@ mod kernels {
                     let quads = _mm256_shuffle_epi8(row, picks([0x0302_0100, 0x0706_0504][half]));
                     _mm256_mullo_epi32(_mm256_and_si256(quads, all(key.masks()[half])), all(MULTIPLIERS[half]))
                 };
-                let hash = _mm256_add_epi32(half(0), half(1));
+                let hash = if key.len > 4 { _mm256_add_epi32(half(0), half(1)) } else { half(0) };
                 let positions = _mm256_add_epi32(lanes, all(u32::from(start) + 8 * i as u32));
                 let both =
                     [_mm256_srlv_epi32(hash, down), _mm256_blend_epi16::<0x55>(_mm256_sllv_epi32(hash, up), positions)];

@@ -1,5 +1,7 @@
 //! What each level asks for. The figures keep the output within 3% of zlib's at that level, on many kinds of data.
 
+use crate::Settings;
+
 pub struct Effort {
     /// The saving, in thousandths of a unit's size, for which it is worth a search at all.
     pub worthwhile: u32,
@@ -9,12 +11,14 @@ pub struct Effort {
     pub in_records: [usize; 2],
     /// The mean length below which those matches count as short.
     pub short: usize,
+    /// What the bytes of the shortest match should cost as literals.
+    pub key_bits: u32,
     /// How many candidates a thorough search tries.
     pub depth: usize,
 }
 
 impl Effort {
-    pub fn of(level: u8) -> Effort {
+    pub fn of(Settings { level, planes }: Settings) -> Effort {
         let (worthwhile, usually, in_records, short, depth) = match level {
             ..=1 => (15, [60, usize::MAX], [15, 30], 10, 12),
             2 => (15, [40, usize::MAX], [10, 15], 10, 12),
@@ -26,6 +30,11 @@ impl Effort {
             8 => (5, [0, 0], [0, 0], 0, 1024),
             9.. => (5, [0, 0], [0, 0], 0, 6000),
         };
-        Effort { worthwhile, usually, in_records, short, depth }
+        let effort = Effort { worthwhile, usually, in_records, short, key_bits: 18, depth };
+        if planes <= 1 || level > 6 {
+            return effort;
+        }
+        // Giving each plane its own codes puts us ahead of zlib, and some of that lead is traded for time.
+        Effort { worthwhile: 2 * worthwhile, usually: [2 * usually[0], usually[1]], key_bits: 24, ..effort }
     }
 }

@@ -127,7 +127,7 @@ impl Encoder {
         unit: Range<usize>,
         settings: Settings,
     ) -> usize {
-        let (window, tokens, effort) = (self.ring.window(), &mut self.tokens, Effort::of(settings.level));
+        let (window, tokens, effort) = (self.ring.window(), &mut self.tokens, Effort::of(settings));
         let (literals, before) = (Literals::of(window, unit.clone()), tokens.len);
         // The scout sees too little of long runs, or of a few cheap symbols, to be trusted there.
         let varied = literals.share >= 128 && literals.paying_length() <= 8;
@@ -145,7 +145,7 @@ impl Encoder {
         let most = if varied {
             usize::MAX
         } else {
-            1 + (progress.weight / 100).saturating_sub(progress.slack).min(progress.weight / 600)
+            1 + (progress.weight / 50).saturating_sub(progress.slack).min(progress.weight / 600)
         };
         let by_runs =
             if repeats { None } else { runs::parse(window, unit.clone(), bounds.end, &literals, most, tokens) };

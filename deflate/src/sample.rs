@@ -153,6 +153,6 @@ fn saving(window: Window, position: usize, distance: usize, gram: usize, literal
         .map(|(i, byte)| u32::from(literals.costs[usize::from(*byte)]) * (!(free | free >> 1 | free >> 2) >> i & 1))
         .sum();
     // Among costly bytes, matches that pay are all alike, so their codes are short.
-    let code_bits = if gram == 3 { 6 } else { 9 };
+    let code_bits = if gram == 3 { 6 } else { 10 };
     cost.saturating_sub((code_bits + distance.ilog2()) * BIT) / (len + 1 - gram) as u32
 }

@@ -17,8 +17,6 @@ use crate::window::{MAX_MATCH, Window};
 
 /// A shorter input is too little for trials, and may get the fixed code, in which every match pays.
 const TINY: usize = 2048;
-/// About what the bytes of a match must cost as literals for it to pay.
-const KEY_BITS: u32 = 18;
 
 /// A unit, and what is known of it.
 pub struct Unit<'a> {
@@ -63,7 +61,7 @@ impl Searcher {
         tokens: &mut Tokens,
     ) -> usize {
         let Unit { range, bounds, literals, .. } = unit;
-        let (key, ahead) = (self.short_key(literals), range.start..range.end + MAX_MATCH + 2);
+        let (key, ahead) = (self.short_key(unit, effort), range.start..range.end + MAX_MATCH + 2);
         self.short.extend::<AVX2>(window, Key::new(key, bounds.len()), bounds.start, &ahead);
         let finder = Finder {
             window,
@@ -116,8 +114,8 @@ impl Searcher {
     }
 
     /// The least length to look for. A change means linking the whole window again, so a near miss is let stand.
-    fn short_key(&self, literals: &Literals) -> usize {
-        let quarters = if literals.periodic { 0 } else { 4 * KEY_BITS * BIT / literals.mean_cost.max(1) };
+    fn short_key(&self, unit: &Unit, effort: &Effort) -> usize {
+        let quarters = if unit.is_records() { 0 } else { 4 * effort.key_bits * BIT / unit.literals.mean_cost.max(1) };
         let quarters = (quarters as usize).clamp(4 * 3, 4 * 6);
         self.short.key.map(|key| key.len).filter(|len| (4 * len).abs_diff(quarters) < 4).unwrap_or((quarters + 2) / 4)
     }
