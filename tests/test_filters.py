@@ -3,6 +3,7 @@
 import itertools
 
 import capi
+import hosts
 import numpy as np
 import pytest
 from capi import DEFLATE, FLETCHER32, LZ4, SHUFFLE, ZSTD
@@ -36,6 +37,42 @@ def wrong_pipelines(library):
     h = capi.Hdf5(library, plugins=True)
     file = h.Fopen("x.h5", capi.READ_ONLY, 0)
     return [p for i, p in enumerate(PIPELINES) if not np.array_equal(h.read(h.Dopen2(file, f"x{i}", 0)), half_noise())]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("level", [1, 4, 6, 9])
+def test_real_arrays_are_as_small_as_zlib_makes_them(run, shared, level, shuffle):
+    def program(folder, level, shuffle):
+        import h5py
+
+        sizes = []
+        with h5py.File("x.h5", "w") as f:
+            for path in sorted(folder.iterdir()):
+                values = np.load(path)["values"].ravel()[: 1 << 19]
+                x = f.create_dataset(path.stem, data=values, chunks=(1 << 18,), compression=level, shuffle=shuffle)
+                sizes.append(x.id.get_storage_size())
+        return sizes
+
+    stock, outcome = run.stock(program, shared / "arrays", level, shuffle), run(program, shared / "arrays", level, shuffle)
+    ratios = np.divide(outcome.value, stock)
+    assert outcome.total("chunks_encoded") == 8
+    assert ratios.max() <= 1.03 and ratios.prod() <= 1
+
+
+@pytest.mark.parametrize("filters", [capi.GZIP, ((capi.DEFLATE, 1),), ((capi.LZ4, 0),), ((capi.LZ4, 5000),)], ids=str)
+def test_a_large_chunk_in_parts_is_read_by_stock_and_is_the_same_at_any_thread_count(run, filters):
+    def program(library, filters, writing):
+        h, values = capi.Hdf5(library, plugins=True), (np.arange(1_700_001) ** 2 >> 22).astype("i4")
+        if not writing:
+            return np.array_equal(h.read(h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, 0), "x", 0)), values)
+        h.write(dataset := h.create(h.create_file("x.h5"), "x", values.shape, values.shape, filters=filters), values)
+        return h.read_chunk(dataset, (0,))
+
+    library, settings = hosts.library("h5py"), [{"threads": 1}, {"threads": 5}, {"threads": 2, "memory": 1}]
+    outcomes = [run(program, library, filters, True, **each) for each in settings]
+    outcomes[1].assert_accelerated()
+    assert len({outcome.value for outcome in outcomes}) == 1
+    assert run.stock(program, library, filters, False)
 
 
 def test_stock_reads_our_filters_in_any_order_and_we_read_stocks(run, library):

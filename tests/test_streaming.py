@@ -192,6 +192,19 @@ def test_an_anonymous_dataset_is_freed_by_its_close(run):
     assert run.like_stock(program).value
 
 
+def test_a_first_pass_through_a_large_dataset_reuses_its_buffers_and_a_second_fills_the_cache(run):
+    def program(passes):
+        with h5py.File("x.h5", "a") as f:
+            if not passes:
+                f.create_dataset("x", data=np.ones((80, 1 << 20), "u1"), chunks=(1, 1 << 20), **GZIP)
+            return all(frame.all() for _ in range(passes) for frame in f["x"])
+
+    run.stock(program, 0)
+    once, often = run(program, 1), run(program, 5)
+    assert once.value and once.row()["chunks_decoded"] == 80 and once.report["peak_bytes"] < 32 << 20
+    assert often.value and often.row()["chunks_decoded"] <= 160
+
+
 def forked(child):
     """Runs a function in a child that ends as a C program does, with HDF5's exit handlers."""
     import ctypes

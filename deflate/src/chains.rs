@@ -9,8 +9,7 @@ use crate::encoder::MAX_UNIT;
 use crate::window::{REACH, RING, Window, zeroed};
 
 /// The positions that are linked at a time.
-const GROUP: usize = 64;
-const MAX_BITS: u32 = 15;
+pub const GROUP: usize = 64;
 const MULTIPLIERS: [u32; 2] = [0x9e37_79b1, 0x85eb_ca6b];
 
 type Group = [u32; GROUP];
@@ -23,8 +22,9 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn new(len: usize, input_len: usize) -> Key {
-        Key { len, bits: ((input_len | 128).ilog2() + 1).min(MAX_BITS) }
+    /// A short input gets a small table, which is quicker to clear.
+    pub fn new(len: usize, input_len: usize, exacting: bool) -> Key {
+        Key { len, bits: ((input_len | 128).ilog2() + 1).min(if exacting { 16 } else { 15 }) }
     }
 
     /// For each half of eight bytes.
@@ -35,7 +35,6 @@ impl Key {
 }
 
 pub struct Chains {
-    /// Only part is used. Being indexed by any sixteen bits spares a mask.
     heads: Box<[u32; 1 << 16]>,
     /// By position, the distance back to the last with the same index. A stale one only wastes a comparison.
     links: Box<[u16; RING]>,

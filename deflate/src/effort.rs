@@ -1,4 +1,4 @@
-//! What each level asks for. The figures keep the output within 3% of zlib's at that level, on many kinds of data.
+//! What each level asks for. The figures keep the output near zlib's size at that level, on many kinds of data.
 
 use crate::Settings;
 
@@ -13,6 +13,8 @@ pub struct Effort {
     pub short: usize,
     /// What the bytes of the shortest match should cost as literals.
     pub key_bits: u32,
+    /// Whether to take pains over short matches that a collision hides, or that begin a byte later.
+    pub exacting: bool,
     /// How many candidates a thorough search tries.
     pub depth: usize,
 }
@@ -20,21 +22,27 @@ pub struct Effort {
 impl Effort {
     pub fn of(Settings { level, planes }: Settings) -> Effort {
         let (worthwhile, usually, in_records, short, depth) = match level {
-            ..=1 => (15, [60, usize::MAX], [15, 30], 10, 12),
+            ..=1 => (15, [60, usize::MAX], [15, usize::MAX], 10, 12),
             2 => (15, [40, usize::MAX], [10, 15], 10, 12),
             3 => (15, [20, usize::MAX], [5, 8], 10, 12),
-            4 => (15, [20, usize::MAX], [7, 11], 10, 12),
+            4 => (15, [20, usize::MAX], [6, 9], 10, 12),
             5 => (15, [10, 40], [4, 6], 20, 32),
             6 => (10, [5, 30], [3, 3], 300, 160),
             7 => (8, [0, 0], [0, 0], 0, 256),
             8 => (5, [0, 0], [0, 0], 0, 1024),
             9.. => (5, [0, 0], [0, 0], 0, 6000),
         };
-        let effort = Effort { worthwhile, usually, in_records, short, key_bits: 18, depth };
+        let effort = Effort { worthwhile, usually, in_records, short, key_bits: 18, exacting: true, depth };
         if planes <= 1 || level > 6 {
             return effort;
         }
         // Giving each plane its own codes puts us ahead of zlib, and some of that lead is traded for time.
-        Effort { worthwhile: 2 * worthwhile, usually: [2 * usually[0], usually[1]], key_bits: 24, ..effort }
+        Effort {
+            worthwhile: 2 * worthwhile,
+            usually: [2 * usually[0], usually[1]],
+            key_bits: 24,
+            exacting: false,
+            ..effort
+        }
     }
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use crate::bits::Bits;
+use crate::chains::GROUP;
 use crate::effort::Effort;
 use crate::huffman::BIT;
 use crate::sample::{Literals, Scout};
-use crate::search::{Searcher, Unit};
+use crate::search::{Searcher, TINY, Unit};
 use crate::tokens::{Counts, MAX_BLOCK, SYMBOLS, Tokens};
 use crate::window::{REACH, Ring};
 use crate::{Settings, block, runs};
@@ -16,12 +17,14 @@ pub const MAX_UNIT: usize = 16 << 10;
 /// A shorter plane cannot pay for a code of its own.
 pub const MIN_PLANE: usize = 512;
 
-/// It has about 900 KiB of tables, so keep one for each thread.
+/// It has about 1 MiB of tables, so keep one for each thread.
 pub struct Encoder {
     ring: Ring,
     scout: Scout,
     searcher: Searcher,
     tokens: Tokens,
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    portable: bool,
 }
 
 /// A segment's output so far, and its open block.
@@ -36,11 +39,20 @@ struct Progress<'a> {
     /// All tokens so far, and those of them that were left unsearched for being so few.
     weight: usize,
     slack: usize,
+    /// Where the last stored unit ended, and how far back matches may reach.
+    noise_end: usize,
+    floor: usize,
 }
 
 impl Default for Encoder {
     fn default() -> Encoder {
-        Encoder { ring: Ring::new(), scout: Scout::new(), searcher: Searcher::new(), tokens: Tokens::new() }
+        Encoder {
+            ring: Ring::new(),
+            scout: Scout::new(),
+            searcher: Searcher::new(),
+            tokens: Tokens::new(),
+            portable: false,
+        }
     }
 }
 
@@ -52,6 +64,11 @@ fn unit_end(position: usize, len: usize, planes: usize) -> usize {
 }
 
 impl Encoder {
+    /// One that uses only the instructions that every CPU has, for tests to compare with.
+    pub fn portable() -> Encoder {
+        Encoder { portable: true, ..Encoder::default() }
+    }
+
     /// Writes the blocks for a range of `input`, ending on a whole byte, and returns their length.
     #[allow(unsafe_code)]
     pub(crate) fn encode(&mut self, input: &[u8], range: Range<usize>, settings: Settings, output: &mut [u8]) -> usize {
@@ -68,7 +85,7 @@ impl Encoder {
                 encoder.encode_with::<true>(input, range, settings, output)
             }
             use std::is_x86_feature_detected as has;
-            if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
+            if !self.portable && has!("avx2") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
                 // SAFETY: the CPU has those features.
                 return unsafe { with_avx2(self, input, range, settings, output) };
             }
@@ -104,6 +121,8 @@ impl Encoder {
             bits: 0,
             weight: 0,
             slack: 0,
+            noise_end: usize::MAX,
+            floor: bounds.start,
         };
         let mut position = range.start;
         while position < range.end {
@@ -156,10 +175,16 @@ impl Encoder {
             }
             None => {
                 tokens.len = before;
+                if progress.noise_end == unit.start && literals.mean_cost < 6 * BIT {
+                    // It would find nothing in the noise before it, so that need not be linked.
+                    progress.floor = unit.start - unit.start % GROUP;
+                    self.searcher.reset();
+                }
                 let usual_density = 256 * progress.weight / (unit.start - progress.first).max(1);
                 let unit = Unit {
                     range: unit.clone(),
-                    bounds,
+                    bounds: progress.floor..bounds.end,
+                    tiny: progress.input.len() < TINY,
                     literals: &literals,
                     shuffled: settings.planes > 1,
                     usual_density,
@@ -215,6 +240,6 @@ impl Progress<'_> {
             }
             self.start = run.end;
         }
-        self.weight += unit.len();
+        (self.weight, self.noise_end) = (self.weight + unit.len(), unit.end);
     }
 }

@@ -17,10 +17,10 @@ pub struct Match {
     pub distance: usize,
 }
 
-/// A byte of length is worth four doublings of the distance.
+/// A byte of length is worth eight doublings of the distance.
 #[inline(always)]
 fn worth(len: usize, distance: usize) -> usize {
-    4 * len + (distance as u32 | 1).leading_zeros() as usize
+    8 * len + (distance as u32 | 1).leading_zeros() as usize
 }
 
 impl Match {
@@ -54,7 +54,7 @@ impl Finder<'_> {
     fn glance(&self, position: usize, later: usize, distance: usize) -> Glance {
         let start = position + later;
         let len = self.window.repeats_twice(start, distance).trailing_ones();
-        let packed = ((worth(len as usize, distance) - later) as u64) << 32
+        let packed = ((worth(len as usize, distance) - 2 * later) as u64) << 32
             | u64::from(len) << 24
             | (distance << 1 | later) as u64;
         select_unpredictable((distance.wrapping_sub(1) < REACH) & (len >= 3), packed, 0)
@@ -116,9 +116,21 @@ impl Finder<'_> {
     fn search(&self, position: usize, depth: usize) -> Match {
         let mut best = self.measure(position, self.either(position, 0));
         if best.len + 1 < self.long.key_len {
-            best = self.follow(self.short, best, (depth / 16).clamp(2, 16));
+            best = self.follow(self.short, best, (depth / 16).clamp(4, 16));
         }
         self.deepen(best, depth)
+    }
+
+    /// Takes in the byte before a match, if that repeats too. A collision in the table may have hidden its mark.
+    #[inline(always)]
+    pub fn widen(&self, found @ Match { start, len, distance }: Match, written: usize) -> Match {
+        let [ours, theirs] = [1, 1 + distance].map(|back| self.window.byte(start.wrapping_sub(back)));
+        let fits = (start > written) & (start > self.first + distance) & (3..MAX_MATCH).contains(&len);
+        select_unpredictable(
+            fits & (ours == theirs),
+            Match { start: start.wrapping_sub(1), len: len + 1, distance },
+            found,
+        )
     }
 
     /// Drops a short match that would take more bits than its bytes do as literals. Its two codes take `code_bits`.

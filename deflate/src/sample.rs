@@ -29,7 +29,7 @@ impl Literals {
     #[inline(always)]
     pub fn of(window: Window, unit: Range<usize>) -> Literals {
         let (mut counts, mut seen) = ([0u32; 256], 0);
-        for position in unit.clone().step_by((unit.len() / 100) | 17) {
+        for position in unit.clone().step_by((unit.len() / 100).max(30) | 1) {
             let changes = !window.repeats(position, 1);
             window
                 .array::<16>(position)
@@ -48,7 +48,7 @@ impl Literals {
             costs,
             mean_cost: total / all.max(1),
             share: 256 * all / seen,
-            periodic: is_periodic(window, &unit),
+            periodic: !flat && is_periodic(window, &unit),
         }
     }
 
@@ -62,7 +62,7 @@ impl Literals {
 #[inline(always)]
 pub fn is_periodic(window: Window, unit: &Range<usize>) -> bool {
     let mut hits = [0u8; 64];
-    for position in unit.clone().step_by((unit.len() / 32) | 15) {
+    for position in unit.clone().step_by((unit.len() / 32).max(unit.len().min(1024) / 8) | 15) {
         for offset in [0, 1, 2, 3, 4, 5, 6, 7] {
             let at = position + offset;
             // Each lane tries another distance.

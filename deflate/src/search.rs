@@ -16,7 +16,7 @@ use crate::trial::Trials;
 use crate::window::{MAX_MATCH, Window};
 
 /// A shorter input is too little for trials, and may get the fixed code, in which every match pays.
-const TINY: usize = 2048;
+pub const TINY: usize = 2048;
 
 /// A unit, and what is known of it.
 pub struct Unit<'a> {
@@ -25,6 +25,8 @@ pub struct Unit<'a> {
     pub bounds: Range<usize>,
     pub literals: &'a Literals,
     pub shuffled: bool,
+    /// Whether the whole input is [`TINY`].
+    pub tiny: bool,
     /// Tokens for each 256 bytes of the segment so far.
     pub usual_density: usize,
 }
@@ -62,7 +64,7 @@ impl Searcher {
     ) -> usize {
         let Unit { range, bounds, literals, .. } = unit;
         let (key, ahead) = (self.short_key(unit, effort), range.start..range.end + MAX_MATCH + 2);
-        self.short.extend::<AVX2>(window, Key::new(key, bounds.len()), bounds.start, &ahead);
+        self.short.extend::<AVX2>(window, Key::new(key, bounds.len(), effort.exacting), bounds.start, &ahead);
         let finder = Finder {
             window,
             first: bounds.start,
@@ -70,12 +72,13 @@ impl Searcher {
             short: self.short.links(),
             long: self.short.links(),
         };
-        self.trials.add(&finder, range);
+        self.trials.add(&finder, range, effort.exacting);
         let manner = manner(self.trials, unit, effort);
         if manner == Manner::Quick {
             return parse(
                 &finder,
                 unit,
+                effort,
                 tokens,
                 #[inline(always)]
                 |position, _| finder.quick(position),
@@ -83,19 +86,20 @@ impl Searcher {
         }
 
         let long_key = (key + if unit.is_records() { 2 } else { 3 }).min(8);
-        self.long.extend::<AVX2>(window, Key::new(long_key, bounds.len()), bounds.start, &ahead);
+        self.long.extend::<AVX2>(window, Key::new(long_key, bounds.len(), effort.exacting), bounds.start, &ahead);
         let finder = Finder { long: self.long.links(), ..finder };
         if manner == Manner::Careful {
             return parse(
                 &finder,
                 unit,
+                effort,
                 tokens,
                 #[inline(always)]
                 |position, resumed| finder.if_it_pays(finder.careful(position, resumed), 6),
             );
         }
         // Regular data uses few lengths and distances, whose codes are then short.
-        let code_bits = if bounds.len() < TINY {
+        let code_bits = if unit.tiny {
             i32::MIN
         } else if unit.shuffled {
             6
@@ -105,6 +109,7 @@ impl Searcher {
         parse(
             &finder,
             unit,
+            effort,
             tokens,
             #[inline(always)]
             |position, resumed| {
@@ -138,11 +143,7 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
     };
     // With so few values the trials' short search finds too little.
     let few_values = unit.literals.mean_cost < 3 * BIT && 4 * own > usual && thorough < usize::MAX;
-    if gain >= thorough
-        || few_values
-        || (trials.are_mostly_long_matches() && 8 * own > usual)
-        || unit.bounds.len() < TINY
-    {
+    if gain >= thorough || few_values || (trials.are_mostly_long_matches() && 8 * own > usual) || unit.tiny {
         Manner::Thorough
     } else if gain >= careful {
         Manner::Careful
@@ -153,14 +154,21 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
 
 /// `choose` is given a position, and the distance of a match that ended there only for being too long, or zero.
 #[inline(always)]
-fn parse(finder: &Finder, unit: &Unit, tokens: &mut Tokens, choose: impl Fn(usize, usize) -> Match) -> usize {
+fn parse(
+    finder: &Finder,
+    unit: &Unit,
+    effort: &Effort,
+    tokens: &mut Tokens,
+    choose: impl Fn(usize, usize) -> Match,
+) -> usize {
     let (Range { start: mut written, end }, limit) = (unit.range.clone(), unit.bounds.end);
     let (mut position, mut resumed) = (finder.short.next_mark(written, end), 0);
     tokens.locally(
         #[inline(always)]
         |tokens| {
             while position < end {
-                let Match { start, len, distance } = choose(position, std::mem::take(&mut resumed));
+                let found = choose(position, std::mem::take(&mut resumed));
+                let Match { start, len, distance } = if effort.exacting { finder.widen(found, written) } else { found };
                 let len = len.min(limit.saturating_sub(start));
                 position += 1;
                 if len >= 3 {

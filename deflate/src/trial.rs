@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::matches::Finder;
+use crate::matches::{Finder, Match};
 
 const MATCHES: usize = 16;
 const DEPTH: usize = 12;
@@ -19,7 +19,7 @@ pub struct Trials {
 impl Trials {
     /// Adds a unit's trials. Earlier ones fade, but one unit's alone would be too few.
     #[inline(always)]
-    pub fn add(&mut self, finder: &Finder, unit: &Range<usize>) {
+    pub fn add(&mut self, finder: &Finder, unit: &Range<usize>, exacting: bool) {
         for sum in [&mut self.matches, &mut self.matched, &mut self.literals, &mut self.gained] {
             *sum = *sum * 3 / 4;
         }
@@ -29,11 +29,16 @@ impl Trials {
             let after = if first < unit.end { finder.quick(first).end().max(first + 1) } else { break };
             let position = finder.short.next_mark(after.min(unit.end), unit.end);
             let quick = if position < unit.end { finder.quick(position) } else { break };
+            let mut longest = finder.deepen(quick, DEPTH).len;
+            if exacting {
+                let other_start = if quick.start == position { position + 1 } else { position };
+                longest = longest.max(finder.deepen(Match { start: other_start, len: 0, distance: 0 }, DEPTH).len);
+            }
             // Times four, so that fading loses little to rounding.
             self.matches += 4;
             self.matched += 4 * quick.len;
             self.literals += 4 * (quick.start - after);
-            self.gained += 4 * (finder.deepen(quick, DEPTH).len - quick.len);
+            self.gained += 4 * (longest - quick.len);
         }
     }
 

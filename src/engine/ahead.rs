@@ -20,13 +20,21 @@ pub struct Pattern {
     streak: u32,
     /// Steps beyond the previous call that have been predicted already.
     predicted: u64,
+    /// Whether any call has begun before the last one's end.
+    turned_back: bool,
 }
 
 impl Pattern {
+    /// Whether the program is going through the dataset in order, for the first time.
+    pub fn is_scanning(&self) -> bool {
+        self.motion == Motion::Onward && !self.turned_back
+    }
+
     /// Takes a call's chunks, in order, and gives those to start on. They reach at most `limit` chunks ahead.
     pub fn predict(&mut self, touched: &[u64], limit: u64) -> Vec<u64> {
         let (first, last, len) = (touched[0], touched[touched.len() - 1], touched.len() as u64);
         let Some(previous) = self.previous.replace((first, last)) else { return Vec::new() };
+        self.turned_back |= first < previous.1;
         let motion = if last - first + 1 == len && last > previous.1 && first.wrapping_sub(previous.1) <= 1 {
             Motion::Onward
         } else if first == previous.0 || last == previous.1 {

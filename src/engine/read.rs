@@ -9,8 +9,9 @@ use crate::grid::{Piece, Transfer, flatten, unflatten, volume};
 use crate::memory::Buffer;
 use crate::pool::{Panic, Task};
 
-/// Read-ahead goes no further than this, in bytes and in chunks.
-const MAX_AHEAD: (usize, usize) = (64 << 20, 4096);
+/// Read-ahead goes this far, or for eight chunks or two calls if that is further. More would only touch fresh memory.
+const AHEAD_BYTES: usize = 16 << 20;
+const MAX_AHEAD_CHUNKS: usize = 4096;
 
 /// The decoded chunk, if it is to be cached.
 type Decoded = Result<Option<Buffer>, Error>;
@@ -26,7 +27,9 @@ impl Engine {
         let plan = self.plan(id);
         let (chunks, counts) = (transfer.chunk_count(), plan.grid.counts(extent));
         self.claim(id, chunks, volume(&counts).unwrap_or(u64::MAX));
-        self.read_ahead(store, id, transfer, &counts);
+        let scanning = self.read_ahead(store, id, transfer, &counts);
+        // On a first pass through a large dataset, reusing the buffer is worth more than the chance of a second one.
+        let passing = scanning && volume(&counts).is_none_or(|all| all > (self.budget.eighth() / plan.bytes()) as u64);
 
         let room = self.clean_room() / plan.cost;
         let depth = self.lane.depth(plan.bytes()).min(room / 2).max(1);
@@ -37,6 +40,9 @@ impl Engine {
         for piece in transfer.pieces() {
             let key = (id, piece.index.clone());
             if self.read_cached(&key, transfer, &piece)? {
+                if passing && piece.covers && !self.cache.is_partial(&key) {
+                    self.cache.take(&key);
+                }
                 continue;
             }
             if let Some((key, task)) = (flight.len() >= depth).then(|| flight.pop_front()).flatten() {
@@ -125,16 +131,20 @@ impl Engine {
         }
     }
 
-    fn read_ahead(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, counts: &[u64]) {
+    /// Returns whether the call goes on from the last one, into chunks that have not been read before.
+    fn read_ahead(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, counts: &[u64]) -> bool {
         let plan = self.plan(id);
         // A third of the room, so that chunks read ahead are not evicted by those read since.
-        let limit = ((self.clean_room() / 3).min(MAX_AHEAD.0) / plan.cost).min(MAX_AHEAD.1) as u64;
-        let Some(total) = volume(counts).filter(|_| transfer.chunk_count() <= limit) else { return };
+        let most = (self.clean_room() / 3 / plan.cost).min(MAX_AHEAD_CHUNKS) as u64;
+        let limit = ((AHEAD_BYTES / plan.cost).max(8) as u64).max(transfer.chunk_count().saturating_mul(2)).min(most);
+        let Some(total) = volume(counts).filter(|_| transfer.chunk_count() <= limit) else { return false };
         let touched: Vec<u64> = transfer.pieces().map(|piece| flatten(&piece.index, counts)).collect();
-        let Some(dataset) = self.datasets.get_mut(&id) else { return };
-        for chunk in dataset.pattern.predict(&touched, limit).into_iter().filter(|chunk| *chunk < total) {
+        let Some(dataset) = self.datasets.get_mut(&id) else { return false };
+        let (predicted, scanning) = (dataset.pattern.predict(&touched, limit), dataset.pattern.is_scanning());
+        for chunk in predicted.into_iter().filter(|chunk| *chunk < total) {
             self.prefetch(store, &plan, (id, unflatten(chunk, counts)));
         }
         self.lane.nudge();
+        scanning
     }
 }

@@ -1,0 +1,85 @@
+//! Our streams against zlib's: it reads them, and they are about as small.
+
+mod common;
+
+use common::{Random, check, check_recipe};
+use h5jet_deflate::Settings;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+proptest! {
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn zlib_reads_any_mixture(recipe in prop::collection::vec(any::<u8>(), 2..80)) {
+        check_recipe(&recipe);
+    }
+}
+
+#[test]
+fn noise_fits_its_bound_at_every_awkward_length() {
+    let mut random = Random(1);
+    let noise: Vec<u8> = (0..(3 << 20) + 1).map(|_| random.below(256) as u8).collect();
+    for len in (0..300).chain([511, 512, 16384, 16385, 65535, 65536, (2 << 20) - 1, 2 << 20, noise.len()]) {
+        for (level, planes) in [(0, 1), (1, 1), (4, 4), (9, (len / 512).max(1))] {
+            assert!(check(&noise[..len], Settings { level, planes }) <= len + len / 80 + 11);
+        }
+    }
+}
+
+/// Each with its name and its element size.
+fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
+    const LEN: usize = 192_000;
+    let mut all = Vec::new();
+    let mut add = |name: &str, element: usize, next: &mut dyn FnMut(usize, &mut Random) -> Vec<u8>| {
+        let mut random = Random(7);
+        all.push((name.into(), element, (0..).flat_map(|i| next(i, &mut random)).take(LEN).collect()));
+    };
+    let float = |value: f32| value.to_le_bytes().to_vec();
+    let bell = |random: &mut Random| (0..4).map(|_| random.below(1 << 20) as f32).sum::<f32>() / (1 << 20) as f32;
+    let word = |seed: usize| (0..2 + seed % 7).map(move |i| b'a' + ((seed * 31 + i * i * seed) % 26) as u8);
+    add("words", 1, &mut |_, random| word(3000 / (1 + random.below(3000))).chain(*b" ").collect());
+    add("csv", 1, &mut |i, r| {
+        format!("{i},2024-01-{:02},{:.4},{}\n", i % 28, bell(r), ["ok", "failed"][r.below(2)]).into()
+    });
+    add("strings", 40, &mut |i, _| format!("sample_{i:\0<33}").into());
+    add("table", 24, &mut |i, r| {
+        [&i.to_le_bytes()[..], &float(bell(r)), [b"alpha\0\0\0\0\0\0\0", b"gamma_ray\0\0\0"][r.below(2)]].concat()
+    });
+    for rarity in [3, 20, 200] {
+        add(&format!("one in {rarity}"), 4, &mut |_, r| float(f32::from(r.below(rarity) == 0)));
+        add(&format!("sparse {rarity}"), 4, &mut |_, r| float(if r.below(rarity) == 0 { bell(r) } else { 0.0 }));
+    }
+    for period in [3, 100, 7777] {
+        add(&format!("period {period}"), 4, &mut |i, _| float(bell(&mut Random((i % period) as u64 * 0x9e37_79b9))));
+    }
+    add("counting", 4, &mut |i, _| (i as u32).to_le_bytes().into());
+    add("counts", 2, &mut |_, r| ((bell(r) * 17.0) as u16).to_le_bytes().into());
+    add("rounded", 4, &mut |i, r| {
+        float(((280.0 + 20.0 * (i as f32 / 60.0).cos() + bell(r) / 3.0) * 100.0).round() / 100.0)
+    });
+    add("noise", 4, &mut |_, r| float(bell(r)));
+    all
+}
+
+#[test]
+fn each_level_is_within_three_percent_of_zlibs() {
+    let mut larger = Vec::new();
+    for (name, element, bytes) in kinds_of_data() {
+        for (level, planes) in [1, 4, 6, 9].into_iter().flat_map(|level| [(level, 1), (level, element)]) {
+            let input: Vec<u8> =
+                (0..planes).flat_map(|plane| bytes.iter().skip(plane).step_by(planes)).copied().collect();
+            let (mut output, mut theirs) = (vec![0; 2 * input.len()], 2 * input.len() as libz_sys::uLong);
+            // SAFETY: each buffer's length is passed with it.
+            unsafe {
+                libz_sys::compress2(output.as_mut_ptr(), &mut theirs, input.as_ptr(), input.len() as _, level.into())
+            };
+            let ours = check(&input, Settings { level, planes });
+            // HDF5's index takes more than 16 bytes for each chunk.
+            if ours as u64 > theirs + theirs * 3 / 100 + 16 {
+                larger.push(format!("{name}, level {level}, {planes} planes: {ours} against {theirs}"));
+            }
+        }
+    }
+    assert_eq!(larger, [""; 0]);
+}
