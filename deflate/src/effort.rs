@@ -7,8 +7,8 @@ pub struct Effort {
     pub worthwhile: u32,
     /// The gain from depth, in percent, from which the search is careful; and from which it is thorough.
     pub usually: [usize; 2],
-    /// The same for unshuffled records with short matches, where zlib does best.
-    pub in_records: [usize; 2],
+    /// The same for unshuffled data with short matches, where zlib does best.
+    pub unshuffled: [usize; 2],
     /// The mean length below which those matches count as short.
     pub short: usize,
     /// What the bytes of the shortest match should cost as literals.
@@ -21,18 +21,18 @@ pub struct Effort {
 
 impl Effort {
     pub fn of(Settings { level, planes }: Settings) -> Effort {
-        let (worthwhile, usually, in_records, short, depth) = match level {
+        let (worthwhile, usually, unshuffled, short, depth) = match level {
             ..=1 => (15, [60, usize::MAX], [15, usize::MAX], 10, 12),
             2 => (15, [40, usize::MAX], [10, 15], 10, 12),
             3 => (15, [20, usize::MAX], [5, 8], 10, 12),
-            4 => (15, [20, usize::MAX], [6, 9], 10, 12),
+            4 => (15, [20, usize::MAX], [7, 11], 10, 16),
             5 => (15, [10, 40], [4, 6], 20, 32),
             6 => (10, [5, 30], [3, 3], 300, 160),
             7 => (8, [0, 0], [0, 0], 0, 256),
             8 => (5, [0, 0], [0, 0], 0, 1024),
             9.. => (5, [0, 0], [0, 0], 0, 6000),
         };
-        let effort = Effort { worthwhile, usually, in_records, short, key_bits: 18, exacting: true, depth };
+        let effort = Effort { worthwhile, usually, unshuffled, short, key_bits: 18, exacting: true, depth };
         if planes <= 1 || level > 6 {
             return effort;
         }

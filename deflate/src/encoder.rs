@@ -1,14 +1,15 @@
-//! Takes a segment unit by unit: chooses how to parse each, and where blocks end.
+//! Takes a segment unit by unit, and chooses how to parse each.
 
 use std::ops::Range;
 
 use crate::bits::Bits;
+use crate::blocks::Blocks;
 use crate::chains::GROUP;
 use crate::effort::Effort;
 use crate::huffman::BIT;
 use crate::sample::{Literals, Scout};
 use crate::search::{Searcher, TINY, Unit};
-use crate::tokens::{Counts, MAX_BLOCK, SYMBOLS, Tokens};
+use crate::tokens::Tokens;
 use crate::window::{REACH, Ring};
 use crate::{Settings, block, runs};
 
@@ -27,15 +28,9 @@ pub struct Encoder {
     portable: bool,
 }
 
-/// A segment's output so far, and its open block.
-struct Progress<'a> {
-    input: &'a [u8],
+/// What earlier units of a segment mean for the next.
+struct History {
     first: usize,
-    out: Bits<'a>,
-    /// Where the open block begins, its symbols, and about how many bits they take.
-    start: usize,
-    counts: Counts,
-    bits: u32,
     /// All tokens so far, and those of them that were left unsearched for being so few.
     weight: usize,
     slack: usize,
@@ -95,7 +90,7 @@ impl Encoder {
 
     /// All that is hot is inlined into this, so that it can be compiled once more with wider instructions.
     #[inline(always)]
-    pub(crate) fn encode_with<const AVX2: bool>(
+    fn encode_with<const AVX2: bool>(
         &mut self,
         input: &[u8],
         range: Range<usize>,
@@ -112,36 +107,24 @@ impl Encoder {
         self.scout.reset();
         self.searcher.reset();
         self.tokens.len = 0;
-        let mut progress = Progress {
-            input,
-            first: range.start,
-            out,
-            start: range.start,
-            counts: [0; SYMBOLS],
-            bits: 0,
-            weight: 0,
-            slack: 0,
-            noise_end: usize::MAX,
-            floor: bounds.start,
-        };
+        let mut blocks = Blocks::new(input, range.start, out);
+        let mut history =
+            History { first: range.start, weight: 0, slack: 0, noise_end: usize::MAX, floor: bounds.start };
         let mut position = range.start;
         while position < range.end {
             let unit = position..unit_end(position, input.len(), settings.planes).min(range.end);
             self.ring.advance(input, unit.end);
-            position = self.take::<AVX2>(&mut progress, bounds.clone(), unit, settings);
+            position = self.take::<AVX2>(&mut blocks, &mut history, bounds.clone(), unit, settings);
         }
-        progress.write(&mut self.tokens, usize::MAX, position, last);
-        if !last {
-            block::write_stored(&mut progress.out, &[], false);
-        }
-        progress.out.put_bytes(&[])
+        blocks.finish(&mut self.tokens, range.end)
     }
 
     /// Deals with a unit, and returns where its last token ends.
     #[inline(always)]
     fn take<const AVX2: bool>(
         &mut self,
-        progress: &mut Progress,
+        blocks: &mut Blocks,
+        history: &mut History,
         bounds: Range<usize>,
         unit: Range<usize>,
         settings: Settings,
@@ -157,34 +140,34 @@ impl Encoder {
             && literals.flat
             && let Some(long) = runs::in_noise(window, unit.clone())
         {
-            progress.store(tokens, unit.clone(), &long);
+            blocks.store(tokens, unit.clone(), &long);
+            (history.weight, history.noise_end) = (history.weight + unit.len(), unit.end);
             return unit.end;
         }
         // So few literals cannot matter to the size of the whole.
         let most = if varied {
             usize::MAX
         } else {
-            1 + (progress.weight / 50).saturating_sub(progress.slack).min(progress.weight / 600)
+            1 + (history.weight / 50).saturating_sub(history.slack).min(history.weight / 600)
         };
         let by_runs =
             if repeats { None } else { runs::parse(window, unit.clone(), bounds.end, &literals, most, tokens) };
         let end = match by_runs {
             Some((end, count)) => {
-                progress.slack += if varied { 0 } else { count };
+                history.slack += if varied { 0 } else { count };
                 end
             }
             None => {
-                tokens.len = before;
-                if progress.noise_end == unit.start && literals.mean_cost < 6 * BIT {
+                if history.noise_end == unit.start && literals.mean_cost < 6 * BIT {
                     // It would find nothing in the noise before it, so that need not be linked.
-                    progress.floor = unit.start - unit.start % GROUP;
+                    history.floor = unit.start - unit.start % GROUP;
                     self.searcher.reset();
                 }
-                let usual_density = 256 * progress.weight / (unit.start - progress.first).max(1);
+                let usual_density = 256 * history.weight / (unit.start - history.first).max(1);
                 let unit = Unit {
                     range: unit.clone(),
-                    bounds: progress.floor..bounds.end,
-                    tiny: progress.input.len() < TINY,
+                    bounds: history.floor..bounds.end,
+                    tiny: blocks.input.len() < TINY,
                     literals: &literals,
                     shuffled: settings.planes > 1,
                     usual_density,
@@ -192,54 +175,8 @@ impl Encoder {
                 self.searcher.parse::<AVX2>(window, &unit, &effort, tokens)
             }
         };
-        progress.join(tokens, before, unit.start);
+        history.weight += tokens.len - before;
+        blocks.join(tokens, before, unit.start);
         end
-    }
-}
-
-impl Progress<'_> {
-    /// Adds a unit, whose tokens begin at `first`, to the open block; or ends that, if the unit wants its own code.
-    #[inline(always)]
-    fn join(&mut self, tokens: &mut Tokens, first: usize, start: usize) {
-        let counts = tokens.count_from(first);
-        let joined: Counts = std::array::from_fn(|symbol| self.counts[symbol] + counts[symbol]);
-        let alone = block::estimate(&counts);
-        let together = if first == 0 { alone } else { block::estimate(&joined) };
-        self.weight += tokens.len - first;
-        if first < MAX_BLOCK && together <= self.bits + alone {
-            (self.counts, self.bits) = (joined, together);
-        } else {
-            self.write(tokens, first, start, false);
-            (self.counts, self.bits) = (counts, alone);
-        }
-    }
-
-    /// Ends the open block, which has up to `count` tokens, at `end`.
-    #[inline(always)]
-    fn write(&mut self, tokens: &mut Tokens, count: usize, end: usize, last: bool) {
-        let count = count.min(tokens.len);
-        if count > 0 {
-            block::write(&mut self.out, tokens.first(count), self.counts, &self.input[self.start..end], last);
-            tokens.remove_first(count);
-        } else if last {
-            block::write_run(&mut self.out, 0, last);
-        }
-        (self.start, self.counts, self.bits) = (end, [0; SYMBOLS], 0);
-    }
-
-    /// Stores a unit, all but its `runs`.
-    #[inline(always)]
-    fn store(&mut self, tokens: &mut Tokens, unit: Range<usize>, runs: &[Range<usize>]) {
-        self.write(tokens, usize::MAX, unit.start, false);
-        for run in runs.iter().chain([&(unit.end..unit.end)]) {
-            if run.start > self.start {
-                block::write_stored(&mut self.out, &self.input[self.start..run.start], false);
-            }
-            if !run.is_empty() {
-                block::write_run(&mut self.out, run.len(), false);
-            }
-            self.start = run.end;
-        }
-        (self.weight, self.noise_end) = (self.weight + unit.len(), unit.end);
     }
 }

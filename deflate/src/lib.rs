@@ -12,6 +12,7 @@
 
 mod bits;
 mod block;
+mod blocks;
 mod chains;
 mod compare;
 mod effort;

@@ -78,6 +78,13 @@ impl Finder<'_> {
     }
 
     #[inline(always)]
+    pub fn greedy(&self, position: usize) -> Match {
+        let distance = self.short.link(position);
+        let most = select_unpredictable(distance.wrapping_sub(1) < REACH, MAX_MATCH, 0);
+        Match { start: position, len: self.window.common(position, distance, most), distance }
+    }
+
+    #[inline(always)]
     pub fn quick(&self, position: usize) -> Match {
         self.measure(
             position,

@@ -42,25 +42,21 @@ pub fn parse(
     most: usize,
     tokens: &mut Tokens,
 ) -> Option<(usize, usize)> {
-    let (mut written, mut position, mut count) = (unit.start, unit.start, 0);
-    tokens.locally(
-        #[inline(always)]
-        |tokens| {
-            while let Some(run) = next(window, position, unit.end, limit).filter(|_| count + position - written <= most)
-            {
-                let cost = u32::from(literals.costs[usize::from(window.byte(run.start))]).max(BIT);
-                if run.len() as u32 * cost >= RUN_BITS * BIT {
-                    tokens.push_literals(window, written, run.start);
-                    tokens.push_match(run.len(), 1);
-                    (count, written) = (count + run.start - written, run.end);
-                }
-                position = run.end;
-            }
-            let end = written.max(unit.end);
-            count += end - written;
-            (count <= most).then(|| tokens.push_literals(window, written, end)).map(|()| (end, count))
-        },
-    )
+    let (mut written, mut position, mut count, mut tokens) = (unit.start, unit.start, 0, tokens.end());
+    while let Some(run) = next(window, position, unit.end, limit).filter(|_| count + position - written <= most) {
+        let cost = u32::from(literals.costs[usize::from(window.byte(run.start))]).max(BIT);
+        if run.len() as u32 * cost >= RUN_BITS * BIT {
+            tokens.push_literals(window, written, run.start);
+            tokens.push_match(run.len(), 1);
+            (count, written) = (count + run.start - written, run.end);
+        }
+        position = run.end;
+    }
+    let end = written.max(unit.end);
+    count = Some(count + end - written).filter(|count| *count <= most)?;
+    tokens.push_literals(window, written, end);
+    tokens.keep();
+    Some((end, count))
 }
 
 /// The long runs of a unit that is otherwise noise; none if they are many, or if short ones would be missed.

@@ -1,15 +1,15 @@
 //! Parses a unit into literals and matches.
 //!
 //! The parser jumps from mark to mark, so a literal costs it nothing, and a match needs no upkeep of tables. If trials
-//! show that depth gains little, it looks at three candidates. Otherwise a second set of chains, on more bytes, leads it
-//! to the longer matches.
+//! show that depth gains little, it looks at one candidate, or three. Otherwise a second set of chains, on more bytes,
+//! leads it to the longer matches.
 
 use std::ops::Range;
 
 use crate::chains::{Chains, Key};
 use crate::effort::Effort;
 use crate::huffman::BIT;
-use crate::matches::{Finder, Match};
+use crate::matches::Finder;
 use crate::sample::Literals;
 use crate::tokens::Tokens;
 use crate::trial::Trials;
@@ -31,8 +31,9 @@ pub struct Unit<'a> {
     pub usual_density: usize,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Manner {
+    Greedy,
     Quick,
     Careful,
     Thorough,
@@ -65,7 +66,7 @@ impl Searcher {
         let Unit { range, bounds, literals, .. } = unit;
         let (key, ahead) = (self.short_key(unit, effort), range.start..range.end + MAX_MATCH + 2);
         self.short.extend::<AVX2>(window, Key::new(key, bounds.len(), effort.exacting), bounds.start, &ahead);
-        let finder = Finder {
+        let mut finder = Finder {
             window,
             first: bounds.start,
             costs: &literals.costs,
@@ -74,48 +75,18 @@ impl Searcher {
         };
         self.trials.add(&finder, range, effort.exacting);
         let manner = manner(self.trials, unit, effort);
-        if manner == Manner::Quick {
-            return parse(
-                &finder,
-                unit,
-                effort,
-                tokens,
-                #[inline(always)]
-                |position, _| finder.quick(position),
-            );
+        if manner >= Manner::Careful {
+            let long_key = (key + if unit.is_records() { 2 } else { 3 }).min(8);
+            self.long.extend::<AVX2>(window, Key::new(long_key, bounds.len(), effort.exacting), bounds.start, &ahead);
+            finder.long = self.long.links();
         }
-
-        let long_key = (key + if unit.is_records() { 2 } else { 3 }).min(8);
-        self.long.extend::<AVX2>(window, Key::new(long_key, bounds.len(), effort.exacting), bounds.start, &ahead);
-        let finder = Finder { long: self.long.links(), ..finder };
-        if manner == Manner::Careful {
-            return parse(
-                &finder,
-                unit,
-                effort,
-                tokens,
-                #[inline(always)]
-                |position, resumed| finder.if_it_pays(finder.careful(position, resumed), 6),
-            );
+        // Each gets a loop of its own.
+        match manner {
+            Manner::Greedy => parse(&finder, unit, Manner::Greedy, effort, tokens),
+            Manner::Quick => parse(&finder, unit, Manner::Quick, effort, tokens),
+            Manner::Careful => parse(&finder, unit, Manner::Careful, effort, tokens),
+            Manner::Thorough => parse(&finder, unit, Manner::Thorough, effort, tokens),
         }
-        // Regular data uses few lengths and distances, whose codes are then short.
-        let code_bits = if unit.tiny {
-            i32::MIN
-        } else if unit.shuffled {
-            6
-        } else {
-            3
-        };
-        parse(
-            &finder,
-            unit,
-            effort,
-            tokens,
-            #[inline(always)]
-            |position, resumed| {
-                finder.if_it_pays(finder.thorough(position, resumed, range.end, effort.depth), code_bits)
-            },
-        )
     }
 
     /// The least length to look for. A change means linking the whole window again, so a near miss is let stand.
@@ -135,11 +106,11 @@ impl Unit<'_> {
 /// A unit that is far smaller than the others when compressed matters that much less.
 fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
     let (own, usual) = (trials.density(), unit.usual_density);
-    let gain = trials.gain() * own / own.max(usual);
-    let [careful, thorough] = match unit.is_records() {
-        true if trials.mean_length() < effort.short => effort.in_records,
-        true => [effort.in_records[0], effort.usually[1]],
-        false => effort.usually,
+    let [over_greedy, gain] = trials.gains().map(|gain| gain * own / own.max(usual));
+    let [careful, thorough] = match unit.shuffled {
+        true => effort.usually,
+        false if trials.mean_length() < effort.short => effort.unshuffled,
+        false => [effort.unshuffled[0], effort.usually[1]],
     };
     // With so few values the trials' short search finds too little.
     let few_values = unit.literals.mean_cost < 3 * BIT && 4 * own > usual && thorough < usize::MAX;
@@ -147,43 +118,48 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
         Manner::Thorough
     } else if gain >= careful {
         Manner::Careful
-    } else {
+    } else if over_greedy >= careful.min(6) {
         Manner::Quick
+    } else {
+        Manner::Greedy
     }
 }
 
-/// `choose` is given a position, and the distance of a match that ended there only for being too long, or zero.
 #[inline(always)]
-fn parse(
-    finder: &Finder,
-    unit: &Unit,
-    effort: &Effort,
-    tokens: &mut Tokens,
-    choose: impl Fn(usize, usize) -> Match,
-) -> usize {
+fn parse(finder: &Finder, unit: &Unit, manner: Manner, effort: &Effort, tokens: &mut Tokens) -> usize {
     let (Range { start: mut written, end }, limit) = (unit.range.clone(), unit.bounds.end);
-    let (mut position, mut resumed) = (finder.short.next_mark(written, end), 0);
-    tokens.locally(
-        #[inline(always)]
-        |tokens| {
-            while position < end {
-                let found = choose(position, std::mem::take(&mut resumed));
-                let Match { start, len, distance } = if effort.exacting { finder.widen(found, written) } else { found };
-                let len = len.min(limit.saturating_sub(start));
-                position += 1;
-                if len >= 3 {
-                    tokens.push_literals(finder.window, written, start);
-                    tokens.push_match(len, distance);
-                    (written, position) = (start + len, start + len);
-                    if len == MAX_MATCH {
-                        resumed = distance;
-                        continue;
-                    }
-                }
-                position = finder.short.next_mark(position, end);
+    // Regular data uses few lengths and distances, whose codes are then short.
+    let code_bits = match manner {
+        _ if unit.tiny => i32::MIN,
+        Manner::Thorough if !unit.shuffled => 3,
+        _ => 6,
+    };
+    // The second is the distance of a match that ended here only for being too long, or zero.
+    let (mut position, mut resumed, mut tokens) = (finder.short.next_mark(written, end), 0, tokens.end());
+    while position < end {
+        let mut found = match manner {
+            Manner::Greedy => finder.greedy(position),
+            Manner::Quick => finder.quick(position),
+            Manner::Careful => finder.if_it_pays(finder.careful(position, resumed), code_bits),
+            Manner::Thorough => finder.if_it_pays(finder.thorough(position, resumed, end, effort.depth), code_bits),
+        };
+        if effort.exacting && manner != Manner::Greedy {
+            found = finder.widen(found, written);
+        }
+        let len = found.len.min(limit.saturating_sub(found.start));
+        (position, resumed) = (position + 1, 0);
+        if len >= 3 {
+            tokens.push_literals(finder.window, written, found.start);
+            tokens.push_match(len, found.distance);
+            (written, position) = (found.start + len, found.start + len);
+            if len == MAX_MATCH {
+                resumed = found.distance;
+                continue;
             }
-            tokens.push_literals(finder.window, written, written.max(end));
-        },
-    );
+        }
+        position = finder.short.next_mark(position, end);
+    }
+    tokens.push_literals(finder.window, written, written.max(end));
+    tokens.keep();
     written.max(end)
 }

@@ -61,13 +61,9 @@ impl Tokens {
         self.len -= len;
     }
 
-    /// Lends `push` an end whose length the compiler can keep in a register.
     #[inline(always)]
-    pub fn locally<T>(&mut self, push: impl FnOnce(&mut End) -> T) -> T {
-        let mut end = End { all: &mut self.all, len: self.len };
-        let result = push(&mut end);
-        self.len = end.len;
-        result
+    pub fn end(&mut self) -> End<'_> {
+        End { all: &mut self.all, len: self.len, kept: &mut self.len }
     }
 
     /// Counts the symbols of one unit, which begins at `start`.
@@ -84,12 +80,20 @@ impl Tokens {
     }
 }
 
+/// Appends tokens, with a length of its own that the compiler can keep in a register.
 pub struct End<'a> {
     all: &'a mut [u32; CAPACITY],
     len: usize,
+    kept: &'a mut usize,
 }
 
 impl End<'_> {
+    /// Without this, the new tokens are discarded.
+    #[inline(always)]
+    pub fn keep(self) {
+        *self.kept = self.len;
+    }
+
     #[inline(always)]
     pub fn push_literals(&mut self, window: Window, start: usize, end: usize) {
         // Most stretches are short, and copying too much is quicker than finding out.

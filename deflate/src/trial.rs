@@ -14,13 +14,17 @@ pub struct Trials {
     matched: usize,
     literals: usize,
     gained: usize,
+    /// What the quick search added to the nearest match.
+    gained_quickly: usize,
 }
 
 impl Trials {
     /// Adds a unit's trials. Earlier ones fade, but one unit's alone would be too few.
     #[inline(always)]
     pub fn add(&mut self, finder: &Finder, unit: &Range<usize>, exacting: bool) {
-        for sum in [&mut self.matches, &mut self.matched, &mut self.literals, &mut self.gained] {
+        for sum in
+            [&mut self.matches, &mut self.matched, &mut self.literals, &mut self.gained, &mut self.gained_quickly]
+        {
             *sum = *sum * 3 / 4;
         }
         for place in unit.clone().step_by((unit.len() / MATCHES) | 63) {
@@ -39,6 +43,7 @@ impl Trials {
             self.matched += 4 * quick.len;
             self.literals += 4 * (quick.start - after);
             self.gained += 4 * (longest - quick.len);
+            self.gained_quickly += 4 * quick.len.saturating_sub(finder.greedy(position).len);
         }
     }
 
@@ -51,9 +56,9 @@ impl Trials {
         (256 * (self.literals + 2 * self.matches) / self.covered()).max(1)
     }
 
-    /// In percent of the bytes covered.
-    pub fn gain(self) -> usize {
-        100 * self.gained / self.covered()
+    /// Over a greedy search and over a quick one, in percent of the bytes covered.
+    pub fn gains(self) -> [usize; 2] {
+        [self.gained + self.gained_quickly, self.gained].map(|bytes| 100 * bytes / self.covered())
     }
 
     /// That of the deep search's matches.

@@ -118,6 +118,7 @@ pub struct Engine {
     losses: BTreeMap<Id, Error>,
     budget: Budget,
     write_behind: bool,
+    last_write: Option<std::time::Instant>,
     buffers: Arc<Buffers>,
     lane: Lane,
 }
@@ -134,6 +135,7 @@ impl Engine {
             losses: BTreeMap::new(),
             budget,
             write_behind,
+            last_write: None,
             buffers,
             lane: Lane::new(pool),
         }

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,8 @@ use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
 use crate::pool::Team;
 use crate::report::Count;
+
+const BRISK: Duration = Duration::from_millis(2);
 
 /// The input of an encoding task.
 enum Source {
@@ -93,7 +96,10 @@ impl Engine {
         let through = !(self.write_behind && fits);
         let mut call = Write { id, plan, transfer, through, lent: VecDeque::new() };
         let written = self.write_pieces(store, &mut call, extent);
-        self.lane.nudge();
+        // Waking a worker costs as much as a small write. If more is about to come, a full batch will do it.
+        if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > BRISK) {
+            self.lane.nudge();
+        }
         let stored = if through { self.drain_to(store, 0) } else { None };
         self.end_loan(call);
         written.and(stored.map_or(Ok(()), Err))

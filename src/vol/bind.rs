@@ -8,7 +8,7 @@ use crate::config::{self, Settings};
 use crate::engine::{Fill, Id, NativeCache, Plan};
 use crate::grid::{Dims, Grid, volume};
 use crate::host::{Call, ChunkIndex, Handle};
-use crate::report::{self, Reason, Subject, Tally};
+use crate::report::{self, Reason, Subject};
 
 /// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
 const MAX_CHUNK_BYTES: u64 = 1 << 30;
@@ -60,15 +60,13 @@ impl State {
         };
         let binding = match call.index_kind(handle) {
             None => Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked)),
-            Some(kind) => {
-                match access.and_then(|writable| plan(call, handle, kind, writable, &self.datasets[&id].tally)) {
-                    Ok(bound) => {
-                        self.engine.open(id, bound.plan.clone());
-                        Binding::Accelerate(Box::new(bound))
-                    }
-                    Err(reason) => Binding::Forward(reason),
+            Some(kind) => match access.and_then(|writable| self.plan(call, id, handle, kind, writable)) {
+                Ok(bound) => {
+                    self.engine.open(id, bound.plan.clone());
+                    Binding::Accelerate(Box::new(bound))
                 }
-            }
+                Err(reason) => Binding::Forward(reason),
+            },
         };
         self.dataset(id).binding = Some(binding);
         if reported {
@@ -86,52 +84,63 @@ impl State {
         }
     }
 
+    /// The size of HDF5's chunk cache for a dataset. Asking is slow, and without a list of its own it is the file's.
+    fn native_cache(&mut self, call: &Call, id: Id, handle: Handle) -> Result<NativeCache, Reason> {
+        let file = Some(&self.datasets[&id]).filter(|dataset| dataset.may_keep).map(|dataset| dataset.identity.file);
+        let bytes = match self.file_cache {
+            Some((known, bytes)) if Some(known) == file => bytes,
+            _ => call.chunk_cache(handle)?,
+        };
+        self.file_cache = file.map(|file| (file, bytes));
+        Ok(NativeCache { bytes, claimable: bytes > DEFAULT_CACHE || config::chosen_memory().is_none() })
+    }
+
     pub fn bound(&mut self, id: Id) -> Option<&mut Bound> {
         if let Some(Binding::Accelerate(bound)) = &mut self.dataset(id).binding { Some(bound) } else { None }
     }
-}
 
-fn plan(
-    call: &Call,
-    handle: Handle,
-    kind: i32,
-    writable: Result<(), Reason>,
-    tally: &Arc<Tally>,
-) -> Result<Bound, Reason> {
-    let creation = call.creation(handle)?;
-    let listed = creation.filters()?;
-    if listed.is_empty() {
-        return Err(Reason::NoFilters);
+    fn plan(
+        &mut self,
+        call: &Call,
+        id: Id,
+        handle: Handle,
+        kind: i32,
+        writable: Result<(), Reason>,
+    ) -> Result<Bound, Reason> {
+        let creation = call.creation(handle)?;
+        let listed = creation.filters()?;
+        if listed.is_empty() {
+            return Err(Reason::NoFilters);
+        }
+        let filters = listed.iter().map(|(id, parameters)| Filter::new(*id, parameters)).collect::<Option<Vec<_>>>();
+        let filters = filters.filter(|filters| filters.len() <= u32::BITS as usize).ok_or(Reason::UnsupportedFilter)?;
+        let filter_ids: Vec<_> = listed.iter().map(|(id, _)| *id).collect();
+        // We could manage without, but the program must behave as it would on stock HDF5.
+        if !filter_ids.iter().all(|id| call.has_filter(*id)) {
+            return Err(Reason::MissingFilter);
+        }
+        if !creation.filters_edges()? {
+            return Err(Reason::UnfilteredEdges);
+        }
+        let datatype = call.datatype(handle)?;
+        if !datatype.is_plain_type()? {
+            return Err(Reason::VariableLength);
+        }
+        let ((extent, max), chunk) = (call.extents(handle)?, creation.chunk()?);
+        let bytes = volume(&chunk).and_then(|elements| elements.checked_mul(datatype.type_size() as u64));
+        let bytes = bytes.filter(|bytes| *bytes <= MAX_CHUNK_BYTES).ok_or(Reason::ChunkTooLarge)? as usize;
+        if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
+            return Err(Reason::UnusualChunk);
+        }
+        let pipeline = Pipeline::new(filters, bytes);
+        if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
+            return Err(Reason::ChunkTooLarge);
+        }
+        let (grid, fill) = (Grid { chunk, max }, creation.fill(&datatype)?.map_or(Fill::Never, Fill::Value));
+        let index = ChunkIndex::new(kind, grid.clone(), writable != Err(Reason::ReadOnly));
+        let (cache, tally) = (self.native_cache(call, id, handle)?, &self.datasets[&id].tally);
+        let (plan, allocates_late) =
+            (Arc::new(Plan::new(grid, pipeline, fill, cache, tally.clone())), creation.allocates_late()?);
+        Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, allocates_late })
     }
-    let filters = listed.iter().map(|(id, parameters)| Filter::new(*id, parameters)).collect::<Option<Vec<_>>>();
-    let filters = filters.filter(|filters| filters.len() <= u32::BITS as usize).ok_or(Reason::UnsupportedFilter)?;
-    let filter_ids: Vec<_> = listed.iter().map(|(id, _)| *id).collect();
-    // We could manage without, but the program must behave as it would on stock HDF5.
-    if !filter_ids.iter().all(|id| call.has_filter(*id)) {
-        return Err(Reason::MissingFilter);
-    }
-    if !creation.filters_edges()? {
-        return Err(Reason::UnfilteredEdges);
-    }
-    let datatype = call.datatype(handle)?;
-    if !datatype.is_plain_type()? {
-        return Err(Reason::VariableLength);
-    }
-    let ((extent, max), chunk) = (call.extents(handle)?, creation.chunk()?);
-    let bytes = volume(&chunk).and_then(|elements| elements.checked_mul(datatype.type_size() as u64));
-    let bytes = bytes.filter(|bytes| *bytes <= MAX_CHUNK_BYTES).ok_or(Reason::ChunkTooLarge)? as usize;
-    if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
-        return Err(Reason::UnusualChunk);
-    }
-    let pipeline = Pipeline::new(filters, bytes);
-    if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
-        return Err(Reason::ChunkTooLarge);
-    }
-    let (grid, fill) = (Grid { chunk, max }, creation.fill(&datatype)?.map_or(Fill::Never, Fill::Value));
-    let index = ChunkIndex::new(kind, grid.clone(), writable != Err(Reason::ReadOnly));
-    let bytes = call.chunk_cache(handle)?;
-    let cache = NativeCache { bytes, claimable: bytes > DEFAULT_CACHE || config::chosen_memory().is_none() };
-    let (plan, allocates_late) =
-        (Arc::new(Plan::new(grid, pipeline, fill, cache, tally.clone())), creation.allocates_late()?);
-    Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, allocates_late })
 }

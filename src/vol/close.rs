@@ -12,6 +12,8 @@ use crate::host::{Call, FileNumber, Handle, Identity, abi};
 
 /// Each kept handle costs HDF5 some tens of kilobytes.
 const MAX_KEPT: usize = 128;
+/// Fewer are kept for datasets whose chunks are all complete, and only have to be stored.
+const MAX_FINISHING: usize = 32;
 
 #[derive(Debug, PartialEq)]
 pub enum Closing {
@@ -45,7 +47,9 @@ impl State {
             self.dataset(id).kept = Some((earlier.map_or(handle, |(kept, _)| kept), turn));
             self.kept.insert(turn, id);
             self.engine.release_claim(id);
-            if let Some((_, &oldest)) = self.kept.first_key_value().filter(|_| self.kept.len() > MAX_KEPT) {
+            let most =
+                |id: Id| if self.engine.owes(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
+            if let Some((_, &oldest)) = self.kept.first_key_value().filter(|(_, id)| self.kept.len() > most(**id)) {
                 self.release(call, oldest);
             }
         }

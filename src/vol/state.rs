@@ -91,6 +91,8 @@ pub struct State {
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
     pub shutting_down: bool,
+    /// The last file whose default chunk cache we asked about, and its size.
+    pub file_cache: Option<(FileNumber, usize)>,
     /// The call under way holds nothing past its end, so it can serve a file that was not opened through us.
     pub self_contained: bool,
     /// HDF5's default transfer list, once a file has been opened and `at_close` registered.
@@ -119,6 +121,7 @@ impl State {
             natively_open: (Vec::new(), 0),
             entangled: false,
             shutting_down: false,
+            file_cache: None,
             self_contained: false,
             default_list: None,
             at_close,
