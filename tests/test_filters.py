@@ -53,7 +53,10 @@ def test_real_arrays_are_as_small_as_zlib_makes_them(run, shared, level, shuffle
                 sizes.append(x.id.get_storage_size())
         return sizes
 
-    stock, outcome = run.stock(program, shared / "arrays", level, shuffle), run(program, shared / "arrays", level, shuffle)
+    stock, outcome = (
+        run.stock(program, shared / "arrays", level, shuffle),
+        run(program, shared / "arrays", level, shuffle),
+    )
     ratios = np.divide(outcome.value, stock)
     assert outcome.total("chunks_encoded") == 8
     assert ratios.max() <= 1.03 and ratios.prod() <= 1

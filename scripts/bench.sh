@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# The benchmark: h5jet beside stock HDF5 and its other rivals, in one run. For the options, give --help.
+caller=$PWD
+source "$(dirname "$0")/common.sh"
+unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH
+build
+venv bench cmake deflate h5py matplotlib numpy tensorstore
+# HDF5 2.3, from source.
+cargo build --release --locked --package h5jet-sys-tests --bin threaded_read --target-dir target/peer
+cd "$caller"
+python "$root/scripts/bench" "$@"
