@@ -22,8 +22,8 @@ def test_settings_and_bad_arguments(run, link):
 
 
 @pytest.mark.parametrize("selected", [False, True])
-@pytest.mark.parametrize("how", ["access", "parallel"])
-def test_both_ways_work_with_and_without_the_environment(run, build, link, compiled, prefix, how, selected):
+@pytest.mark.parametrize("how", ["access", "parallel", "enable"])
+def test_each_way_works_with_and_without_the_environment(run, build, link, compiled, prefix, how, selected):
     launcher = [prefix / "bin/h5jet", "run"] if selected else []
     run.plain(*launcher, link(build, "api.c"), how, timeout=60)
     assert run.plain(compiled(build), "verify").stdout == "x\n"

@@ -49,6 +49,8 @@ def test_status_signals_arguments_and_input_pass_through(h5jet, run, prefix):
         ([], {"memory": "lots"}, "H5JET_MEMORY=lots is not valid; give a size"),
         ([], {"thread": "4"}, "H5JET_THREAD is not a setting.*H5JET_THREADS"),
         ([], {"HDF5_VOL_CONNECTOR": "async under_vol=0"}, '"async".*unset it'),
+        ([], {"HDF5_PLUGIN_PRELOAD": "::"}, "forbids every plugin.*unset it"),
+        (["--report", "r.json", "--"], {}, "write --report=r.json"),
         (["--report=none/r.json"], {}, "cannot write the report.*No such file.*writable"),
         (["--report=none/%p.json"], {}, "cannot write the report"),
         ([], {"report": "."}, "cannot write the report.*directory"),
@@ -75,6 +77,14 @@ def test_a_broken_plugin_is_found_before_hdf5_can_crash_on_it(run, prefix, tmp_p
     for command, status in (["run", sys.executable, "-c", "import h5py"], 2), (["env"], 2), (["doctor"], 1):
         outcome = run.plain(broken / "bin/h5jet", *command, status=status)
         assert re.search(f"libh5jet_vol.so {words}.*install h5jet again", outcome.stdout + outcome.stderr)
+
+
+def test_the_report_survives_a_change_of_directory_and_an_idle_parent_and_replaces_no_data(h5jet, run, compiled):
+    (run.folder / "sub").mkdir()
+    parent = "import h5py, subprocess, sys; subprocess.run([sys.argv[1], 'close'], cwd='sub')"
+    h5jet("run", "--report=report.json", sys.executable, "-c", parent, compiled(hosts.build("2.2")))
+    run.read_report().assert_accelerated()
+    assert "an HDF5 file" in h5jet("run", "--trace", "sub/x.h5", "true", status=2).stderr
 
 
 def test_a_program_without_hdf5_leaves_no_earlier_report_in_place(h5jet, tmp_path):

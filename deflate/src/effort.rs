@@ -1,6 +1,8 @@
 //! What each level asks for. The figures keep the output near zlib's size at that level, on many kinds of data.
 
 use crate::Settings;
+use crate::huffman::BIT;
+use crate::sample::Literals;
 
 pub struct Effort {
     /// The saving, in thousandths of a unit's size, for which it is worth a search at all.
@@ -20,7 +22,7 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub fn of(Settings { level, planes }: Settings) -> Effort {
+    pub fn of(Settings { level, planes }: Settings, literals: &Literals) -> Effort {
         let (worthwhile, usually, unshuffled, short, depth) = match level {
             ..=1 => (15, [60, usize::MAX], [15, usize::MAX], 10, 12),
             2 => (15, [40, usize::MAX], [10, 15], 10, 12),
@@ -37,12 +39,9 @@ impl Effort {
             return effort;
         }
         // Giving each plane its own codes puts us ahead of zlib, and some of that lead is traded for time.
-        Effort {
-            worthwhile: 2 * worthwhile,
-            usually: [2 * usually[0], usually[1]],
-            key_bits: 24,
-            exacting: false,
-            ..effort
-        }
+        let effort = Effort { worthwhile: 2 * worthwhile, usually: [2 * usually[0], usually[1]], ..effort };
+        // But where noisy values are each held for a while, every plane looks alike and has only short matches.
+        let held_noise = literals.mean_cost >= 27 * BIT / 4 && literals.share < 136;
+        if held_noise { effort } else { Effort { key_bits: 24, exacting: false, ..effort } }
     }
 }

@@ -129,8 +129,9 @@ impl Encoder {
         unit: Range<usize>,
         settings: Settings,
     ) -> usize {
-        let (window, tokens, effort) = (self.ring.window(), &mut self.tokens, Effort::of(settings));
+        let (window, tokens) = (self.ring.window(), &mut self.tokens);
         let (literals, before) = (Literals::of(window, unit.clone()), tokens.len);
+        let effort = Effort::of(settings, &literals);
         // The scout sees too little of long runs, or of a few cheap symbols, to be trusted there.
         let varied = literals.share >= 128 && literals.paying_length() <= 8;
         let enough = unit.len() as u32 * (literals.mean_cost * literals.share / 256) / BIT * effort.worthwhile / 1000;

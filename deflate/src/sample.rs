@@ -43,10 +43,12 @@ impl Literals {
         let total: u32 = counts.iter().zip(costs).map(|(count, cost)| count * u32::from(cost)).sum();
         let pairs: u32 = counts.iter().map(|count| count * count.saturating_sub(1)).sum();
         let flat = all >= 1024 && u64::from(pairs) * 256 * 100 < u64::from(all) * u64::from(all - 1) * 105;
+        // A small sample looks more skewed than its source, by about this much.
+        let bias = counts.iter().map(|count| u32::from(*count > 0)).sum::<u32>().saturating_sub(1) * BIT * 18 / 25;
         Literals {
             flat,
             costs,
-            mean_cost: total / all.max(1),
+            mean_cost: (total + bias) / all.max(1),
             share: 256 * all / seen,
             periodic: !flat && is_periodic(window, &unit),
         }

@@ -109,6 +109,8 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
     let [over_greedy, gain] = trials.gains().map(|gain| gain * own / own.max(usual));
     let [careful, thorough] = match unit.shuffled {
         true => effort.usually,
+        // Whole elements repeat. Lengths are then much alike, and it is the distances that decide the size.
+        false if (5..effort.short.max(10)).contains(&trials.mean_length()) => [0, 0],
         false if trials.mean_length() < effort.short => effort.unshuffled,
         false => [effort.unshuffled[0], effort.usually[1]],
     };
@@ -118,7 +120,7 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
         Manner::Thorough
     } else if gain >= careful {
         Manner::Careful
-    } else if over_greedy >= careful.min(6) {
+    } else if over_greedy >= careful.min(6) || trials.mean_length() >= 5 {
         Manner::Quick
     } else {
         Manner::Greedy

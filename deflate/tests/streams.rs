@@ -53,6 +53,13 @@ fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
     for period in [3, 100, 7777] {
         add(&format!("period {period}"), 4, &mut |i, _| float(bell(&mut Random((i % period) as u64 * 0x9e37_79b9))));
     }
+    add("near period", 8, &mut |i, _| (i as f64 * std::f64::consts::TAU / 360.0).sin().to_le_bytes().into());
+    add("few values", 8, &mut |_, r| (r.below(3000) as f64).sqrt().to_le_bytes().into());
+    for times in [2, 5] {
+        add(&format!("held {times} times"), 8, &mut |_, r| {
+            (r.below(1 << 30) as f64).sqrt().to_le_bytes().repeat(times)
+        });
+    }
     add("counting", 4, &mut |i, _| (i as u32).to_le_bytes().into());
     add("counts", 2, &mut |_, r| ((bell(r) * 17.0) as u16).to_le_bytes().into());
     add("rounded", 4, &mut |i, r| {

@@ -38,6 +38,9 @@ pub fn selection(folder: &Path, packages: Option<&Path>) -> Result<[(&'static st
             "{CONNECTOR_VARIABLE} already selects the connector \"{other}\", and HDF5 takes only one; unset it to use h5jet"
         ));
     }
+    if std::env::var_os("HDF5_PLUGIN_PRELOAD").is_some_and(|value| value == "::") {
+        return Err("HDF5_PLUGIN_PRELOAD=:: forbids every plugin, and h5jet is one; unset it to use h5jet".into());
+    }
     let lent = packages.map(|packages| packages.join(LENT_FOLDER));
     let lent = lent.filter(|lent| lent.is_dir() && !lent.as_os_str().as_encoded_bytes().contains(&b':'));
     let replaced =

@@ -73,6 +73,12 @@ impl Library {
         })
     }
 
+    /// Makes HDF5 read `HDF5_PLUGIN_PATH` now, if it has not yet.
+    pub fn fix_plugin_path(&self) -> Outcome {
+        // SAFETY: it stores one number.
+        unsafe { hdf5!(self, H5PLsize(from_mut::<c_uint>(&mut 0)) -> Status) }.map(drop)
+    }
+
     pub fn has_open_files(&self) -> Outcome<bool> {
         // SAFETY: no preconditions.
         unsafe { hdf5!(self, H5Fget_obj_count(abi::ALL_FILES, abi::IDS_THAT_HOLD_FILES) -> isize) }.map(|n| n > 0)

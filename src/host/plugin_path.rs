@@ -42,6 +42,10 @@ impl Library {
             let get = self.function::<unsafe extern "C" fn(c_uint) -> *const c_char>("H5PL__get_path")?;
             let append = self.function::<unsafe extern "C" fn(*const c_char) -> Status>("H5PL__append_path")?;
             let remove = self.function::<unsafe extern "C" fn(c_uint) -> Status>("H5PL__remove_path")?;
+            // HDF5 2.x makes the table on first need, and these functions would not notice that it is missing.
+            if count() == 0 {
+                return Ok(());
+            }
             let entry = |i: c_uint| Some(get(i)).filter(|path| !path.is_null()).map(|path| CStr::from_ptr(path));
             for i in (0..count()).rev() {
                 if entry(i).is_some_and(|path| is_lent(path.to_bytes())) {

@@ -31,7 +31,8 @@ pub fn advise(report: &Report) -> Vec<String> {
     if !rows.iter().any(Row::is_accelerated) {
         let why = match rows.iter().all(|row| row.filters.is_empty()) {
             _ if rows.is_empty() => {
-                " No dataset was read or written through h5jet; `h5jet doctor PROGRAM` may say why."
+                " No read or write was seen in this process. If it was not workers that did them, \
+                 `h5jet doctor PROGRAM` may say why."
             }
             true => " No dataset is compressed, so there was nothing to speed up.",
             false => "",

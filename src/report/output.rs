@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Report;
 use crate::config::{ReportTo, Settings};
 use crate::log::warn;
 
 /// Writes the report, if one was asked for. A forked child speaks only if it did something, and never over its
-/// parent's file.
-pub fn emit(forked: bool) {
+/// parent's file. Nor does an idle process replace what another, such as its child, wrote after it `started`.
+pub fn emit(started: SystemTime, forked: bool) {
     let Some(destination) = &Settings::get().report else { return };
     let report = Report::now();
     if forked && report.datasets.is_empty() {
@@ -21,7 +22,8 @@ pub fn emit(forked: bool) {
         ReportTo::Stderr => drop(std::io::stderr().write_all(report.table(false).as_bytes())),
         ReportTo::File(pattern) => {
             let path = with_process_id(pattern);
-            if forked && path == *pattern {
+            let written_since = || Some(path.metadata().ok()?.modified().ok()? > started);
+            if (forked && path == *pattern) || (report.datasets.is_empty() && written_since() == Some(true)) {
                 return;
             }
             if let Err(error) = std::fs::write(&path, report.json()) {

@@ -87,7 +87,7 @@ pub unsafe fn enable() -> Result<usize, Failure> {
                      start the program with `h5jet run`"
                 ));
             }
-            Ok((connector, _)) => switch.push((library, connector)),
+            Ok((connector, _)) => library.fix_plugin_path().map(|()| switch.push((library, connector)))?,
         }
     }
     if ready + switch.len() == 0 && !objections.is_empty() {

@@ -16,7 +16,8 @@ mod state;
 mod store;
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
 
 use crate::config::launch::is_selected;
 use crate::host::{Host, Library, Module, Moment, Unsupported, discover};
@@ -31,7 +32,7 @@ const VALUE: c_int = 459;
 /// Callbacks carry no context, so each host gets a slot and its own copy of them.
 static SLOTS: [OnceLock<Connector>; callbacks::SLOTS] = [const { OnceLock::new() }; callbacks::SLOTS];
 
-static STARTED: Once = Once::new();
+static STARTED: OnceLock<SystemTime> = OnceLock::new();
 
 /// What an HDF5 gets from us.
 #[derive(Clone, Copy)]
@@ -61,18 +62,19 @@ pub fn is_zarr(caller: usize) -> bool {
 
 /// Writes the report and ends the trace. Call it once, as the process exits.
 pub fn unload() {
-    if STARTED.is_completed() {
+    if let Some(&started) = STARTED.get() {
         let _ = Panic::catch(|| {
             crate::trace::finish();
-            crate::report::emit(fork::generation() > 0);
+            crate::report::emit(started, fork::generation() > 0);
         });
     }
 }
 
 fn start() {
-    STARTED.call_once(|| {
+    STARTED.get_or_init(|| {
         fork::pool();
         crate::trace::start();
+        SystemTime::now()
     });
 }
 

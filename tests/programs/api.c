@@ -99,6 +99,16 @@ static void parallel_write(void) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
 }
 
+static void enable(void) {
+    for (int round = 1; round <= 2; round++) {
+        EXPECT(h5jet_enable() == 1);
+        hid_t file = OK(H5Fcreate("x.h5", H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
+        visit_frames(create(file, "x"), 1);
+        OK(H5close());
+        EXPECT(counters().writes_accelerated == round * FRAMES);
+    }
+}
+
 int main(int argc, char **argv) {
     for (int frame = 0; frame < FRAMES; frame++)
         for (int x = 0; x < WIDTH; x++) values[frame][x] = value(frame, x);
@@ -106,5 +116,6 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "settings") == 0) settings();
     if (strcmp(argv[1], "access") == 0) access_list();
     if (strcmp(argv[1], "parallel") == 0) parallel_write();
+    if (strcmp(argv[1], "enable") == 0) enable();
     return 0;
 }

@@ -2,8 +2,8 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
-use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use h5jet::report::{self, Count, Report, total};
 use h5jet::vol::api::{self, Panic};
@@ -28,14 +28,19 @@ pub struct h5jet_counters_t {
     pub peak_bytes: u64,
 }
 
+const ERROR_BYTES: usize = 2048;
+
 thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// It never moves, so a pointer that was fetched before a failure shows that failure.
+    static LAST_ERROR: Cell<[u8; ERROR_BYTES]> = const { Cell::new([0; _]) };
 }
 
 /// The boundary of every function here: a failure or a panic becomes -1, and a message.
 fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, String>) -> T {
     Panic::catch(work).unwrap_or_else(|panic| Err(panic.to_string())).unwrap_or_else(|message| {
-        let _ = LAST_ERROR.try_with(|last| last.replace(CString::new(message.replace('\0', " ")).unwrap_or_default()));
+        let (mut text, len) = ([0; ERROR_BYTES], message.floor_char_boundary(ERROR_BYTES - 1));
+        text[..len].copy_from_slice(&message.as_bytes()[..len]);
+        LAST_ERROR.set(text);
         T::from(-1)
     })
 }
@@ -50,10 +55,10 @@ pub extern "C" fn h5jet_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// Returns the cause and remedy of this thread's last failure. The text lasts until its next one.
+/// Returns the cause and remedy of this thread's last failure. Its next one replaces the text.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_last_error() -> *const c_char {
-    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST_ERROR.with(|last| last.as_ptr().cast())
 }
 
 /// Selects h5jet on a file access property list, with no need of the environment.
@@ -65,7 +70,8 @@ pub extern "C" fn h5jet_set_fapl(fapl_id: i64) -> c_int {
 }
 
 /// Makes h5jet the default connector of every shared HDF5 in the process, and sets the environment for any that is
-/// loaded later and for child processes. Returns how many are loaded.
+/// loaded later and for child processes. Returns how many are loaded. File access lists that already exist keep
+/// their connector.
 ///
 /// It fails, and changes nothing, while files are open. No other thread may be using HDF5 or the environment.
 #[unsafe(no_mangle)]

@@ -45,8 +45,7 @@ pub fn prove(library: &Path, variables: &Variables) -> Result<(), Failure> {
             ));
         }
     }
-    let report =
-        crate::report::read(&report).map_err(|_| "HDF5 did not load the connector; is HDF5_PLUGIN_PRELOAD set?")?;
+    let report = crate::report::read(&report).map_err(|_| "HDF5 did not load the connector")?;
     match report.datasets.first() {
         Some(row) if row.chunks_encoded == CHUNKS => Ok(()),
         _ => Err([report.notices, report.advice].concat().join(" ")),

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::fs::{File, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -16,15 +16,21 @@ use crate::survey::Survey;
 
 /// Returns only if the program could not be started.
 pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
+    if command.get(1).is_some_and(|word| word == "--") && command[0].as_bytes().ends_with(b".json") {
+        return Err(format!("to send the report to a file, write --report={}", command[0].display()));
+    }
     let survey = Survey::of(&command[0]);
     let mut variables = launch::variables(options, &survey)?;
     let settings = launch::settings(&variables)?;
     if survey.program.is_some() {
         if let Some(pattern) = &settings.trace {
             prepare(pattern, "trace", "[]\n")?;
+            // These paths are absolute, so that a script may change directory.
+            variables.push(("H5JET_TRACE", pattern.into()));
         }
         if let Some(ReportTo::File(pattern)) = &settings.report {
             prepare(pattern, "report", &Report::of_nothing(survey.objections().collect()).json())?;
+            variables.push(("H5JET_REPORT", pattern.into()));
         }
     }
     if let Some(why) = survey.hopeless() {
@@ -50,6 +56,8 @@ fn prepare(pattern: &Path, what: &str, empty: &str) -> Result<(), Failure> {
     let outcome = if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         // A pipe or a device: opening it could wait, or end its reader's input.
         Ok(())
+    } else if is_hdf5(&path) {
+        Err(std::io::Error::other("it is an HDF5 file, which would be lost"))
     } else if path == pattern {
         File::create(&path).and_then(|mut file| file.write_all(empty.as_bytes()))
     } else {
@@ -57,6 +65,11 @@ fn prepare(pattern: &Path, what: &str, empty: &str) -> Result<(), Failure> {
         OpenOptions::new().create(true).append(true).open(&path).and_then(|_| std::fs::remove_file(&path))
     };
     outcome.map_err(|error| format!("cannot write the {what} to {}: {error}; give a writable file", pattern.display()))
+}
+
+fn is_hdf5(path: &Path) -> bool {
+    let mut signature = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut signature)).is_ok() && signature == *b"\x89HDF"
 }
 
 /// The standard library's `exec` would reset the signal mask and SIGPIPE.
