@@ -129,7 +129,7 @@ mod kernels {
             let half = |half: usize| (quad(i + 4 * half) & key.masks()[half]).wrapping_mul(MULTIPLIERS[half]);
             let hash = half(0).wrapping_add(half(1));
             indices[i] = hash >> (32 - key.bits);
-            entries[i] = hash << key.bits & 0xffff_0000 | u32::from(start) + i as u32;
+            entries[i] = hash << key.bits & 0xffff_0000 | (u32::from(start) + i as u32);
         }
     }
 

@@ -15,7 +15,8 @@ pub fn log2(value: u32) -> u32 {
             while digits < 8 {
                 number = (number * number) >> 30;
                 table[i] = table[i] * 2 + (number >> 31) as u8;
-                number >>= number >> 31;
+                let carry = number >> 31;
+                number >>= carry;
                 digits += 1;
             }
             i += 1;

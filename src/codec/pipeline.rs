@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_chunk_in_parts_has_the_same_bytes_on_any_team() {
-        let raw: Vec<u8> = (0..3 * PART as u64 + 777).map(|i| (i * i >> 21) as u8).collect();
+        let raw: Vec<u8> = (0..3 * PART as u64 + 777).map(|i| ((i * i) >> 21) as u8).collect();
         let (lane, deflate) = (Lane::new(Pool::new(4)), Filter::Deflate { level: 4, planes: 1 });
         for (element, last) in [(4, deflate), (3, Filter::Lz4 { block: 1 << 30 }), (8, Filter::Lz4 { block: 7001 })] {
             let pipeline = Pipeline::new(vec![Filter::Shuffle { element }, last], raw.len());
