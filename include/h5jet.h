@@ -51,7 +51,7 @@ extern "C" {
 const char *h5jet_version(void);
 
 /**
- * Returns the cause and remedy of this thread's last failure. The text lasts until its next one.
+ * Returns the cause and remedy of this thread's last failure. Its next one replaces the text.
  */
 const char *h5jet_last_error(void);
 
@@ -64,7 +64,8 @@ int h5jet_set_fapl(int64_t fapl_id);
 
 /**
  * Makes h5jet the default connector of every shared HDF5 in the process, and sets the environment for any that is
- * loaded later and for child processes. Returns how many are loaded.
+ * loaded later and for child processes. Returns how many are loaded. File access lists that already exist keep
+ * their connector.
  *
  * It fails, and changes nothing, while files are open. No other thread may be using HDF5 or the environment.
  */
