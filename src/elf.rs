@@ -8,9 +8,18 @@ use std::path::Path;
 
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
 
 pub struct Image(Mmap);
+
+/// A function whose address the dynamic linker puts in a module's table.
+pub struct Import {
+    pub name: String,
+    /// The address of its place in the table.
+    pub slot: u64,
+    /// Whether the module has a function of that name itself.
+    pub is_defined: bool,
+}
 
 impl Image {
     /// None for anything but a whole 64-bit ELF file.
@@ -39,6 +48,26 @@ impl Image {
     /// The parts that are loaded into memory.
     pub fn segments(&self) -> Vec<&[u8]> {
         self.parsed().map(|elf| elf.segments().filter_map(|segment| segment.data().ok()).collect()).unwrap_or_default()
+    }
+
+    /// Those with a `wanted` name. None if the file has lost the sections that list them.
+    pub fn imports(&self, wanted: impl Fn(&str) -> bool) -> Option<Vec<Import>> {
+        let elf = self.parsed()?;
+        let symbols = elf.dynamic_symbol_table()?;
+        let imports = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
+            let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+            let symbol = symbols.symbol_by_index(index).ok().filter(|_| relocation.addend() == 0)?;
+            let name = symbol.name().ok().filter(|name| wanted(name))?;
+            Some(Import { name: name.into(), slot, is_defined: symbol.is_definition() })
+        });
+        Some(imports.collect())
+    }
+
+    /// Whether it exports anything with a `wanted` name.
+    pub fn defines(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        let defines =
+            |elf: ElfFile64<_>| elf.dynamic_symbols().any(|s| s.is_definition() && s.name().is_ok_and(&wanted));
+        self.parsed().is_some_and(defines)
     }
 
     /// The addresses of what the file defines under HDF5's prefix. Local functions are left out, since the compiler

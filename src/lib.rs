@@ -18,6 +18,8 @@ pub mod report;
 mod trace;
 pub mod vol;
 
+#[doc(hidden)]
+pub use codec::trial;
 pub use host::abi;
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ ALL, BLOCK, UNLIMITED = 0, 1, 2**64 - 1
 READ_ONLY, READ_WRITE, TRUNCATE = 0, 1, 2
 SET, OR = 0, 1
 DEFLATE, SHUFFLE, FLETCHER32, LZ4, ZSTD = 1, 2, 3, 32004, 32015
+BZIP2, BLOSC, BITSHUFFLE = 307, 32001, 32008
 GZIP = ((SHUFFLE,), (DEFLATE, 4))
 
 WIDE = re.compile(
@@ -48,8 +49,10 @@ class Hdf5:
         self.open()
         self.Eset_auto2(0, None, None)
         folder = Path(importlib.util.find_spec("hdf5plugin").origin).parent / "plugins"
-        for name in ("lz4", "zstd") if plugins else ():
+        for name in ("lz4", "zstd", "bzip2", "blosc", "bshuf") if plugins else ():
             plugin = ctypes.CDLL(str(folder / f"libh5{name}.so"))
+            if hasattr(plugin, "init_filter"):
+                plugin.init_filter(path.encode())
             plugin.H5PLget_plugin_info.restype = ctypes.c_void_p
             self.Zregister(plugin.H5PLget_plugin_info())
 

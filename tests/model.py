@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 from capi import (
     ALL,
+    BITSHUFFLE,
     BLOCK,
+    BLOSC,
+    BZIP2,
     DEFLATE,
     FLETCHER32,
     LZ4,
@@ -37,6 +40,9 @@ FILTERS = [
     (LZ4, 0),
     (LZ4, 40),
     (ZSTD, 1),
+    (BZIP2, 1),
+    (BITSHUFFLE, 8, 2),
+    (BLOSC, 0, 0, 0, 0, 5, 1, 1),
 ]
 
 

@@ -13,8 +13,6 @@ GZIP = {"chunks": (8,), "compression": "gzip"}
     [
         ("not chunked", {}, {}),
         ("no filters", {}, {"chunks": (8,)}),
-        ("unsupported filter", {}, {"chunks": (8,), "compression": "lzf"}),
-        ("unsupported filter", {}, {**GZIP, "scaleoffset": 0}),
         ("missing filter", {}, {"chunks": (8,), "compression": 32015, "allow_unknown_filter": True}),
         ("page buffer", {"fs_strategy": "page", "page_buf_size": 1 << 16}, GZIP),
         ("file driver", {"driver": "fileobj"}, GZIP),

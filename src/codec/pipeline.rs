@@ -5,28 +5,66 @@ use crate::memory::Buffer;
 use crate::pool::Team;
 use crate::trace::{Activity, span};
 
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub filter: Filter,
+    /// If it fails, the chunk goes on without it.
+    pub optional: bool,
+}
+
+/// A chunk, somewhere between raw and stored.
+pub struct Chunk {
+    pub bytes: Buffer,
+    /// A bit for each stage that has not been applied.
+    pub mask: u32,
+    /// The stage to try next.
+    next: usize,
+}
+
+impl Chunk {
+    pub fn raw(bytes: Buffer) -> Chunk {
+        Chunk { bytes, mask: u32::MAX, next: 0 }
+    }
+
+    pub fn stored(bytes: Buffer, mask: u32) -> Chunk {
+        Chunk { bytes, mask, next: usize::MAX }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.next == usize::MAX
+    }
+
+    pub fn compact(self) -> Chunk {
+        Chunk { bytes: self.bytes.compact(), ..self }
+    }
+}
+
 /// Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
 #[derive(Debug)]
 pub struct Pipeline {
-    filters: Vec<Filter>,
+    stages: Vec<Stage>,
     chunk_bytes: usize,
     capacity: usize,
 }
 
 impl Pipeline {
-    pub fn new(mut filters: Vec<Filter>, chunk_bytes: usize) -> Pipeline {
-        assert!((1..=32).contains(&filters.len()));
-        for i in 1..filters.len() {
-            if let (Filter::Shuffle { element }, Filter::Deflate { planes, .. }) = (filters[i - 1], &mut filters[i]) {
+    pub fn new(mut stages: Vec<Stage>, chunk_bytes: usize) -> Pipeline {
+        assert!((1..=32).contains(&stages.len()));
+        for i in 1..stages.len() {
+            if let Filter::Shuffle { element } = stages[i - 1].filter
+                && let Filter::Deflate { planes, .. } = &mut stages[i].filter
+            {
                 *planes = element;
             }
         }
-        let mut capacity = filters.iter().fold(chunk_bytes, |len, filter| filter.bound(len));
-        if filters.iter().skip_while(|filter| !filter.compresses()).skip(1).any(|filter| filter.compresses()) {
+        let filters = || stages.iter().map(|stage| &stage.filter);
+        // A stage that is skipped passes on what it was given. Past any size that we accept, the sum need not be right.
+        let mut capacity = filters().fold(chunk_bytes, |len, filter| filter.bound(len).clamp(len, 1 << 40));
+        if filters().filter(|filter| filter.compresses()).count() > 1 {
             // We must hold what another encoder made between two compressors, and it may have grown more than ours.
             capacity += capacity / 4 + 1024;
         }
-        Pipeline { filters, chunk_bytes, capacity }
+        Pipeline { stages, chunk_bytes, capacity }
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -37,13 +75,33 @@ impl Pipeline {
         self.capacity
     }
 
-    pub fn has_checksum(&self) -> bool {
-        self.filters.contains(&Filter::Fletcher32)
+    fn any(&self, test: impl Fn(&Filter) -> bool) -> bool {
+        self.stages.iter().any(|stage| test(&stage.filter))
+    }
+
+    /// HDF5 tells every filter when checksums are switched off, and other people's may care.
+    pub fn may_verify(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Fletcher32 | Filter::Foreign(_)))
+    }
+
+    /// Whether a chunk may come back with other values.
+    pub fn is_lossy(&self) -> bool {
+        self.any(|filter| !filter.is_lossless())
+    }
+
+    /// Whether a chunk may be stored with a mask.
+    pub fn may_skip(&self) -> bool {
+        self.stages.iter().any(Stage::may_skip)
     }
 
     /// Whether the first stage takes about as long as a copy, and so can stand in for one.
     pub fn starts_cheaply(&self) -> bool {
-        !self.filters[0].compresses()
+        !self.stages[0].filter.compresses()
+    }
+
+    /// Whether all of it takes not much longer than a copy into fresh memory.
+    pub fn is_quick(&self) -> bool {
+        !self.any(|filter| !filter.is_quick())
     }
 
     /// Whether a chunk is filtered in parts, as far as its filters allow.
@@ -52,54 +110,92 @@ impl Pipeline {
     }
 
     /// Copies a chunk.
-    pub fn load(&self, team: Team, raw: &[u8], output: &mut Buffer) {
-        output.set_len(raw.len());
-        team.map(output.chunks_mut(2 * PART).zip(raw.chunks(2 * PART)), |(to, from)| to.copy_from_slice(from));
+    pub fn load(&self, team: Team, raw: &[u8], mut into: Buffer) -> Chunk {
+        into.set_len(raw.len());
+        team.map(into.chunks_mut(2 * PART).zip(raw.chunks(2 * PART)), |(to, from)| to.copy_from_slice(from));
+        Chunk::raw(into)
     }
 
     /// Runs only the first stage.
-    pub fn begin(&self, team: Team, raw: &[u8], output: &mut Buffer) -> Result<(), Error> {
+    pub fn begin(&self, team: Team, raw: &[u8], mut into: Buffer) -> Result<Chunk, Error> {
         let _span = span(Activity::Filter);
-        self.filters[0].encode(team, raw, output.space()).map(|len| output.set_len(len))
-    }
-
-    /// Runs the stages after the first `done`.
-    pub fn encode(&self, team: Team, done: usize, mut data: Buffer, mut spare: Buffer) -> Result<Buffer, Error> {
-        let _span = span(Activity::Filter);
-        for filter in &self.filters[done..] {
-            filter.encode(team, &data, spare.space()).map(|len| spare.set_len(len))?;
-            std::mem::swap(&mut data, &mut spare);
+        match self.stages[0].apply(team, raw, &mut into, false) {
+            Ok(true) => Ok(Chunk { bytes: into, mask: !1, next: 1 }),
+            Ok(false) => Ok(Chunk { next: 1, ..self.load(team, raw, into) }),
+            Err(Error::Unusual) => Ok(self.load(team, raw, into)),
+            Err(error) => Err(error),
         }
-        Ok(data)
     }
 
-    /// Undoes the stages whose bit in `mask` is clear.
-    pub fn decode(&self, mask: u32, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
+    /// Runs the remaining stages. Unless this thread is `in_host`, one that needs HDF5 leaves the chunk unfinished.
+    pub fn encode(&self, team: Team, mut chunk: Chunk, mut spare: Buffer, in_host: bool) -> Result<Chunk, Error> {
+        let _span = span(Activity::Filter);
+        while let Some(stage) = self.stages.get(chunk.next) {
+            match stage.apply(team, &chunk.bytes, &mut spare, in_host) {
+                Ok(true) => {
+                    std::mem::swap(&mut chunk.bytes, &mut spare);
+                    chunk.mask &= !(1 << chunk.next);
+                }
+                Ok(false) => {}
+                Err(Error::Unusual) if !in_host => return Ok(chunk),
+                Err(error) => return Err(error),
+            }
+            chunk.next += 1;
+        }
+        Ok(Chunk::stored(chunk.bytes, chunk.mask & (u32::MAX >> (32 - self.stages.len()))))
+    }
+
+    /// Undoes the stages that were applied.
+    pub fn decode(&self, chunk: Chunk, spare: Buffer) -> Result<Buffer, Error> {
         let _span = span(Activity::Unfilter);
-        let raw = undo(self.applied(mask), data, spare)?;
-        self.check(raw.len()).map(|()| raw)
+        let raw = undo(self.applied(chunk.mask), chunk.bytes, spare);
+        self.excuse(raw.and_then(|raw| self.check(raw.len()).map(|()| raw)))
     }
 
     /// Like [`Pipeline::decode`], but the last step writes straight to `raw`.
-    pub fn decode_into(&self, mask: u32, data: Buffer, spare: Buffer, raw: &mut [u8]) -> Result<(), Error> {
+    pub fn decode_into(&self, Chunk { bytes, mask, .. }: Chunk, spare: Buffer, raw: &mut [u8]) -> Result<(), Error> {
         let (_span, mut applied) = (span(Activity::Unfilter), self.applied(mask));
-        match applied.next() {
-            Some(first) => self.check(first.decode(&undo(applied, data, spare)?, raw)?),
-            None => self.check(data.len()).map(|()| raw.copy_from_slice(&data)),
-        }
+        self.excuse(match applied.next() {
+            Some(first) => undo(applied, bytes, spare).and_then(|last| self.check(first.decode(&last, raw)?)),
+            None => self.check(bytes.len()).map(|()| raw.copy_from_slice(&bytes)),
+        })
     }
 
-    fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = Filter> {
-        self.filters.iter().enumerate().filter(move |(i, _)| mask >> i & 1 == 0).map(|(_, filter)| *filter)
+    fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = &Filter> {
+        self.stages.iter().enumerate().filter(move |(i, _)| mask >> i & 1 == 0).map(|(_, stage)| &stage.filter)
     }
 
     fn check(&self, found: usize) -> Result<(), Error> {
         if found == self.chunk_bytes { Ok(()) } else { Err(Error::Size { found, expected: self.chunk_bytes }) }
     }
+
+    /// Other people's filters may grow a chunk by any amount, and be careless with its length.
+    fn excuse<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
+        let foreign = || self.any(|filter| matches!(filter, Filter::Foreign(_)));
+        decoded.map_err(|error| match error {
+            Error::Size { .. } if foreign() => Error::Unusual,
+            Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::Unusual,
+            error => error,
+        })
+    }
 }
 
-fn undo(
-    filters: impl DoubleEndedIterator<Item = Filter>,
+impl Stage {
+    fn may_skip(&self) -> bool {
+        self.optional && self.filter.may_decline()
+    }
+
+    /// Says whether it took the chunk.
+    fn apply(&self, team: Team, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<bool, Error> {
+        match self.filter.encode(team, input, output, in_host) {
+            Err(Error::Encode(..)) if self.may_skip() => Ok(false),
+            encoded => encoded.map(|()| true),
+        }
+    }
+}
+
+fn undo<'a>(
+    filters: impl DoubleEndedIterator<Item = &'a Filter>,
     mut data: Buffer,
     mut spare: Buffer,
 ) -> Result<Buffer, Error> {
@@ -108,102 +204,4 @@ fn undo(
         std::mem::swap(&mut data, &mut spare);
     }
     Ok(data)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::memory::Buffers;
-    use crate::pool::{Lane, Pool};
-
-    fn filter() -> impl Strategy<Value = Filter> {
-        prop_oneof![
-            (0..=9u8).prop_map(|level| Filter::Deflate { level, planes: 1 }),
-            (1..9usize).prop_map(|element| Filter::Shuffle { element }),
-            Just(Filter::Fletcher32),
-            prop_oneof![1..2000usize, Just(1 << 30)].prop_map(|block| Filter::Lz4 { block }),
-            (-5..8).prop_map(|level| Filter::Zstd { level }),
-        ]
-    }
-
-    fn buffers(pipeline: &Pipeline, bytes: &[u8]) -> (Buffer, Buffer) {
-        let pool = Arc::new(Buffers::default());
-        let [mut data, spare] = [(); 2].map(|()| pool.take(pipeline.capacity()).unwrap());
-        data.copy_from(bytes);
-        (data, spare)
-    }
-
-    fn encode(pipeline: &Pipeline, raw: &[u8]) -> Vec<u8> {
-        let (data, spare) = buffers(pipeline, raw);
-        pipeline.encode(Team::ALONE, 0, data, spare).unwrap().to_vec()
-    }
-
-    fn decode(pipeline: &Pipeline, mask: u32, stored: &[u8]) -> Result<Vec<u8>, Error> {
-        let (data, spare) = buffers(pipeline, stored);
-        let whole = pipeline.decode(mask, data, spare).map(|raw| raw.to_vec());
-        let ((data, spare), mut raw) = (buffers(pipeline, stored), vec![0; pipeline.chunk_bytes()]);
-        assert_eq!(pipeline.decode_into(mask, data, spare, &mut raw).ok().map(|()| raw), whole.clone().ok());
-        whole
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded(300))]
-
-        #[test]
-        fn any_order_round_trips_with_any_stages_skipped(
-            filters in prop::collection::vec(filter(), 1..5),
-            mask in prop_oneof![Just(0u32), 0..16u32],
-            raw in prop_oneof![prop::collection::vec(any::<u8>(), 1..12_000), prop::collection::vec(0..3u8, 1..3000)],
-        ) {
-            let pipeline = Pipeline::new(filters, raw.len());
-            let applied: Vec<_> = pipeline.applied(mask).collect();
-            let stored = if applied.is_empty() { raw.clone() } else { encode(&Pipeline::new(applied, raw.len()), &raw) };
-            prop_assert_eq!(decode(&pipeline, mask, &stored), Ok(raw));
-        }
-    }
-
-    #[test]
-    fn a_chunk_in_parts_has_the_same_bytes_on_any_team() {
-        let raw: Vec<u8> = (0..3 * PART as u64 + 777).map(|i| ((i * i) >> 21) as u8).collect();
-        let (lane, deflate) = (Lane::new(Pool::new(4)), Filter::Deflate { level: 4, planes: 1 });
-        for (element, last) in [(4, deflate), (3, Filter::Lz4 { block: 1 << 30 }), (8, Filter::Lz4 { block: 7001 })] {
-            let pipeline = Pipeline::new(vec![Filter::Shuffle { element }, last], raw.len());
-            let ((data, spare), alone) = (buffers(&pipeline, &raw), encode(&pipeline, &raw));
-            assert!(pipeline.encode(lane.team(), 0, data, spare).unwrap()[..] == alone);
-            assert!(decode(&pipeline, 0, &alone).unwrap() == raw);
-        }
-    }
-
-    #[test]
-    fn every_cut_is_an_error_and_no_flipped_bit_is_fatal() {
-        let raw: Vec<u8> = (0..400u32).map(|i| (i * i / 50) as u8).collect();
-        let deflate = Filter::Deflate { level: 4, planes: 1 };
-        for filter in [deflate, Filter::Fletcher32, Filter::Lz4 { block: 150 }, Filter::Zstd { level: 3 }] {
-            let pipeline = Pipeline::new(vec![filter], raw.len());
-            let stored = encode(&pipeline, &raw);
-            for len in 0..stored.len() {
-                assert!(decode(&pipeline, 0, &stored[..len]).is_err(), "{filter:?} cut at {len}");
-            }
-            for bit in 0..stored.len() * 8 {
-                let mut flipped = stored.clone();
-                flipped[bit / 8] ^= 1 << (bit % 8);
-                // LZ4 and Zstandard carry no checksum, so they may return other values.
-                let checked = filter == deflate || filter == Filter::Fletcher32;
-                let decoded = decode(&pipeline, 0, &flipped);
-                assert!(!checked || decoded.is_err() || decoded.as_ref() == Ok(&raw), "{filter:?} bit {bit}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_valid_stream_of_the_wrong_size_is_an_error() {
-        let pipeline = |len| Pipeline::new(vec![Filter::Deflate { level: 1, planes: 1 }], len);
-        for len in [1, 99, 101, 10_000] {
-            assert!(decode(&pipeline(100), 0, &encode(&pipeline(len), &vec![0; len])).is_err());
-        }
-    }
 }

@@ -1,5 +1,7 @@
 //! Filter 2: byte planes. Bytes after the last whole element stay where they are.
 
+use smallvec::SmallVec;
+
 use super::{Flaw, NO_ROOM, PART, TOO_LONG, in_parts};
 use crate::pool::Team;
 
@@ -20,9 +22,26 @@ pub fn encode(team: Team, element: usize, input: &[u8], output: &mut [u8]) -> Re
 
 pub fn decode(element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     let (planes, elements) = whole_elements(element, input, output).ok_or(TOO_LONG)?;
+    join_whole(element, planes, elements);
+    Ok(input.len())
+}
+
+/// For one or more whole elements, on this thread.
+pub fn split_whole(element: usize, elements: &[u8], planes: &mut [u8]) {
+    if element == 1 {
+        return planes.copy_from_slice(elements);
+    }
+    let mut planes: SmallVec<[_; 16]> = planes.chunks_mut(elements.len() / element).collect();
+    let done = vector::split(elements, &mut planes);
+    split(elements, &mut planes, done);
+}
+
+pub fn join_whole(element: usize, planes: &[u8], elements: &mut [u8]) {
+    if element == 1 {
+        return elements.copy_from_slice(planes);
+    }
     let done = vector::join(element, planes, elements);
     join(element, planes, elements, done);
-    Ok(input.len())
 }
 
 /// Copies the bytes that do not move, and returns the rest.

@@ -12,8 +12,8 @@ use tracing_subscriber::filter::Targets;
 
 const MAX_THREADS: usize = 1024;
 const MAX_MEMORY: f64 = (1u64 << 50) as f64;
-const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, \
-                     H5JET_LOG and H5JET_DISABLE";
+const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_DEFLATE, H5JET_PARALLEL_FILTERS, \
+                     H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
 
 /// What the program has set through the API; zero for nothing.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -51,11 +51,22 @@ pub enum ReportTo {
     File(PathBuf),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Deflate {
+    #[default]
+    Fast,
+    /// The host's own function, for its very bytes.
+    Exact,
+}
+
 #[derive(Debug, Default)]
 pub struct Settings {
     threads: usize,
     memory: Option<usize>,
     pub write_behind: bool,
+    pub deflate: Deflate,
+    /// The ids of filters that the user says are re-entrant.
+    pub parallel_filters: Vec<u32>,
     pub report: Option<ReportTo>,
     /// `%p` stands for the process id.
     pub trace: Option<PathBuf>,
@@ -91,6 +102,8 @@ impl Settings {
                 "THREADS" => thread_count(value).map(|n| settings.threads = n),
                 "MEMORY" => size(value).map(|n| settings.memory = Some(n)),
                 "WRITE_BEHIND" => switch(value).map(|on| settings.write_behind = on),
+                "DEFLATE" => deflate(value).map(|mode| settings.deflate = mode),
+                "PARALLEL_FILTERS" => filter_ids(value).map(|ids| settings.parallel_filters = ids),
                 "DISABLE" => switch(value).map(|on| settings.disable = on),
                 "PROGRESS" => switch(value).map(|on| settings.progress = on),
                 "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
@@ -141,6 +154,24 @@ pub fn size(value: &str) -> Parsed<usize> {
     };
     let bytes = number.parse::<f64>().map_err(|_| ACCEPTED)? * (1u64 << shift) as f64;
     if (1.0..=MAX_MEMORY).contains(&bytes) { Ok(bytes as usize) } else { Err(ACCEPTED) }
+}
+
+fn deflate(value: &str) -> Parsed<Deflate> {
+    match value.to_ascii_lowercase().as_str() {
+        "fast" => Ok(Deflate::Fast),
+        "exact" => Ok(Deflate::Exact),
+        _ => Err("fast or exact"),
+    }
+}
+
+fn filter_ids(value: &str) -> Parsed<Vec<u32>> {
+    if switch(value) == Ok(false) || value.eq_ignore_ascii_case("none") {
+        return Ok(Vec::new());
+    }
+    let items = value.split(|c: char| c.is_whitespace() || ",;:".contains(c)).filter(|item| !item.is_empty());
+    // HDF5's own need no vouching, so `1` can only be a switch that was meant to cover all.
+    let ids: Option<_> = items.map(|item| crate::codec::id::parse(item).filter(|id| *id > 1)).collect();
+    ids.ok_or("the ids of filters, up to 65535, or their names in the report, with commas between them: 305,htj2k")
 }
 
 fn log_filter(value: &str) -> Parsed<Option<Targets>> {
@@ -200,11 +231,22 @@ mod tests {
         let sizes = ["0", "-1M", "lots", "1e9", "1,5G", "nan", "9999999T", "M", "1.2.3"].map(|v| ("H5JET_MEMORY", v));
         let threads = ["0", "-2", "1.5", "100000"].map(|v| ("H5JET_THREADS", v));
         let others = [("H5JET_DISABLE", "maybe"), ("H5JET_LOG", "debgu"), ("H5JET_THREAD", "4"), ("H5JET_TRACE", "1")];
+        let filters = ["all", "on", "1", "305,x", "65536", "-5", "3.5"].map(|v| ("H5JET_PARALLEL_FILTERS", v));
+        let others = others.into_iter().chain(filters).chain([("H5JET_DEFLATE", "on")]);
         for (name, value) in sizes.into_iter().chain(threads).chain(others) {
             let (settings, mistakes) = parse(name, value);
             assert!(mistakes.len() == 1 && mistakes[0].starts_with(name), "{name}={value}: {mistakes:?}");
             assert_eq!((settings.threads, settings.memory, settings.disable), (3, None, false));
         }
+    }
+
+    #[test]
+    fn filters_are_listed_by_id_or_name() {
+        for text in ["305,32033", " 305 , HTJ2K,", "lzo;32033", "305 32033\r"] {
+            assert_eq!(parse("H5JET_PARALLEL_FILTERS", text).0.parallel_filters, [305, 32033], "{text}");
+        }
+        assert_eq!(parse("H5JET_PARALLEL_FILTERS", "None").1.len(), 0);
+        assert_eq!(parse("H5JET_DEFLATE", "Exact ").0.deflate, Deflate::Exact);
     }
 
     #[test]

@@ -5,15 +5,16 @@
 
 use super::outbox::Queued;
 use super::{Bytes, Engine, Id, Key, keys_of};
+use crate::codec::Chunk;
 use crate::memory::Buffer;
 
 pub enum Inherited {
     Raw(Buffer),
-    Encoded(Bytes),
+    Encoded(Bytes<Chunk>),
 }
 
 impl Inherited {
-    pub fn encoded(&mut self) -> Option<&mut Bytes> {
+    pub fn encoded(&mut self) -> Option<&mut Bytes<Chunk>> {
         if let Inherited::Encoded(bytes) = self { Some(bytes) } else { None }
     }
 }

@@ -19,6 +19,7 @@ mod inherit;
 mod outbox;
 mod plan;
 mod read;
+mod recent;
 mod settle;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::codec;
 use crate::grid::{Dims, Returned};
 use crate::memory::{Buffer, Buffers, OutOfMemory};
 use crate::pool::{Lane, Panic, Pool, Task};
@@ -37,6 +39,7 @@ use cache::Cache;
 use inherit::Inherited;
 use outbox::Outbox;
 pub use plan::{Fill, NativeCache, Plan};
+pub use recent::Recent;
 pub use settle::Settle;
 
 /// Names a dataset, to the engine and its store.
@@ -67,7 +70,13 @@ macro_rules! failures {
         }
     )*};
 }
-failures!(crate::codec::Error, OutOfMemory, Panic, Returned);
+failures!(OutOfMemory, Panic, Returned);
+
+impl From<codec::Error> for Error {
+    fn from(error: codec::Error) -> Error {
+        if error == codec::Error::Unusual { Error::Unusual } else { Error::Failed(error.to_string()) }
+    }
+}
 
 /// Where filtered chunks live. Only the calling thread uses it.
 pub trait Store {
@@ -79,20 +88,20 @@ pub trait Store {
 }
 
 /// A chunk's bytes, which a worker may still be making.
-enum Bytes {
-    Coming(Task<Result<Buffer, Error>>),
-    Here(Result<Buffer, Error>),
+enum Bytes<T = Buffer> {
+    Coming(Task<Result<T, Error>>),
+    Here(Result<T, Error>),
 }
 
-impl Bytes {
-    fn finish(self, lane: &mut Lane) -> Result<Buffer, Error> {
+impl<T: Send + 'static> Bytes<T> {
+    fn finish(self, lane: &mut Lane) -> Result<T, Error> {
         match self {
             Bytes::Coming(task) => lane.finish(task)?,
             Bytes::Here(result) => result,
         }
     }
 
-    fn wait(&mut self, lane: &mut Lane) -> Result<&Buffer, Error> {
+    fn wait(&mut self, lane: &mut Lane) -> Result<&T, Error> {
         if let Bytes::Coming(_) = self {
             *self = Bytes::Here(std::mem::replace(self, Bytes::Here(Err(Error::Unusual))).finish(lane));
         }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{Bytes, Id, Key, keys_of};
+use crate::codec::Chunk;
 
 /// A chunk's place in the queue.
 pub type Ticket = u64;
 
 pub struct Queued {
     pub key: Key,
-    pub bytes: Bytes,
+    pub bytes: Bytes<Chunk>,
     pub cost: usize,
     /// Whether the program has been told that any of this chunk was written.
     pub promised: bool,

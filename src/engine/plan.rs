@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Error;
-use crate::codec::Pipeline;
+use crate::codec::{Chunk, Pipeline};
 use crate::grid::{Grid, Piece, Transfer};
 use crate::memory::{Buffer, Buffers, block_size};
 use crate::pool::Team;
@@ -13,9 +13,13 @@ use crate::report::{Count, Tally};
 const BOOKKEEPING: usize = 640;
 
 /// HDF5's own chunk cache for a dataset.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NativeCache {
     pub bytes: usize,
+    /// The size of its hash table.
+    pub slots: usize,
+    /// The share of its oldest chunks among which it looks for a complete one to evict.
+    pub preemption: f64,
     /// Whether the budget stretches to hold what it would.
     pub claimable: bool,
 }
@@ -37,9 +41,6 @@ pub struct Plan {
     /// What a chunk is charged, in any state.
     pub(super) cost: usize,
 }
-
-/// A filtered chunk, and the mask of the filters that it skipped.
-pub(super) struct Stored(pub Buffer, pub u32);
 
 impl Plan {
     pub fn new(grid: Grid, pipeline: Pipeline, fill: Fill, native_cache: NativeCache, tally: Arc<Tally>) -> Plan {
@@ -68,8 +69,7 @@ impl Plan {
     }
 
     /// Makes `raw` a chunk that was never written.
-    pub(super) fn blank(&self, raw: &mut Buffer) {
-        raw.set_len(self.bytes());
+    pub(super) fn blank(&self, raw: &mut [u8]) {
         match &self.fill {
             Fill::Value(element) if element.iter().any(|byte| *byte != 0) => {
                 raw[..element.len()].copy_from_slice(element);
@@ -84,39 +84,36 @@ impl Plan {
     }
 
     /// Makes `raw` the chunk that `piece` covers.
-    pub(super) fn gather(&self, transfer: &Transfer, piece: &Piece, raw: &mut Buffer) -> Result<(), Error> {
+    pub(super) fn gather(&self, transfer: &Transfer, piece: &Piece, raw: &mut [u8]) -> Result<(), Error> {
         if piece.elements < self.grid.volume() {
             self.blank(raw);
         }
-        raw.set_len(self.bytes());
         Ok(transfer.gather(piece, raw)?)
     }
 
-    /// Runs the filters after the first `done`.
-    pub(super) fn encode(&self, team: Team, done: usize, data: Buffer, spare: Buffer) -> Result<Buffer, Error> {
-        let encoded = self.pipeline.encode(team, done, data, spare)?;
-        self.tally.add(Count::ChunksEncoded, 1);
+    /// Runs the filters that the chunk has still to pass.
+    pub(super) fn encode(&self, team: Team, chunk: Chunk, spare: Buffer, in_host: bool) -> Result<Chunk, Error> {
+        let encoded = self.pipeline.encode(team, chunk, spare, in_host)?;
+        self.tally.add(Count::ChunksEncoded, encoded.is_finished().into());
         Ok(encoded)
     }
 
-    pub(super) fn decode(&self, buffers: &Arc<Buffers>, Stored(data, mask): Stored) -> Result<Buffer, Error> {
-        let (_lease, [spare]) = buffers.lease(self.capacity().max(data.len()))?;
-        self.counted(data.len(), self.pipeline.decode(mask, data, spare))
+    pub(super) fn decode(&self, buffers: &Arc<Buffers>, stored: Chunk) -> Result<Buffer, Error> {
+        let (_lease, [spare]) = buffers.lease(self.capacity().max(stored.bytes.len()))?;
+        self.counted(stored.bytes.len(), self.pipeline.decode(stored, spare))
     }
 
     /// Decodes a verbatim chunk straight into the program's buffer.
     pub(super) fn decode_verbatim(
         &self,
         buffers: &Arc<Buffers>,
-        Stored(data, mask): Stored,
+        stored: Chunk,
         transfer: &Transfer,
         piece: &Piece,
     ) -> Result<(), Error> {
-        let (_lease, [spare]) = buffers.lease(self.capacity().max(data.len()))?;
-        self.counted(
-            data.len(),
-            transfer.scatter_verbatim(piece, |raw| self.pipeline.decode_into(mask, data, spare, raw))?,
-        )
+        let len = stored.bytes.len();
+        let (_lease, [spare]) = buffers.lease(self.capacity().max(len))?;
+        self.counted(len, transfer.scatter_verbatim(piece, |raw| self.pipeline.decode_into(stored, spare, raw))?)
     }
 
     fn counted<T>(&self, stored_bytes: usize, decoded: Result<T, crate::codec::Error>) -> Result<T, Error> {

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::plan::Stored;
 use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store};
+use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, flatten, unflatten, volume};
 use crate::memory::Buffer;
 use crate::pool::{Panic, Task};
@@ -100,22 +100,23 @@ impl Engine {
     }
 
     /// A chunk's newest filtered bytes, whether queued or stored.
-    pub(super) fn fetch(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key) -> Result<Option<Stored>, Error> {
+    pub(super) fn fetch(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key) -> Result<Option<Chunk>, Error> {
         let queued = self.outbox.ticket(key).and_then(|ticket| self.outbox.get(ticket)).map(|chunk| &mut chunk.bytes);
         if let Some(bytes) = queued.or_else(|| self.inherited.get_mut(key)?.encoded()) {
-            let (bytes, mut copy) = (bytes.wait(&mut self.lane)?, self.buffers.take(plan.capacity())?);
-            copy.copy_from(bytes);
-            return Ok(Some(Stored(copy, 0)));
+            let chunk = bytes.wait(&mut self.lane)?;
+            let mut copy = self.buffers.take(plan.capacity().max(chunk.bytes.len()))?;
+            copy.copy_from(&chunk.bytes);
+            return Ok(Some(Chunk::stored(copy, chunk.mask)));
         }
         let Some(size) = store.size(key.0, &key.1)? else { return Ok(None) };
-        // No encoder grows a chunk this much, so the size is not to be trusted with an allocation.
+        // No encoder of ours grows a chunk this much, so the size is not to be trusted with an allocation.
         if size > 2 * plan.capacity() + 1024 {
             return Err(Error::Unusual);
         }
         let mut bytes = self.buffers.take(plan.capacity().max(size))?;
         bytes.set_len(size);
         let mask = store.read(key.0, &key.1, &mut bytes)?;
-        Ok(Some(Stored(bytes, mask)))
+        Ok(Some(Chunk::stored(bytes, mask)))
     }
 
     /// Starts decoding a stored chunk into the cache. Failures wait until the chunk is needed.

@@ -3,6 +3,7 @@
 use super::cache::Entry;
 use super::outbox::Queued;
 use super::{Bytes, Engine, Error, Id, Key, Store};
+use crate::codec::Chunk;
 use crate::grid::Dims;
 use crate::memory::Buffer;
 use crate::report::Count;
@@ -73,7 +74,7 @@ impl Engine {
         let cost = plan.cost;
         let task = self.lane.submit(plan.bytes(), move |team| {
             let (_lease, [spare]) = buffers.lease(plan.capacity())?;
-            plan.encode(team, 0, raw?, spare).map(Buffer::compact)
+            plan.encode(team, Chunk::raw(raw?), spare, false).map(Chunk::compact)
         });
         self.outbox.push(Queued { key, bytes: Bytes::Coming(task), cost, promised: true });
     }
@@ -95,10 +96,13 @@ impl Engine {
 
     fn deliver(&mut self, store: &mut dyn Store, Queued { key, bytes, promised, .. }: Queued) -> Option<Error> {
         let plan = self.plan(key.0);
-        let stored = bytes.finish(&mut self.lane).and_then(|bytes| {
-            store.write(key.0, &key.1, 0, &bytes)?;
+        let stored = bytes.finish(&mut self.lane).and_then(|mut chunk| {
+            if !chunk.is_finished() {
+                chunk = plan.encode(self.lane.team(), chunk, self.buffers.take(plan.capacity())?, true)?;
+            }
+            store.write(key.0, &key.1, chunk.mask, &chunk.bytes)?;
             plan.tally.add(Count::RawBytes, plan.bytes());
-            plan.tally.add(Count::StoredBytes, bytes.len());
+            plan.tally.add(Count::StoredBytes, chunk.bytes.len());
             Ok(())
         });
         let error = plan.blame(&key.1, stored.err()?);

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::cache::Progress;
 use super::outbox::{Queued, Ticket};
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store};
+use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
 use crate::pool::Team;
@@ -23,8 +24,7 @@ const BRISK: Duration = Duration::from_millis(2);
 /// The input of an encoding task.
 enum Source {
     Lent(Arc<Transfer>, Piece),
-    /// With the number of filters that it has been through.
-    Copied(Result<(usize, Buffer), Error>),
+    Copied(Result<Chunk, Error>),
     Taken,
 }
 
@@ -32,15 +32,15 @@ impl Source {
     /// Ends the need for the program's buffer. With `unhurried`, even a slow first filter may read straight from it.
     fn copy(&mut self, team: Team, plan: &Plan, mut into: Buffer, unhurried: bool) {
         let (Source::Lent(transfer, piece), pipeline) = (&*self, &plan.pipeline) else { return };
-        let done = if !transfer.is_verbatim(piece) {
-            plan.gather(transfer, piece, &mut into).map(|()| 0)
+        *self = Source::Copied(if !transfer.is_verbatim(piece) {
+            into.set_len(plan.bytes());
+            plan.gather(transfer, piece, &mut into).map(|()| Chunk::raw(into))
         } else if unhurried || pipeline.starts_cheaply() {
-            let begun = transfer.gather_verbatim(piece, |raw| pipeline.begin(team, raw, &mut into));
-            begun.map_err(Error::from).and_then(|begun| Ok(begun?)).map(|()| 1)
+            let begun = transfer.gather_verbatim(piece, |raw| pipeline.begin(team, raw, into));
+            begun.map_err(Error::from).and_then(|begun| Ok(begun?))
         } else {
-            transfer.gather_verbatim(piece, |raw| pipeline.load(team, raw, &mut into)).map(|()| 0).map_err(Error::from)
-        };
-        *self = Source::Copied(done.map(|done| (done, into)));
+            transfer.gather_verbatim(piece, |raw| pipeline.load(team, raw, into)).map_err(Error::from)
+        });
     }
 }
 
@@ -55,7 +55,7 @@ fn encode(
     buffers: &Arc<Buffers>,
     source: &Mutex<Source>,
     through: bool,
-) -> Result<Buffer, Error> {
+) -> Result<Chunk, Error> {
     let (_lease, spare) = if is_lent(source) {
         let (lease, [first, spare]) = buffers.lease(plan.capacity())?;
         source.lock().copy(team, plan, first, through);
@@ -66,7 +66,7 @@ fn encode(
     let Source::Copied(copied) = std::mem::replace(&mut *source.lock(), Source::Taken) else {
         unreachable!("a task runs once")
     };
-    let encoded = copied.and_then(|(done, data)| plan.encode(team, done, data, spare))?;
+    let encoded = plan.encode(team, copied?, spare, false)?;
     Ok(if through { encoded } else { encoded.compact() })
 }
 
@@ -115,7 +115,8 @@ impl Engine {
         for piece in call.transfer.pieces() {
             let key = (id, piece.index.clone());
             let pending = self.outbox.ticket(&key).is_some() || self.cache.is_partial(&key);
-            let failure = if piece.covers && (call.through || !pending) {
+            // What a lossy filter has been given must be read back through it, so it is never kept raw.
+            let failure = if piece.covers && (call.through || !pending || plan.pipeline.is_lossy()) {
                 self.lend(call, key, piece, pending);
                 None
             } else {
@@ -153,14 +154,20 @@ impl Engine {
     }
 
     fn end_loan(&mut self, call: Write) {
+        let depth = self.lane.depth(call.plan.bytes()) as Ticket;
         for (ticket, source) in call.lent.into_iter().rev() {
+            // While the workers are behind, a copy would only add to the work.
+            let behind = |earlier: &mut Queued| matches!(&earlier.bytes, Bytes::Coming(task) if !task.is_done());
+            let helps =
+                call.plan.pipeline.is_quick() && self.outbox.get(ticket.wrapping_sub(depth)).is_some_and(behind);
             let Some(chunk) = self.outbox.get(ticket) else { continue };
             chunk.promised = true;
             if is_lent(&source) {
-                match self.lane.has_workers().then(|| self.buffers.take(call.plan.capacity())) {
-                    Some(Ok(buffer)) => source.lock().copy(self.lane.team(), &call.plan, buffer, false),
-                    // Nobody else would encode it, or there is no room for a copy.
-                    _ => drop(chunk.bytes.wait(&mut self.lane)),
+                let buffer = self.lane.has_workers().then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
+                // Without a buffer, nobody else would encode it, or there is no room for a copy.
+                let copied = buffer.map(|buffer| source.lock().copy(self.lane.team(), &call.plan, buffer, helps));
+                if helps || copied.is_none() {
+                    let _ = chunk.bytes.wait(&mut self.lane);
                 }
             }
         }
@@ -204,6 +211,7 @@ impl Engine {
             return plan.decode(&self.buffers, stored);
         }
         let mut raw = self.buffers.take(plan.capacity())?;
+        raw.set_len(plan.bytes());
         plan.blank(&mut raw);
         Ok(raw)
     }

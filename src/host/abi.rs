@@ -37,6 +37,7 @@ constants! {
     SPACE_ALL: Hid = 0, H5S_ALL;
     SPACE_BLOCK: Hid = 1, H5S_BLOCK;
     SPACE_IN_LIST: Hid = 2, H5S_PLIST;
+    SELECT_SET: c_int = 0, H5S_SELECT_SET;
     SELECT_POINTS: c_int = 1, H5S_SEL_POINTS;
     SELECT_HYPERSLABS: c_int = 2, H5S_SEL_HYPERSLABS;
     SELECT_ALL: c_int = 3, H5S_SEL_ALL;
@@ -55,6 +56,10 @@ constants! {
     INDEX_SINGLE: c_int = 1, H5D_CHUNK_IDX_SINGLE;
     INDEX_FIXED_ARRAY: c_int = 3, H5D_CHUNK_IDX_FARRAY;
     UNFILTERED_EDGES: c_uint = 2, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS;
+    FILTER_OPTIONAL: c_uint = 1, H5Z_FLAG_OPTIONAL;
+    FILTER_CLASS_WITH_FEATURES: c_int = 3, H5Z_CLASS_T_VERS_3;
+    FILTER_THREAD_SAFE: u64 = 1, H5Z_FEAT_FILTER_THREADSAFE;
+    FILTER_MAKES_NO_CALLS: u64 = 2, H5Z_FEAT_FILTER_NO_H5_CALLS;
     ALLOCATE_LATE: c_int = 2, H5D_ALLOC_TIME_LATE;
     FILL_TIME_NEVER: c_int = 1, H5D_FILL_TIME_NEVER;
     FILL_UNDEFINED: c_int = 0, H5D_FILL_VALUE_UNDEFINED;
@@ -203,6 +208,19 @@ pub type OperateAt = unsafe extern "C" fn(Object, Where, *mut Args, Hid, Request
 pub type Close = unsafe extern "C" fn(Object, Hid, Request) -> Status;
 pub type Io =
     unsafe extern "C" fn(usize, *mut Object, *mut Hid, *mut Hid, *mut Hid, Hid, *mut Object, Request) -> Status;
+
+/// `H5Z_class3_t`. Before HDF5 2.3 it ends at `function`.
+#[repr(C)]
+pub struct FilterClass {
+    pub version: c_int,
+    pub id: c_int,
+    pub encodes: c_uint,
+    pub decodes: c_uint,
+    pub name: *const c_char,
+    pub on_create: [usize; 2],
+    pub function: usize,
+    pub features: u64,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 
 use super::Library;
-use super::abi::{ErrorRecord, Hid, Object, Status};
+use super::abi::{ErrorRecord, FilterClass, Hid, Object, Status};
 
 /// Gives `$receiver` the public functions that every supported HDF5 has.
 #[macro_export]
@@ -47,6 +47,7 @@ macro_rules! with_public_functions {
             H5Pget_virtual_count(Hid, *mut usize) -> Status;
             H5Pget_virtual_filename(Hid, usize, *mut c_char, usize) -> isize;
             H5Scopy(Hid) -> Hid;
+            H5Screate_simple(c_int, *const u64, *const u64) -> Hid;
             H5Sget_regular_hyperslab(Hid, *mut u64, *mut u64, *mut u64, *mut u64) -> c_int;
             H5Sget_select_bounds(Hid, *mut u64, *mut u64) -> Status;
             H5Sget_select_npoints(Hid) -> i64;
@@ -56,6 +57,7 @@ macro_rules! with_public_functions {
             H5Soffset_simple(Hid, *const i64) -> Status;
             H5Ssel_iter_create(Hid, usize, c_uint) -> Hid;
             H5Ssel_iter_get_seq_list(Hid, usize, usize, *mut usize, *mut usize, *mut u64, *mut usize) -> Status;
+            H5Sselect_hyperslab(Hid, c_int, *const u64, *const u64, *const u64, *const u64) -> Status;
             H5Sselect_valid(Hid) -> c_int;
             H5Tconvert(Hid, Hid, usize, *mut c_void, *mut c_void, Hid) -> Status;
             H5Tencode(Hid, *mut c_void, *mut usize) -> Status;
@@ -84,6 +86,8 @@ macro_rules! table {
             // another without a collective. Every build exports these two.
             pub H5VL_native_get_file_struct: unsafe extern "C" fn(Object, c_int, *mut Object) -> Status,
             pub H5F_has_feature: unsafe extern "C" fn(Object, c_uint) -> bool,
+            /// Nor does any give a filter's function.
+            pub H5Z_find: Option<unsafe extern "C" fn(c_int, c_int, *mut *const FilterClass) -> usize>,
         }
 
         /// A static program that lacks one of these cannot be accelerated.
@@ -110,6 +114,7 @@ macro_rules! table {
                         },
                         H5VL_native_get_file_struct: library.function("H5VL_native_get_file_struct")?,
                         H5F_has_feature: library.function("H5F_has_feature")?,
+                        H5Z_find: library.function("H5Z_find").ok(),
                     })
                 }
             }

@@ -24,6 +24,20 @@ impl Identity {
     }
 }
 
+/// One of a dataset's filters, as it is after its `set_local`.
+pub struct Listed {
+    pub id: u32,
+    pub flags: u32,
+    /// None if there are too many to ask for.
+    pub parameters: Option<Vec<u32>>,
+}
+
+impl Listed {
+    pub fn is_optional(&self) -> bool {
+        self.flags & abi::FILTER_OPTIONAL != 0
+    }
+}
+
 /// A dataset's creation property list.
 pub struct Creation<'c>(Owned<'c>);
 
@@ -79,22 +93,17 @@ impl Call {
         self.dataset_get(dataset, abi::DATASET_GET_CREATION_LIST).map(Creation)
     }
 
-    /// The size of HDF5's chunk cache for the dataset.
-    pub fn chunk_cache(&self, dataset: Handle) -> Result<usize, Failed> {
-        let (list, mut bytes) = (self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?, 0);
-        // SAFETY: the other results are optional.
-        ok(unsafe { (self.api().H5Pget_chunk_cache)(list.id, null_mut(), &mut bytes, null_mut()) }).map(|_| bytes)
+    /// The slots, bytes and preemption policy of HDF5's chunk cache for the dataset.
+    pub fn chunk_cache(&self, dataset: Handle) -> Result<(usize, usize, f64), Failed> {
+        let (list, mut cache) = (self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?, (0, 0, 0.0));
+        // SAFETY: each pointer is to a local of the right type.
+        ok(unsafe { (self.api().H5Pget_chunk_cache)(list.id, &mut cache.0, &mut cache.1, &mut cache.2) }).map(|_| cache)
     }
 
     /// Whether `list` is a dataset access list that the program made. HDF5's defaults are not valid ids to programs.
     pub fn is_own_access_list(&self, list: Hid) -> bool {
         // SAFETY: both accept any id.
         unsafe { (self.api().H5Iis_valid)(list) > 0 && (self.api().H5Pexist)(list, c"rdcc_nslots".as_ptr()) > 0 }
-    }
-
-    pub fn has_filter(&self, id: u32) -> bool {
-        // SAFETY: no preconditions.
-        unsafe { (self.api().H5Zfilter_avail)(id as c_int) > 0 }
     }
 
     /// The first word of a property of the transfer list: an enum, or the function of a callback.
@@ -176,17 +185,17 @@ impl Creation<'_> {
         Ok(self.get(self.0.call.api().H5Pget_chunk_opts)? & abi::UNFILTERED_EDGES == 0)
     }
 
-    /// Each filter's id and first parameters, as they are after its `set_local`.
-    pub fn filters(&self) -> Result<Vec<(u32, Vec<u32>)>, Failed> {
+    pub fn filters(&self) -> Result<Vec<Listed>, Failed> {
         let api = self.0.call.api();
         let filter = |position: c_int| {
-            let mut values = [0; 32];
-            let (mut len, none) = (values.len(), null_mut());
+            // HDF5 refuses to give more.
+            let mut values = [0; 256];
+            let (mut flags, mut len, into) = (0, values.len(), values.as_mut_ptr());
             // SAFETY: the array's length is passed with it, and the other results are optional.
             let id = ok(unsafe {
-                (api.H5Pget_filter2)(self.0.id, position as _, none, &mut len, values.as_mut_ptr(), 0, null_mut(), none)
+                (api.H5Pget_filter2)(self.0.id, position as _, &mut flags, &mut len, into, 0, null_mut(), null_mut())
             })?;
-            Ok((id as u32, values[..len.min(values.len())].to_vec()))
+            Ok(Listed { id: id as u32, flags, parameters: values.get(..len).map(Vec::from) })
         };
         // SAFETY: the list is open.
         (0..ok(unsafe { (api.H5Pget_nfilters)(self.0.id) })?).map(filter).collect()

@@ -12,6 +12,8 @@ pub struct Module {
     pub(super) bias: usize,
     /// In order, each with its `PF_*` flags.
     segments: Vec<(Range<usize>, u32)>,
+    /// What the dynamic linker made read-only once it had filled it in.
+    pub(super) sealed: Range<usize>,
 }
 
 impl Module {
@@ -22,12 +24,17 @@ impl Module {
                 let (info, all) = (&*info, &mut *all.cast::<Vec<Module>>());
                 let (bias, headers) =
                     (info.dlpi_addr, std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()));
-                let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
-                    let start = bias.wrapping_add(header.p_vaddr) as usize;
-                    (start..start + header.p_filesz as usize, header.p_flags)
-                });
+                let of_kind = |kind| {
+                    headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+                        let start = bias.wrapping_add(header.p_vaddr) as usize;
+                        let len = if kind == libc::PT_LOAD { header.p_filesz } else { header.p_memsz };
+                        (start..start + len as usize, header.p_flags)
+                    })
+                };
                 let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
-                all.push(Module { name: name.into(), bias: bias as usize, segments: segments.collect() });
+                let sealed = of_kind(libc::PT_GNU_RELRO).next().unwrap_or_default().0;
+                let segments = of_kind(libc::PT_LOAD).collect();
+                all.push(Module { name: name.into(), bias: bias as usize, segments, sealed });
             }
             0
         }
@@ -55,6 +62,10 @@ impl Module {
 
     pub fn contains(&self, address: usize) -> bool {
         self.segments.iter().any(|(range, _)| range.contains(&address))
+    }
+
+    pub fn has_code_at(&self, address: usize) -> bool {
+        self.segments.iter().any(|(range, flags)| flags & libc::PF_X != 0 && range.contains(&address))
     }
 
     pub fn is_named(&self, prefix: &str) -> bool {

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::trace::{Activity, span};
-pub use pages::block_size;
 use pages::{Arena, Block};
+pub use pages::{block_size, page_size};
 
 /// Few larger chunks fit the budget, so their blocks are seldom reused, and others would wait while one was moved.
 const MAX_COMPACTED: usize = 4 << 20;
@@ -26,7 +26,7 @@ pub fn peak() -> usize {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("out of memory for a buffer of {0} bytes")]
-pub struct OutOfMemory(usize);
+pub struct OutOfMemory(pub usize);
 
 #[derive(Default)]
 struct State {
@@ -157,6 +157,15 @@ impl Buffer {
     /// All of the buffer's capacity, whatever its length.
     pub fn space(&mut self) -> &mut [u8] {
         self.block.bytes_mut()
+    }
+
+    /// If the buffer is too small, trades it and its contents for another. That never waits, so it may pass the limit.
+    pub fn make_room(&mut self, capacity: usize) -> Result<(), OutOfMemory> {
+        if capacity > self.block.size() {
+            let block = self.home.state.lock().block(block_size(capacity))?;
+            *self = self.home.wrap(block);
+        }
+        Ok(())
     }
 
     pub fn set_len(&mut self, len: usize) {

@@ -7,6 +7,8 @@ use std::ptr::NonNull;
 
 /// Blocks of this size and up are mapped, so that freeing one returns it to the system whatever `malloc` would do.
 const MAPPED: usize = 64 << 10;
+/// ZFP writes whole words.
+const ALIGNMENT: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 /// The address space reserved at a time. Blocks are cut from it back to back, so that small ones share huge pages:
 /// touching fresh memory a page at a time costs several times more than filling it.
@@ -18,7 +20,7 @@ pub fn block_size(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of(step)
 }
 
-fn page_size() -> usize {
+pub fn page_size() -> usize {
     // SAFETY: a query with no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
@@ -54,7 +56,9 @@ impl Drop for Block {
         match self.size {
             0 => {}
             // SAFETY: allocated in `Arena::block` with this layout.
-            1..MAPPED => unsafe { dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.size, 1)) },
+            1..MAPPED => unsafe {
+                dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(self.size, ALIGNMENT))
+            },
             // SAFETY: these pages were cut from a mapping for this block alone.
             _ => unsafe { unmap(self.start.as_ptr() as usize, self.size) },
         }
@@ -85,7 +89,7 @@ impl Arena {
     pub fn block(&mut self, size: usize) -> Option<Block> {
         if size < MAPPED {
             // SAFETY: `block_size` never gives zero.
-            return NonNull::new(unsafe { alloc_zeroed(Layout::array::<u8>(size).ok()?) })
+            return NonNull::new(unsafe { alloc_zeroed(Layout::from_size_align(size, ALIGNMENT).ok()?) })
                 .map(|start| Block { start, size });
         }
         if self.left < size {

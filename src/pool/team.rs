@@ -13,7 +13,6 @@ pub struct Team<'a> {
 }
 
 impl Team<'_> {
-    #[cfg(test)]
     pub const ALONE: Team<'static> = Team { pool: None, post: &|_| {} };
 
     /// Does `work` on each item, and returns the results in order. This thread takes part, so it never waits for help.

@@ -8,9 +8,21 @@ const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
 
-const REMEDIES: [(Reason, &str); 14] = [
+const REMEDIES: [(Reason, &str); 17] = [
     (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
-    (Reason::UnsupportedFilter, "h5jet runs deflate, shuffle, fletcher32, LZ4 and Zstandard: choose among those"),
+    (
+        Reason::UnknownFilter,
+        "A filter is not known to be thread-safe: if it keeps no state between calls, list it in H5JET_PARALLEL_FILTERS",
+    ),
+    (Reason::SerialFilter, "A filter cannot run on other threads: choose another, such as deflate, Zstandard or ZFP"),
+    (
+        Reason::PartOfLossyChunk,
+        "A filter that may be lossy is accelerated only in whole chunks: shape them like the writes",
+    ),
+    (
+        Reason::LossyInCache,
+        "A lossy dataset was left to HDF5 until it closed: write whole chunks, and reopen it to read",
+    ),
     (Reason::MissingFilter, "HDF5 lacks a filter: add its plugin's folder to HDF5_PLUGIN_PATH, or import hdf5plugin"),
     (Reason::ChunkTooLarge, "Chunks over 1 GiB are left to HDF5: make them about 1 MiB"),
     (Reason::Mpi, "Files on an MPI driver are left to HDF5; a file for each rank is accelerated"),

@@ -82,10 +82,16 @@ impl State {
         if matches!(effect, DatasetEffect::Resize(_) | DatasetEffect::WriteChunk(_)) {
             self.adopt(call, id);
         }
+        // SAFETY: the effect points to one number for each dimension.
+        let read = |numbers: *const u64, rank| Dims::from_slice(unsafe { std::slice::from_raw_parts(numbers, rank) });
+        match effect {
+            DatasetEffect::Resize(extent) => self.before_resize(call, id, handle, |rank| read(extent, rank)),
+            DatasetEffect::ReadChunk(_) | DatasetEffect::WriteChunk(_) => self.yield_custody(call, id, false),
+            DatasetEffect::Flush | DatasetEffect::Inspect => {}
+        }
         let Some(bound) = self.bound(id) else { return self.check_dataset(id) };
         let rank = bound.reach.len();
-        // SAFETY: the effect points to one number for each dimension.
-        let dims = |numbers: *const u64| Dims::from_slice(unsafe { std::slice::from_raw_parts(numbers, rank) });
+        let dims = |numbers| read(numbers, rank);
         match effect {
             DatasetEffect::Resize(extent) => {
                 let extent = dims(extent);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::filters::Filters;
 use super::state::State;
-use crate::codec::{Filter, Pipeline, filter_name};
+use crate::codec;
 use crate::config::{self, Settings};
 use crate::engine::{Fill, Id, NativeCache, Plan};
 use crate::grid::{Dims, Grid, volume};
@@ -26,7 +27,7 @@ pub struct Bound {
     pub plan: Arc<Plan>,
     pub index: ChunkIndex,
     pub writable: Result<(), Reason>,
-    pub filter_ids: Vec<u32>,
+    pub filters: Filters,
     /// The extent within which we may hold chunks. Anything smaller is a shrink.
     pub reach: Dims,
     /// Whether the engine has been given any data.
@@ -36,6 +37,10 @@ pub struct Bound {
 }
 
 impl Bound {
+    pub fn is_lossy(&self) -> bool {
+        self.plan.pipeline.is_lossy()
+    }
+
     pub fn extend_reach(&mut self, extent: &[u64]) {
         self.reach.iter_mut().zip(extent).for_each(|(reach, len)| *reach = (*reach).max(*len));
     }
@@ -49,7 +54,7 @@ impl State {
         let reported = report::is_started();
         if reported {
             let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
-            let filters = filters.into_iter().map(|(id, _)| filter_name(id)).collect();
+            let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
             let subject = Subject { file: call.file_name(handle), name: call.dataset_name(handle), filters };
             self.dataset(id).tally = report::tally(subject);
         }
@@ -84,15 +89,16 @@ impl State {
         }
     }
 
-    /// The size of HDF5's chunk cache for a dataset. Asking is slow, and without a list of its own it is the file's.
+    /// HDF5's chunk cache for a dataset. Asking is slow, and without a list of its own it is the file's.
     fn native_cache(&mut self, call: &Call, id: Id, handle: Handle) -> Result<NativeCache, Reason> {
         let file = Some(&self.datasets[&id]).filter(|dataset| dataset.may_keep).map(|dataset| dataset.identity.file);
-        let bytes = match self.file_cache {
-            Some((known, bytes)) if Some(known) == file => bytes,
+        let cache @ (slots, bytes, preemption) = match self.file_cache {
+            Some((known, cache)) if Some(known) == file => cache,
             _ => call.chunk_cache(handle)?,
         };
-        self.file_cache = file.map(|file| (file, bytes));
-        Ok(NativeCache { bytes, claimable: bytes > DEFAULT_CACHE || config::chosen_memory().is_none() })
+        self.file_cache = file.map(|file| (file, cache));
+        let claimable = bytes > DEFAULT_CACHE || config::chosen_memory().is_none();
+        Ok(NativeCache { bytes: if slots == 0 { 0 } else { bytes }, slots, preemption, claimable })
     }
 
     pub fn bound(&mut self, id: Id) -> Option<&mut Bound> {
@@ -112,13 +118,6 @@ impl State {
         if listed.is_empty() {
             return Err(Reason::NoFilters);
         }
-        let filters = listed.iter().map(|(id, parameters)| Filter::new(*id, parameters)).collect::<Option<Vec<_>>>();
-        let filters = filters.filter(|filters| filters.len() <= u32::BITS as usize).ok_or(Reason::UnsupportedFilter)?;
-        let filter_ids: Vec<_> = listed.iter().map(|(id, _)| *id).collect();
-        // We could manage without, but the program must behave as it would on stock HDF5.
-        if !filter_ids.iter().all(|id| call.has_filter(*id)) {
-            return Err(Reason::MissingFilter);
-        }
         if !creation.filters_edges()? {
             return Err(Reason::UnfilteredEdges);
         }
@@ -132,7 +131,7 @@ impl State {
         if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
             return Err(Reason::UnusualChunk);
         }
-        let pipeline = Pipeline::new(filters, bytes);
+        let (filters, pipeline) = Filters::bind(call, &listed, bytes)?;
         if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
             return Err(Reason::ChunkTooLarge);
         }
@@ -141,6 +140,7 @@ impl State {
         let (cache, tally) = (self.native_cache(call, id, handle)?, &self.datasets[&id].tally);
         let (plan, allocates_late) =
             (Arc::new(Plan::new(grid, pipeline, fill, cache, tally.clone())), creation.allocates_late()?);
-        Ok(Bound { plan, index, writable, filter_ids, reach: extent, written: false, allocates_late })
+        let writable = writable.and(if filters.encodes { Ok(()) } else { Err(Reason::MissingFilter) });
+        Ok(Bound { plan, index, writable, filters, reach: extent, written: false, allocates_late })
     }
 }

@@ -35,6 +35,9 @@ impl State {
         }
         let intact = self.check_dataset(id);
         let keep = last && keepable && intact.is_ok();
+        if last {
+            self.dataset(id).custody.drop_chunks();
+        }
         if last && !keep {
             self.release(call, id);
         }

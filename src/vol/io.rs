@@ -6,11 +6,12 @@ use smallvec::SmallVec;
 use tracing::debug;
 
 use super::bind::Binding;
+use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
 use crate::config;
 use crate::engine::{Error, Id, Settle, Store};
-use crate::grid::{Copier, Dims, Loan};
+use crate::grid::{Copier, Dims, Grid, Loan};
 use crate::host::abi::Hid;
 use crate::host::{Call, Handle, Target};
 use crate::report::{Direction, Reason, Tally};
@@ -82,9 +83,10 @@ impl State {
             bound.extend_reach(&extent);
             let first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
             let store_now = first_write && bound.allocates_late;
+            let lossy_plan = (direction == Direction::Write && bound.is_lossy()).then(|| bound.plan.clone());
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
             let tally = self.datasets[&id].tally.clone();
-            let outcome = tally.timed(|| {
+            let mut outcome = tally.timed(|| {
                 self.drive(call, |engine, store| match direction {
                     Direction::Write => {
                         let _span = span(Activity::Write);
@@ -97,6 +99,9 @@ impl State {
                     }
                 })
             });
+            if let (Ok(()), Some(plan), Custody::Ours(recent)) = (&outcome, lossy_plan, &mut self.dataset(id).custody) {
+                outcome = tally.timed(|| recent.note(&plan, &loan, &extent));
+            }
             drop(loan);
             if outcome == Err(Error::Unusual) {
                 // Doing again what was done so far changes nothing.
@@ -118,8 +123,8 @@ impl State {
     fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
         let new_handle = !self.by_handle.contains_key(&handle);
         let id = self.attach(call, handle)?;
-        // HDF5 lets a filter be unregistered once the program has closed the datasets that use it.
-        if new_handle && self.bound(id).is_some_and(|bound| !bound.filter_ids.iter().all(|id| call.has_filter(*id))) {
+        if !self.engine.inherits(id) && self.bound(id).is_some_and(|bound| !bound.filters.still_hold(call, new_handle))
+        {
             self.settle(call, &[id], Settle::All);
             self.unbind(id);
         }
@@ -144,7 +149,7 @@ impl State {
         part: &Part,
     ) -> Result<Accepted, Reason> {
         let (is_default_list, inherits) = (self.default_list == Some(call.transfer_list()), self.engine.inherits(id));
-        let Dataset { binding, friction, .. } = &self.datasets[&id];
+        let Dataset { binding, friction, custody, .. } = &self.datasets[&id];
         let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
             Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
@@ -153,16 +158,26 @@ impl State {
         if writing {
             bound.writable?;
         }
+        let lossy = bound.is_lossy();
+        let in_cache = matches!(custody, Custody::Hdf5) || !writing && custody.holds_chunks();
+        if lossy && in_cache && plan.native_chunks() > 0 {
+            return Err(Reason::LossyInCache);
+        }
         let (extent, _) = call.extents(part.dataset)?;
         let limit = (config::memory() / 8).max(1 << 20);
         let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
         let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
         let copier = call.copier(part.dataset, part.memory_type, direction)?;
         if !is_default_list {
-            call.check_transfer_list(!writing && plan.pipeline.has_checksum(), matches!(copier, Copier::Convert(_)))?;
+            call.check_transfer_list(!writing && plan.pipeline.may_verify(), matches!(copier, Copier::Convert(_)))?;
         }
         if part.buffer.is_null() {
             return Err(Reason::InvalidCall);
+        }
+        // We hold no part of a lossy chunk, so for them the room beyond the extent does not count.
+        let grid = Grid { chunk: plan.grid.chunk.clone(), max: if lossy { &extent } else { &plan.grid.max }.clone() };
+        if lossy && writing && !selection.pieces(&grid).all(|piece| piece.covers) {
+            return Err(Reason::PartOfLossyChunk);
         }
         // Each such call would recompress chunks that HDF5 alone keeps cached.
         let suits_hdf5 =
@@ -172,7 +187,7 @@ impl State {
         }
         if writing && !bound.index.can_overwrite() && !self.engine.owes(id) {
             let only = Dims::from_elem(0, extent.len());
-            if self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
+            if plan.pipeline.may_skip() || self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
                 return Err(Reason::OnlyChunk);
             }
         }
@@ -181,7 +196,7 @@ impl State {
         }
         // SAFETY: the program lends HDF5 the selected elements for the length of its call, and `selections` refuses to
         // read into one twice.
-        let loan = unsafe { Loan::new(plan.grid.clone(), selection, layout, copier, part.buffer) };
+        let loan = unsafe { Loan::new(grid, selection, layout, copier, part.buffer) };
         Ok(Accepted { position, id, extent, loan })
     }
 
@@ -215,6 +230,13 @@ impl State {
             Reason::Virtual => self.refuse_inherited_sources(call, id).map(|()| self.datasets_in(None))?,
             _ => self.refuse_inherited(call, id).map(|()| vec![id])?,
         };
+        for &id in &ids {
+            if reason == Reason::OpenNatively {
+                // The other handle may have written since.
+                self.dataset(id).custody.drop_chunks();
+            }
+            self.yield_custody(call, id, direction == Direction::Write);
+        }
         match reason {
             Reason::Virtual => self.interrupt(&ids),
             _ if self.engine.holds(id) => self.dataset(id).friction.rise(),

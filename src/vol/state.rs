@@ -7,6 +7,7 @@ use super::bind::Binding;
 use super::connector::AtClose;
 use super::fork;
 use super::legacy::Owner;
+use super::lossy::Custody;
 use super::progress::Progress;
 use super::store::ChunkStore;
 use crate::config::{self, Settings};
@@ -32,6 +33,7 @@ pub struct Dataset {
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub friction: Friction,
+    pub custody: Custody,
 }
 
 impl Dataset {
@@ -91,8 +93,8 @@ pub struct State {
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
     pub shutting_down: bool,
-    /// The last file whose default chunk cache we asked about, and its size.
-    pub file_cache: Option<(FileNumber, usize)>,
+    /// The last file whose default chunk cache we asked about, and the answer.
+    pub file_cache: Option<(FileNumber, (usize, usize, f64))>,
     /// The call under way holds nothing past its end, so it can serve a file that was not opened through us.
     pub self_contained: bool,
     /// HDF5's default transfer list, once a file has been opened and `at_close` registered.
@@ -156,6 +158,7 @@ impl State {
             binding: None,
             tally: Arc::default(),
             friction: Friction::default(),
+            custody: Custody::default(),
         };
         self.datasets.entry(id).or_insert_with(blank).handles.push(handle);
         self.by_handle.insert(handle, id);
@@ -253,6 +256,7 @@ impl State {
         self.self_contained = false;
         let broken = std::mem::replace(&mut self.engine, new_engine());
         for id in self.datasets_in(None) {
+            self.dataset(id).custody.drop_chunks();
             if matches!(self.dataset(id).binding.take(), Some(Binding::Accelerate(bound)) if bound.written) {
                 self.record_loss(call, id, cause);
             }

@@ -56,6 +56,9 @@ fn constants_and_arguments_are_those_of_the_headers() {
         ChunkWrite<usize> = "H5VL_native_dataset_chunk_write_t" { mask = "filters", size = "size", buffer = "buf" }
         ObjectInfo = "H5O_info2_t" { file = "fileno", token = "token", links = "rc" }
         ErrorRecord = "H5E_error2_t" { function = "func_name", description = "desc" }
+        FilterClass = "H5Z_class3_t" {
+            id = "id", encodes = "encoder_present", name = "name", function = "filter", features = "feature_flags"
+        }
         Location = "H5VL_loc_params_t" { by = "type", words = "loc_data" }
         Args = "H5VL_file_get_args_t" { words = "args" }
         Class = "H5VL_class_t" {

@@ -27,6 +27,10 @@ impl Trial {
 
     /// Links `tests/programs/lifecycle.c` as `./program`.
     fn linked(name: &str, flags: &[&str]) -> Trial {
+        Trial::with_program(name, "lifecycle.c", flags)
+    }
+
+    fn with_program(name: &str, source: &str, flags: &[&str]) -> Trial {
         let (trial, include) = (Trial::new(name), Path::new(env!("HDF5_INCLUDE")));
         let archive = |folder: PathBuf, prefix: &str| {
             let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -34,7 +38,7 @@ impl Trial {
             files.filter(named).find(|path| path.extension().is_some_and(|end| end == "a")).unwrap()
         };
         let mut compiler = Command::new("cc");
-        compiler.arg(format!("{ROOT}/tests/programs/lifecycle.c")).arg("-I").arg(include).args(["-o", "program"]);
+        compiler.arg(format!("{ROOT}/tests/programs/{source}")).arg("-I").arg(include).args(["-o", "program"]);
         compiler.args([
             archive(include.with_file_name("lib"), "libhdf5"),
             archive(Path::new(env!("ZLIB_ROOT")).join("lib"), "libz"),
@@ -56,7 +60,7 @@ impl Trial {
         .args(&command[1..])
         .current_dir(&self.folder)
         .env("HDF5_VOL_CONNECTOR", connector)
-        .env("HDF5_PLUGIN_PATH", format!("{ROOT}/target/plugins"))
+        .env("HDF5_PLUGIN_PATH", format!("{ROOT}/target/plugins:{}", self.folder.display()))
         .env("H5JET_REPORT", &report)
         .output()
         .unwrap();
@@ -116,4 +120,23 @@ fn with_the_variables_set_by_hand_it_says_the_same_and_does_not_crash() {
     let outcome = trial.run("h5jet", &["./program", "close"]);
     assert!(outcome.success && outcome.said.contains("-rdynamic"), "{}", outcome.said);
     trial.assert_written();
+}
+
+#[test]
+fn a_filter_that_declares_itself_safe_runs_on_the_workers_unless_it_is_linked_to_hdf5_directly() {
+    let row = |trial: &Trial| {
+        let outcome = trial.run("h5jet", &["./program"]);
+        assert!(outcome.success && outcome.said.is_empty(), "{}", outcome.said);
+        outcome.report.unwrap()["datasets"][0].take()
+    };
+    let trial = Trial::with_program("declared", "own_filter.c", &["-rdynamic"]);
+    for (habit, chunks) in [("-DDECLARES", 64), ("-DSILENT", 0)] {
+        let source = format!("{ROOT}/tests/programs/unruly.c");
+        let plugin =
+            ["-shared", "-fPIC", "-DID=400", "-DALLOCATES", habit, "-I", env!("HDF5_INCLUDE"), "-o", "libunruly.so"];
+        assert!(trial.run("", &[&["cc", &source][..], &plugin].concat()).success);
+        assert_eq!(row(&trial)["chunks_encoded"], chunks);
+    }
+    let linked = Trial::with_program("declared", "own_filter.c", &["-rdynamic", "-DOWN", "-DDECLARES"]);
+    assert_eq!(row(&linked)["forwarded_because"]["filter needs the calling thread"], 2);
 }

@@ -1,0 +1,87 @@
+//! Puts [stand-ins](super::stand_ins) in a module's table of imported functions.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Release};
+use std::sync::{Mutex, PoisonError};
+
+use tracing::debug;
+
+use super::stand_ins::stand_in;
+use super::{Call, Library};
+use crate::elf::Import;
+
+/// HDF5's own filters report errors through this, and call nothing else that has state.
+const OWN_ERRORS: &str = "H5E_printf_stack";
+
+impl Call {
+    /// Keeps the module that holds a filter's function loaded for good, and puts stand-ins between it and HDF5. False if
+    /// it may have a way round them.
+    pub fn fence(&self, function: usize, is_hdf5s_own: bool) -> bool {
+        static FENCED: Mutex<Vec<(&Library, bool)>> = Mutex::new(Vec::new());
+        let host = self.host.library;
+        // A program that has HDF5 linked in calls it directly.
+        let Some(library) =
+            Library::containing(function).filter(|library| std::ptr::eq(*library, host) == is_hdf5s_own)
+        else {
+            return false;
+        };
+        let mut known = FENCED.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = known.iter().find(|(other, _)| std::ptr::eq(*other, library)).map(|(_, fenced)| *fenced);
+        earlier.unwrap_or_else(|| {
+            let fenced = library.redirect(host).is_some();
+            debug!(module = ?library.path(), fenced, "redirecting a filter's imports");
+            known.push((library, fenced));
+            fenced
+        })
+    }
+}
+
+impl Library {
+    fn redirect(&self, host: &Library) -> Option<()> {
+        let (image, own) = (self.image()?, std::ptr::eq(self, host));
+        let wanted = |name: &str| match own {
+            true => name == OWN_ERRORS,
+            false => name.starts_with("H5") && host.address(name).is_some_and(|at| host.module.has_code_at(at)),
+        };
+        let imports: Vec<_> = image.imports(wanted)?;
+        // A module that defines such a function itself, as HDF5 and hdf5plugin's shims do, may have been linked to call
+        // it directly. Then it imports none of them.
+        if image.defines(wanted) && !imports.iter().any(|import| import.is_defined) || own && imports.is_empty() {
+            return None;
+        }
+        let replacement = |import: &Import| stand_in(&import.name, self.resolve(import, host)?);
+        let replacements: Vec<_> = imports.iter().map(replacement).collect::<Option<_>>()?;
+        // SAFETY: each is one of the module's slots, and a stand-in does what its original does.
+        imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { self.overwrite(self.slot(import), new) })
+    }
+
+    fn slot(&self, import: &Import) -> *mut usize {
+        self.module.bias.wrapping_add(import.slot as usize) as _
+    }
+
+    /// The function that an import stands for. Until its first call, its slot may point to the module's own code for
+    /// asking the dynamic linker, which would undo our work.
+    fn resolve(&self, import: &Import, host: &Library) -> Option<usize> {
+        let name = std::ffi::CString::new(import.name.as_str()).ok()?;
+        // SAFETY: the slot is in the module, which we hold open, and the name ends in NUL.
+        let (bound, global) = unsafe { (self.slot(import).read(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
+        let elsewhere = |at: &usize| *at != 0 && !self.module.contains(*at);
+        let real = |at: &usize| elsewhere(at) || *at != 0 && import.is_defined;
+        let searched = [Some(global as usize), self.exported(&import.name)].into_iter().flatten().find(real);
+        Some(bound).filter(elsewhere).or(searched).or_else(|| host.address(&import.name))
+    }
+
+    /// # Safety
+    /// `slot` must be one that the dynamic linker fills in this module.
+    unsafe fn overwrite(&self, slot: *mut usize, value: usize) -> Option<()> {
+        let (page, sealed) = (crate::memory::page_size(), &self.module.sealed);
+        let start = slot as usize / page * page;
+        let is_sealed = (sealed.start / page * page..sealed.end / page * page).contains(&start);
+        // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.
+        unsafe {
+            let allow = |access| (!is_sealed || libc::mprotect(start as _, page, access) == 0).then_some(());
+            allow(libc::PROT_READ | libc::PROT_WRITE)?;
+            AtomicUsize::from_ptr(slot).store(value, Release);
+            allow(libc::PROT_READ)
+        }
+    }
+}

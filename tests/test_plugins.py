@@ -1,0 +1,167 @@
+"""Other people's filter functions on the workers. The `library` fixture has thread-safe builds and an ordinary one."""
+
+import os
+
+import capi
+import numpy as np
+import pytest
+import unruly
+from capi import DEFLATE, SHUFFLE, attempt
+from unruly import ID, PARAMETERS
+
+VOUCHED = {"threads": 16, "parallel_filters": ID, "timeout": 60}
+UNKNOWN, SERIAL = "unknown filter, run on the calling thread", "filter needs the calling thread"
+
+
+def write(library, plugin, filters=((ID, *PARAMETERS),)):
+    """Writes all of it, and then again frame by frame. Returns the masks, and the calls made on workers."""
+    h = unruly.on_path(library, plugin)
+    file = h.create_file("x.h5")
+    h.write(dataset := unruly.create(h, file, filters=filters), unruly.frames() // 2)
+    for i, frame in enumerate(unruly.frames()):
+        h.write(dataset, frame[None], (i, 0))
+    h.Dclose(dataset)
+    masks = [h.read_chunk(h.Dopen2(file, "x", 0), (i, 0))[0] for i in range(128)]
+    return masks, unruly.calls_on_workers(plugin), h.Eget_num(0)
+
+
+def is_right(library, plugin):
+    h = unruly.on_path(library, plugin)
+    return np.array_equal(h.read(h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, 0), "x", 0)), unruly.frames())
+
+
+def both_ways(run, library, plugin, *filters, **settings):
+    wrote = run(write, library, plugin, *filters, **settings)
+    read = run(is_right, library, plugin, **settings)
+    assert read.value and run.stock(is_right, library, plugin)
+    assert wrote.stderr == read.stderr == ""
+    return wrote, read
+
+
+@pytest.mark.parametrize("link", [["-Wl,-z,lazy"], ["-Wl,-z,now,-z,relro"], ["-fno-plt"]], ids=str)
+def test_one_that_allocates_through_hdf5_and_pushes_errors_runs_on_the_workers(run, library, link):
+    wrote, read = both_ways(run, library, unruly.build(run, library, "ALLOCATES", link=link), **VOUCHED)
+    masks, on_workers, errors = wrote.value
+    assert (masks, errors) == ([int(i == 99) for i in range(128)], 0)
+    assert on_workers > 0 and wrote.row()["chunks_encoded"] >= 128 == read.row()["chunks_decoded"]
+    assert wrote.row()["forwarded_because"] == read.row()["forwarded_because"] == {}
+
+
+def test_one_that_declines_at_random_sets_its_own_bit(run, library):
+    filters = ((SHUFFLE,), (ID, *PARAMETERS), (DEFLATE, 1))
+    wrote, read = both_ways(run, library, unruly.build(run, library, "DECLINES"), filters, **VOUCHED)
+    assert set(wrote.value[0]) == {0, 2} and wrote.value[1] > 0
+    wrote.assert_accelerated()
+    read.assert_accelerated()
+
+
+def test_one_with_global_state_that_is_on_no_list_stays_on_the_calling_thread(run, library):
+    wrote, read = both_ways(run, library, unruly.build(run, library, "GLOBAL"), threads=16, parallel_filters=ID + 1)
+    assert wrote.value[1] == 0
+    assert (wrote.row()["forwarded_because"], read.row()["forwarded_because"]) == ({UNKNOWN: 129}, {UNKNOWN: 1})
+    assert "H5JET_PARALLEL_FILTERS" in " ".join(wrote.report["advice"])
+
+
+@pytest.mark.parametrize("number", [307, 32001, 32015])
+def test_a_stranger_under_a_known_id_is_not_taken_for_that_filter(run, library, number):
+    plugin = unruly.build(run, library, "GLOBAL", f"ID={number}")
+    wrote, _ = both_ways(run, library, plugin, ((number, *PARAMETERS),), threads=16)
+    assert wrote.value[1] == wrote.row()["chunks_encoded"] == 0
+
+
+def test_one_that_always_asks_hdf5_is_found_out_before_it_meets_a_worker(run, library):
+    wrote, _ = both_ways(run, library, unruly.build(run, library, "ASKS"), **VOUCHED)
+    assert (wrote.value[1], wrote.row()["forwarded_because"]) == (0, {SERIAL: 129})
+
+
+@pytest.mark.parametrize("memory", ["256M", "1M"])
+def test_one_that_asks_hdf5_only_later_is_run_again_on_the_calling_thread(run, library, memory):
+    wrote, read = both_ways(run, library, unruly.build(run, library, "STRAYS"), memory=memory, **VOUCHED)
+    assert wrote.value[0] == [int(i == 99) for i in range(128)] and wrote.value[1] > 0
+    assert read.row()["forwarded_because"] == {"unusual stored chunk": 1}
+
+
+@pytest.mark.parametrize("after", [(), ((DEFLATE, 1),)], ids=str)
+def test_one_may_grow_a_chunk_by_any_amount(run, library, after):
+    wrote, _ = both_ways(run, library, unruly.build(run, library, "GROWS"), ((ID, *PARAMETERS), *after), **VOUCHED)
+    wrote.assert_accelerated()
+
+
+@pytest.mark.parametrize("settings", [{}, {"write_behind": "off"}], ids=str)
+def test_a_mandatory_one_that_fails_says_why(run, library, settings):
+    def program(library, plugin):
+        h = unruly.on_path(library, plugin)
+        file = h.create_file("x.h5")
+        dataset = unruly.create(h, file, filters=(), filter=(ID, 0, 40, np.array(PARAMETERS, "u4")))
+        return attempt(h.write, dataset, unruly.frames()), attempt(h.Fflush, file, 0)
+
+    plugin = unruly.build(run, library, "ALLOCATES")
+    assert any(run.stock(program, library, plugin, status=None))
+    written, flushed = run(program, library, plugin, **VOUCHED, **settings).value
+    assert bool(written) == bool(settings)
+    assert "chunk at [99, 0]: filter returned failure: 400: it begins with 99" in (written or flushed)[0]
+
+
+def test_many_damaged_chunks_at_once_give_the_filters_own_message(run, library):
+    def program(library, plugin):
+        h = unruly.on_path(library, plugin)
+        dataset = unruly.create(h, h.create_file("x.h5"))
+        for i in range(128):
+            h.write_chunk(dataset, (i, 0), bytes(500))
+        return [attempt(h.read, dataset)[0] for _ in range(20)]
+
+    outcome = run(program, library, unruly.build(run, library, "ALLOCATES"), **VOUCHED)
+    assert all(error.endswith("during read: 400: a damaged chunk of 500 bytes, 0.5") for error in outcome.value)
+
+
+def test_calls_on_the_programs_own_thread_still_reach_hdf5(run, library):
+    def program(library, plugin):
+        h = unruly.on_path(library, plugin)
+        h.write(dataset := unruly.create(h, h.create_file("x.h5")), unruly.frames())
+        h.write_chunk(dataset, (0, 0), bytes(500))
+        return attempt(h.read, dataset, transfer=h.list("DATASET_XFER", data_transform=("x+1",)))[0]
+
+    outcome = run.like_stock(program, library, unruly.build(run, library, "ALLOCATES"), **VOUCHED)
+    # HDF5 1.14.6 drops what a filter pushes.
+    assert outcome.value == "a damaged chunk of 500 bytes, 0.5" or "1.14.6" in library
+    assert outcome.row()["writes"]["accelerated"] == 1
+
+
+def test_one_that_is_replaced_or_unregistered_is_not_used_again(run, library):
+    def program(library, first, second):
+        h, values = capi.Hdf5(library), unruly.frames(8)
+        unruly.register(h, first)
+        uncached = h.list("DATASET_ACCESS", chunk_cache=(1, 0, 0.75))
+        dataset = unruly.create(h, file := h.create_file("x.h5"), 8, access=uncached)
+        h.write(dataset, values[:4], (0, 0))
+        unruly.register(h, second)
+        h.write(dataset, values[4:], (4, 0))
+        keys = [h.read_chunk(dataset, (i, 0))[1][-1] for i in range(8)]
+        h.Dclose(dataset)
+        h.Zunregister(ID)
+        return keys, bool(attempt(h.read, h.Dopen2(file, "x", 0)))
+
+    plugins = unruly.build(run, library, "KEY=1"), unruly.build(run, library, "KEY=2", name="other")
+    outcome = run.like_stock(program, library, *plugins, **VOUCHED)
+    assert (outcome.value, outcome.row()["chunks_encoded"]) == (([1] * 4 + [2] * 4, True), 8)
+
+
+def test_it_survives_a_fork_and_hdf5_closing_while_it_runs(run, library):
+    def program(library, plugin):
+        for _ in range(2):
+            h = unruly.on_path(library, plugin)
+            h.write(unruly.create(h, h.create_file("x.h5")), unruly.frames())
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+            h.close()
+
+    plugin = unruly.build(run, library, "ALLOCATES")
+    assert run(program, library, plugin, **VOUCHED).total("chunks_encoded") == 256
+    assert run.stock(is_right, library, plugin)
+
+
+@pytest.mark.parametrize("link", [["-pie", "-fPIE"], ["-no-pie", "-fno-pie"]], ids=str)
+def test_one_that_is_part_of_the_program(run, build, link):
+    outcome = run.command(build.compile("own_filter.c", run.folder, "-DOWN", "-DALLOCATES", *link), **VOUCHED)
+    assert (outcome.row()["chunks_encoded"], outcome.row()["chunks_decoded"], outcome.stderr) == (64, 64, "")
