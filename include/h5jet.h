@@ -11,6 +11,11 @@
 #include <stdint.h>
 
 /**
+ * The id of the FZ filter.
+ */
+#define H5JET_FILTER_FZ 40123
+
+/**
  * Totals for the process. Later releases may add fields at the end.
  */
 typedef struct h5jet_counters_t {
@@ -103,6 +108,20 @@ int64_t h5jet_parse_size(const char *text);
  * The values are those of H5Dwrite with H5S_ALL, which is also what runs if the dataset cannot be accelerated.
  */
 int h5jet_write_parallel(int64_t dataset_id, int64_t mem_type_id, const void *buffer, unsigned int threads);
+
+/**
+ * Makes FZ the first filter of a dataset creation property list: no value will be off by more than `bound`. It needs no
+ * connector, and registers the filter.
+ *
+ * `zstd` is a Zstandard level, of which 1 is enough, or 0 for no such stage. `sentinel` is NULL, or points to a value
+ * that must be kept exactly, as NaN, infinities and the fill value are.
+ */
+int h5jet_set_fz(int64_t dcpl_id, double bound, unsigned int zstd, const double *sentinel);
+
+/**
+ * Lets every HDF5 in the process read FZ with no need of HDF5_PLUGIN_PATH, until H5close. Returns how many there are.
+ */
+int h5jet_register_fz(void);
 
 /**
  * Fills in `counters`; `size` is `sizeof *counters`. Chunks that are still held count once they are stored.

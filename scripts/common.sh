@@ -9,13 +9,13 @@ need() {
   command -v "$1" >/dev/null || { echo "$1 is needed: $2" >&2; exit 1; }
 }
 
-# Leaves the connector alone in a folder, since HDF5 opens every library on its plugin path.
+# Leaves the plugins alone in a folder, since HDF5 opens every library on its plugin path.
 build() {
   need cargo "install Rust from https://rustup.rs"
   need cc "install a C compiler"
   cargo build --release --locked --target-dir "$root/target"
   mkdir -p "$plugins"
-  ln -sf ../release/libh5jet_vol.so "$plugins/"
+  ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"
 }
 
 # venv NAME PIP-ARGUMENT...: makes a Python environment, and puts it first on PATH.

@@ -38,6 +38,7 @@ put() {
 }
 
 put 755 target/release/libh5jet_vol.so lib/hdf5/plugin/libh5jet_vol.so
+put 755 target/release/libh5jet_fz.so lib/hdf5/plugin/libh5jet_fz.so
 put 755 target/release/h5jet bin/h5jet
 put 644 include/h5jet.h include/h5jet.h
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)

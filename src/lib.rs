@@ -9,6 +9,7 @@ mod codec;
 pub mod config;
 pub mod elf;
 mod engine;
+mod float_mode;
 mod grid;
 pub mod host;
 pub mod log;

@@ -14,7 +14,7 @@ from support import ROOT
 def link(prefix, tmp_path):
     env = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = shlex.split(subprocess.check_output(["pkg-config", "--cflags", "--libs", "h5jet"], env=env, text=True))
-    return lambda build, source: build.compile(source, tmp_path, *flags)
+    return lambda build, source, *more: build.compile(source, tmp_path, *flags, *more)
 
 
 def test_settings_and_bad_arguments(run, link):
@@ -41,3 +41,10 @@ def test_on_an_old_hdf5_the_example_says_why_and_still_writes(run, link, old):
     assert re.match(rf"going on without h5jet: HDF5 {old}.\d+ is not supported.*newer HDF5", outcome.stderr)
     assert outcome.stdout.startswith("0 chunks")
     run.plain(build.bin / "h5diff", "selected.h5", "plain.h5")
+
+
+@pytest.mark.parametrize("version", ["1.10", "1.14.6", "2.2"])
+@pytest.mark.parametrize("selected", [False, True])
+def test_fz_keeps_its_bound_whatever_the_floating_point_mode(run, link, prefix, version, selected):
+    launcher = [prefix / "bin/h5jet", "run"] if selected and version != "1.10" else []
+    assert run.plain(*launcher, link(hosts.build(version), "fz.c", "-lm")).stderr == ""

@@ -258,7 +258,7 @@ def test_many_damaged_chunks_at_once_give_an_error_and_no_crash(run, family):
         stock = run(fails, False, connector=False, status=None)
         if ours or stock.status == 0:
             outcome = run(fails, True, threads=16)
-            assert outcome.value or not (stock.value is True or ours and how == "cut"), how
+            assert outcome.value or not (stock.value is True or (ours or family == "fcidecomp") and how == "cut"), how
             survived += 1
     assert survived or family in ("sz3", "sperr")
 

@@ -47,7 +47,7 @@ def test_a_dataset_that_is_only_read_has_sizes_too(run):
         ("good", {"threads": 1}, ["Only one core"]),
         ("tiny", {}, [r"Chunks of 800 B are too small.*\(/x\)"]),
         ("plain", {}, ["Nothing was accelerated. No dataset is compressed"]),
-        ("lzf", {}, ["Nothing was accelerated.$", "h5jet runs deflate"]),
+        ("blosc2", {}, ["Nothing was accelerated.$", "cannot run on other threads"]),
         ("idle", {}, ["Nothing was accelerated.*doctor"]),
         ("columns", {"memory": "1M"}, ["did not fit in memory.*raise H5JET_MEMORY"]),
     ],
@@ -58,9 +58,9 @@ def test_advice_is_given_only_where_the_user_can_act(run, case, settings, advice
             with h5py.File("x.h5", "w") as f:
                 f.create_dataset("x", (40, 1 << 16), "u1", chunks=(1, 1 << 16), compression="gzip")[:, 0] = 1
         elif case != "idle":
-            write(
-                **{"tiny": {"chunk": 100}, "plain": {"compression": None}, "lzf": {"compression": "lzf"}}.get(case, {})
-            )
+            from hdf5plugin import Blosc2
+
+            write(**{"tiny": {"chunk": 100}, "plain": {"compression": None}, "blosc2": Blosc2()}.get(case, {}))
 
     found = run(program, case, **settings).report["advice"]
     assert len(found) == len(advice) and all(map(re.search, advice, found)), found

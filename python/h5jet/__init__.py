@@ -4,6 +4,8 @@
 >>> h5jet.enable()
 >>> ...  # read and write HDF5 files as usual
 >>> print(h5jet.report())
+
+Importing it also lets them read and write the `FZ` filter.
 """
 
 from __future__ import annotations
@@ -15,11 +17,12 @@ import os
 import subprocess
 import sys
 
-from . import _library
+from . import _library, _readers
+from ._fz import FZ
 from ._library import Error
 from ._report import Report
 
-__all__ = ["Error", "Report", "enable", "report"]
+__all__ = ["FZ", "Error", "Report", "enable", "report"]
 
 _SELECTION = ("HDF5_VOL_CONNECTOR", "HDF5_PLUGIN_PATH")
 
@@ -36,7 +39,7 @@ def enable(*, threads: int | None = None, memory: int | str | None = None) -> No
     library = _library.load()
     count = None if threads is None else _thread_count(threads)
     budget = None if memory is None else _bytes(memory)
-    if not (_library.is_selected() or sys.modules.keys() & {"h5py", "netCDF4", "tables"}):
+    if not (_library.is_selected() or sys.modules.keys() & _readers.PACKAGES):
         _check_installed_packages()
     _library.checked(library.h5jet_enable())
     library.h5jet_start_report()
@@ -92,5 +95,6 @@ def _check_installed_packages() -> None:
             raise Error(done.stderr.strip().removeprefix("h5jet: "))
 
 
+_readers.watch()
 if _library.is_selected():
     _library.load().h5jet_start_report()

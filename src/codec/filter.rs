@@ -6,7 +6,7 @@ use super::bitshuffle::{Bitshuffle, Codec};
 use super::blosc::Blosc;
 use super::foreign::Foreign;
 use super::zfp::Zfp;
-use super::{Error, blosc, deflate, fletcher32, id, lz4, lzf, shuffle, zstandard};
+use super::{Error, blosc, deflate, fletcher32, fz, id, lz4, lzf, shuffle, zstandard};
 use crate::memory::Buffer;
 use crate::pool::Team;
 
@@ -33,6 +33,7 @@ pub enum Filter {
     Bitshuffle(Bitshuffle),
     Blosc(Blosc),
     Zfp(Zfp),
+    Fz(fz::Parameters),
     Foreign(Foreign),
     #[cfg(test)]
     Panics,
@@ -54,6 +55,7 @@ impl Filter {
             (id::BITSHUFFLE, _) => Filter::Bitshuffle(Bitshuffle::new(parameters)?),
             (id::BLOSC, _) => Filter::Blosc(Blosc::new(parameters)?),
             (id::ZFP, _) => Filter::Zfp(Zfp::new(parameters, input?)?),
+            (id::FZ, _) => Filter::Fz(fz::parse(parameters).ok().filter(|fz| input == Some(fz.raw_bytes()))?),
             _ => return None,
         })
     }
@@ -69,6 +71,7 @@ impl Filter {
             Filter::Bitshuffle(_) => id::BITSHUFFLE,
             Filter::Blosc(_) => id::BLOSC,
             Filter::Zfp(_) => id::ZFP,
+            Filter::Fz(_) => id::FZ,
             Filter::Foreign(foreign) => foreign.id,
             #[cfg(test)]
             Filter::Panics => 0,
@@ -89,12 +92,13 @@ impl Filter {
     pub(super) fn is_quick(&self) -> bool {
         let has_lz4 =
             matches!(self, Filter::Lz4 { .. } | Filter::Bitshuffle(Bitshuffle { codec: Some(Codec::Lz4), .. }));
-        has_lz4 || !self.compresses()
+        has_lz4 || matches!(self, Filter::Fz(_)) || !self.compresses()
     }
 
     pub(super) fn is_lossless(&self) -> bool {
         match self {
             Filter::Zfp(zfp) => zfp.is_lossless(),
+            Filter::Fz(_) => false,
             Filter::Foreign(foreign) => foreign.lossless,
             _ => true,
         }
@@ -115,6 +119,7 @@ impl Filter {
             Filter::Zstd { .. } => zstd::zstd_safe::compress_bound(len),
             Filter::Bitshuffle(bitshuffle) => bitshuffle.bound(len),
             Filter::Zfp(zfp) => zfp.bound(),
+            Filter::Fz(fz) => fz.most_bytes(),
             Filter::Foreign(_) => len + len / 64 + 1024,
             #[cfg(test)]
             Filter::Panics => len,
@@ -135,6 +140,7 @@ impl Filter {
             Filter::Bitshuffle(bitshuffle) => bitshuffle.encode(team, input, output),
             Filter::Blosc(blosc) => blosc.encode(input, output),
             Filter::Zfp(zfp) => zfp.encode(input, output),
+            Filter::Fz(parameters) => fz::encode(parameters, input, output),
             Filter::HostDeflate(foreign) | Filter::Foreign(foreign) => return foreign.encode(input, into, in_host),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
@@ -155,6 +161,7 @@ impl Filter {
             Filter::Blosc(_) if blosc::is_snappy(input) => return Err(Error::Unusual),
             Filter::Blosc(_) => blosc::decode(input, output),
             Filter::Zfp(zfp) => zfp.decode(input, output),
+            Filter::Fz(parameters) => fz::decode(parameters, input, output),
             Filter::Foreign(foreign) => return foreign.decode(input, output),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),

@@ -57,6 +57,8 @@ pub fn note_complaint(message: Message) {
 pub struct Foreign {
     pub id: u32,
     pub lossless: bool,
+    /// It is known to give the true length of a sound chunk.
+    pub is_vetted: bool,
     function: Function,
     flags: c_uint,
     parameters: Vec<c_uint>,
@@ -95,7 +97,7 @@ impl Foreign {
         (flags, parameters): (c_uint, &[c_uint]),
         strays: &'static AtomicBool,
     ) -> Foreign {
-        Foreign { id, lossless, function, flags, parameters: parameters.into(), strays }
+        Foreign { id, lossless, is_vetted: false, function, flags, parameters: parameters.into(), strays }
     }
 
     /// Tries a chunk of zeros both ways, to see whether the filter strays. Call it only on the thread inside HDF5.

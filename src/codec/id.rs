@@ -28,6 +28,7 @@ ids! {
     BLOSC2 = 32026 "blosc2",
     SPERR = 32028 "sperr",
     HTJ2K = 32033 "htj2k",
+    FZ = 40123 "fz",
 }
 
 /// The report's name for a filter: its number, if we know no other.

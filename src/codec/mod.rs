@@ -7,6 +7,7 @@ mod deflate;
 mod filter;
 mod fletcher32;
 pub mod foreign;
+pub mod fz;
 pub mod id;
 mod lz4;
 mod lzf;

@@ -89,6 +89,12 @@ impl Pipeline {
         self.any(|filter| !filter.is_lossless())
     }
 
+    /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not.
+    pub fn loses_each_pass(&self) -> bool {
+        let first = usize::from(matches!(self.stages[0].filter, Filter::Fz(_)));
+        self.stages[first..].iter().any(|stage| !stage.filter.is_lossless())
+    }
+
     /// Whether a chunk may be stored with a mask.
     pub fn may_skip(&self) -> bool {
         self.stages.iter().any(Stage::may_skip)
@@ -172,8 +178,10 @@ impl Pipeline {
     /// Other people's filters may grow a chunk by any amount, and be careless with its length.
     fn excuse<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
         let foreign = || self.any(|filter| matches!(filter, Filter::Foreign(_)));
+        let unvetted = || self.any(|filter| matches!(filter, Filter::Foreign(foreign) if !foreign.is_vetted));
         decoded.map_err(|error| match error {
-            Error::Size { .. } if foreign() => Error::Unusual,
+            // FCIDECOMP hands back a damaged chunk as it is, and HDF5 2.0 would read past the end of that.
+            Error::Size { found, expected } if foreign() && (found > expected || unvetted()) => Error::Unusual,
             Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::Unusual,
             error => error,
         })

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 pub mod launch;
+pub mod rules;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use tracing_subscriber::filter::Targets;
 const MAX_THREADS: usize = 1024;
 const MAX_MEMORY: f64 = (1u64 << 50) as f64;
 const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_DEFLATE, H5JET_PARALLEL_FILTERS, \
-                     H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
+                     H5JET_COMPRESS, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
 
 /// What the program has set through the API; zero for nothing.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -67,6 +68,7 @@ pub struct Settings {
     pub deflate: Deflate,
     /// The ids of filters that the user says are re-entrant.
     pub parallel_filters: Vec<u32>,
+    pub compress: Vec<rules::Rule>,
     pub report: Option<ReportTo>,
     /// `%p` stands for the process id.
     pub trace: Option<PathBuf>,
@@ -104,6 +106,7 @@ impl Settings {
                 "WRITE_BEHIND" => switch(value).map(|on| settings.write_behind = on),
                 "DEFLATE" => deflate(value).map(|mode| settings.deflate = mode),
                 "PARALLEL_FILTERS" => filter_ids(value).map(|ids| settings.parallel_filters = ids),
+                "COMPRESS" => compress(value).map(|rules| settings.compress = rules),
                 "DISABLE" => switch(value).map(|on| settings.disable = on),
                 "PROGRESS" => switch(value).map(|on| settings.progress = on),
                 "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
@@ -162,6 +165,13 @@ fn deflate(value: &str) -> Parsed<Deflate> {
         "exact" => Ok(Deflate::Exact),
         _ => Err("fast or exact"),
     }
+}
+
+pub fn compress(value: &str) -> Parsed<Vec<rules::Rule>> {
+    if switch(value) == Ok(false) || value.eq_ignore_ascii_case("none") {
+        return Ok(Vec::new());
+    }
+    crate::float_mode::in_default_mode(|| rules::parse(value))
 }
 
 fn filter_ids(value: &str) -> Parsed<Vec<u32>> {

@@ -83,6 +83,7 @@ impl Engine {
         let Some(Entry { bytes, cost, .. }) = self.cache.take(&key) else { return };
         let raw = bytes.finish(&mut self.lane);
         if let (Settle::AllAndKeep, Ok(raw)) = (how, &raw)
+            && !self.plan(key.0).pipeline.is_lossy()
             && self.clean_room() >= 2 * cost
         {
             self.trim_clean(2 * cost);

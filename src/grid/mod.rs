@@ -4,7 +4,6 @@
 //! all that the two sides share, so their shapes may differ freely.
 
 mod copy;
-mod float_mode;
 mod layout;
 mod number;
 mod selection;
@@ -14,7 +13,6 @@ mod transfer;
 use smallvec::SmallVec;
 
 pub use copy::Copier;
-pub use float_mode::FloatMode;
 pub use layout::Layout;
 pub use number::{Conversion, Kind, Number};
 pub use selection::{Listed, Piece, Selection};

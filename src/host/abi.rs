@@ -52,17 +52,24 @@ constants! {
     TYPE_VLEN: c_int = 9, H5T_VLEN;
     TYPE_ARRAY: c_int = 10, H5T_ARRAY;
 
+    LAYOUT_CONTIGUOUS: c_int = 1, H5D_CONTIGUOUS;
+    LAYOUT_CHUNKED: c_int = 2, H5D_CHUNKED;
     LAYOUT_VIRTUAL: c_int = 3, H5D_VIRTUAL;
     INDEX_SINGLE: c_int = 1, H5D_CHUNK_IDX_SINGLE;
     INDEX_FIXED_ARRAY: c_int = 3, H5D_CHUNK_IDX_FARRAY;
     UNFILTERED_EDGES: c_uint = 2, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS;
+    ALL_FILTERS: c_int = 0, H5Z_FILTER_ALL;
+    FILTER_MANDATORY: c_uint = 0, H5Z_FLAG_MANDATORY;
+    FILTER_REVERSE: c_uint = 0x100, H5Z_FLAG_REVERSE;
     FILTER_OPTIONAL: c_uint = 1, H5Z_FLAG_OPTIONAL;
     FILTER_CLASS_WITH_FEATURES: c_int = 3, H5Z_CLASS_T_VERS_3;
     FILTER_THREAD_SAFE: u64 = 1, H5Z_FEAT_FILTER_THREADSAFE;
     FILTER_MAKES_NO_CALLS: u64 = 2, H5Z_FEAT_FILTER_NO_H5_CALLS;
+    ALLOCATE_EARLY: c_int = 1, H5D_ALLOC_TIME_EARLY;
     ALLOCATE_LATE: c_int = 2, H5D_ALLOC_TIME_LATE;
     FILL_TIME_NEVER: c_int = 1, H5D_FILL_TIME_NEVER;
     FILL_UNDEFINED: c_int = 0, H5D_FILL_VALUE_UNDEFINED;
+    FILL_CHOSEN: c_int = 2, H5D_FILL_VALUE_USER_DEFINED;
     CHECKSUMS_ON: c_int = 1, H5Z_ENABLE_EDC;
 
     INTENT_WRITE: c_uint = 1, H5F_ACC_RDWR;
@@ -142,6 +149,8 @@ constants! {
 /// The classes of property lists, as `H5Pencode` numbers them. No public header has these.
 pub const FILE_ACCESS_LIST: u8 = 4;
 pub const TRANSFER_LIST: u8 = 7;
+/// The version of `H5Z_class2_t`, which every HDF5 takes.
+pub const FILTER_CLASS: c_int = 1;
 /// Datatypes are left out, as most belong to no file.
 pub const IDS_THAT_HOLD_FILES: c_uint = FILE_IDS | DATASET_IDS | GROUP_IDS | ATTRIBUTE_IDS;
 
@@ -158,6 +167,11 @@ pub struct Location {
     pub object_type: c_int,
     pub by: c_int,
     pub words: [usize; 4],
+}
+
+impl Location {
+    /// The dataset itself.
+    pub const DATASET: Location = Location { object_type: ID_DATASET, by: BY_SELF, words: [0; 4] };
 }
 
 /// `H5O_info2_t`.

@@ -31,6 +31,7 @@ macro_rules! with_public_functions {
             H5Fget_obj_ids(Hid, c_uint, usize, *mut Hid) -> isize;
             H5Idec_ref(Hid) -> c_int;
             H5Iis_valid(Hid) -> c_int;
+            H5Pcopy(Hid) -> Hid;
             H5Pexist(Hid, *const c_char) -> c_int;
             H5Pfill_value_defined(Hid, *mut c_int) -> Status;
             H5Pget(Hid, *const c_char, *mut c_void) -> Status;
@@ -39,6 +40,7 @@ macro_rules! with_public_functions {
             H5Pget_chunk_cache(Hid, *mut usize, *mut usize, *mut f64) -> Status;
             H5Pget_chunk_opts(Hid, *mut c_uint) -> Status;
             H5Pget_data_transform(Hid, *mut c_char, usize) -> isize;
+            H5Pget_external_count(Hid) -> c_int;
             H5Pget_fill_time(Hid, *mut c_int) -> Status;
             H5Pget_fill_value(Hid, Hid, *mut c_void) -> Status;
             H5Pget_filter2(Hid, c_uint, *mut c_uint, *mut usize, *mut c_uint, usize, *mut c_char, *mut c_uint) -> c_int;
@@ -46,6 +48,10 @@ macro_rules! with_public_functions {
             H5Pget_nfilters(Hid) -> c_int;
             H5Pget_virtual_count(Hid, *mut usize) -> Status;
             H5Pget_virtual_filename(Hid, usize, *mut c_char, usize) -> isize;
+            H5Premove_filter(Hid, c_int) -> Status;
+            H5Pset_chunk(Hid, c_int, *const u64) -> Status;
+            H5Pset_filter(Hid, c_int, c_uint, usize, *const c_uint) -> Status;
+            H5Pset_layout(Hid, c_int) -> Status;
             H5Scopy(Hid) -> Hid;
             H5Screate_simple(c_int, *const u64, *const u64) -> Hid;
             H5Sget_regular_hyperslab(Hid, *mut u64, *mut u64, *mut u64, *mut u64) -> c_int;

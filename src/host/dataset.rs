@@ -39,20 +39,20 @@ impl Listed {
 }
 
 /// A dataset's creation property list.
-pub struct Creation<'c>(Owned<'c>);
+pub struct Creation<'c>(pub(super) Owned<'c>);
 
 impl Call {
-    fn object_get(&self, dataset: Handle, operation: c_int, words: &[usize]) -> Result<(), Failed> {
-        let location = Location { object_type: abi::ID_DATASET, by: abi::BY_SELF, words: [0; 4] };
+    fn object_get(&self, object: Handle, kind: c_int, operation: c_int, words: &[usize]) -> Result<(), Failed> {
+        let location = Location { object_type: kind, ..Location::DATASET };
         let mut args = Args::new(operation, words);
-        // SAFETY: the dataset is open, and our callers pass what their operations expect.
-        ok(unsafe { (self.native().object.get)(dataset.object(), &location, &mut args, self.list, null_mut()) })
+        // SAFETY: the object is open, and our callers pass what their operations expect.
+        ok(unsafe { (self.native().object.get)(object.object(), &location, &mut args, self.list, null_mut()) })
             .map(drop)
     }
 
     fn info(&self, dataset: Handle) -> Result<ObjectInfo, Failed> {
         let mut info = ObjectInfo::default();
-        self.object_get(dataset, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])?;
+        self.object_get(dataset, abi::ID_DATASET, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])?;
         Ok(info)
     }
 
@@ -72,10 +72,14 @@ impl Call {
 
     /// This can search the whole file, so it is only for reports and errors.
     pub fn dataset_name(&self, dataset: Handle) -> String {
-        let name = read_name(|buffer, len| {
-            self.object_get(dataset, abi::OBJECT_GET_NAME, &[buffer.len(), word(buffer), word(len)])
-        });
+        let name = self.object_name(dataset, abi::ID_DATASET);
         if name.is_empty() { "(no name)".into() } else { name }
+    }
+
+    pub(super) fn object_name(&self, object: Handle, kind: c_int) -> String {
+        read_name(|buffer, len| {
+            self.object_get(object, kind, abi::OBJECT_GET_NAME, &[buffer.len(), word(buffer), word(len)])
+        })
     }
 
     pub(super) fn dataset_get(&self, dataset: Handle, operation: c_int) -> Result<Owned<'_>, Failed> {
@@ -179,6 +183,10 @@ impl Creation<'_> {
 
     pub fn allocates_late(&self) -> Result<bool, Failed> {
         Ok(self.get(self.0.call.api().H5Pget_alloc_time)? == abi::ALLOCATE_LATE)
+    }
+
+    pub fn allocates_early(&self) -> Result<bool, Failed> {
+        Ok(self.get(self.0.call.api().H5Pget_alloc_time)? == abi::ALLOCATE_EARLY)
     }
 
     pub fn filters_edges(&self) -> Result<bool, Failed> {

@@ -35,6 +35,15 @@ impl Call {
         unsafe { (self.api().H5F_has_feature)(file.object(), feature) }
     }
 
+    pub fn is_mpi(&self, object: Handle, kind: c_int) -> Result<bool, Failed> {
+        Ok(self.driver_has(self.file_of(object, kind)?, abi::DRIVER_MPI))
+    }
+
+    pub fn is_writable(&self, dataset: Handle) -> Result<bool, Failed> {
+        let intent: c_uint = self.file_get(self.file_of(dataset, abi::ID_DATASET)?, abi::FILE_GET_INTENT)?;
+        Ok(intent & abi::INTENT_WRITE != 0)
+    }
+
     /// Whether direct chunk I/O is safe on a dataset's file, and if so whether writes are.
     pub fn file_access(&self, dataset: Handle) -> Result<Result<(), Reason>, Reason> {
         let file = self.file_of(dataset, abi::ID_DATASET)?;
@@ -112,8 +121,12 @@ pub(super) fn read_name(mut get: impl FnMut(&mut [u8], &mut usize) -> Result<(),
             return String::new();
         }
     }
+    escaped(&buffer[..len])
+}
+
+pub(super) fn escaped(bytes: &[u8]) -> String {
     let mut name = String::new();
-    for chunk in buffer[..len].utf8_chunks() {
+    for chunk in bytes.utf8_chunks() {
         name.push_str(chunk.valid());
         name.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
     }

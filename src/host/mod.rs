@@ -6,11 +6,13 @@ pub mod abi;
 mod api;
 mod call;
 mod chunks;
+mod creation;
 mod dataset;
 mod discover;
 mod errors;
 mod file;
 mod filters;
+pub mod fz;
 mod imports;
 mod library;
 mod module;
@@ -33,14 +35,15 @@ use api::Api;
 pub use api::NEEDED;
 pub(crate) use call::{Call, Isolated};
 pub(crate) use chunks::{ChunkError, ChunkIndex};
-pub(crate) use dataset::{Identity, Listed};
+pub(crate) use creation::{Layout, TypeFacts};
+pub(crate) use dataset::{Creation, Identity, Listed};
 pub use discover::RELINK;
 pub(crate) use discover::{Unsupported, discover};
 pub(crate) use file::FileNumber;
 pub(crate) use filters::Registered;
 pub use library::{Library, Version};
 pub(crate) use module::Module;
-pub(crate) use operation::{DatasetEffect, Effect};
+pub(crate) use operation::{DatasetEffect, DirectChunk, Effect};
 pub(crate) use outside::Opener;
 pub(crate) use plugin_path::Moment;
 pub(crate) use space::Target;
@@ -87,13 +90,14 @@ impl Handle {
         Handle(object as usize)
     }
 
-    fn object(self) -> Object {
+    pub fn object(self) -> Object {
         self.0 as Object
     }
 }
 
 /// A query of HDF5 failed.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("an HDF5 query failed")]
 pub(crate) struct Failed;
 
 impl From<Failed> for crate::report::Reason {

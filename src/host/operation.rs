@@ -2,7 +2,9 @@
 
 use std::ffi::c_int;
 
-use super::abi::{self, Args, Hid, Location, Object};
+use super::Host;
+use super::abi::{self, Args, ChunkWrite, Hid, Location, Object};
+use crate::grid::Dims;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
@@ -139,6 +141,38 @@ impl Args {
     pub(crate) unsafe fn reopened(args: *const Args) -> Option<Object> {
         // SAFETY: the caller's promise.
         unsafe { ((*args).operation == abi::FILE_REOPEN).then(|| *((*args).words[0] as *const Object)) }
+    }
+}
+
+/// A chunk that the program writes directly.
+pub struct DirectChunk<'a> {
+    origin: *const u64,
+    pub mask: u32,
+    pub bytes: &'a [u8],
+}
+
+impl DirectChunk<'_> {
+    /// `rank` is the dataset's.
+    pub fn origin(&self, rank: usize) -> Dims {
+        // SAFETY: the program gives one number for each dimension.
+        Dims::from_slice(unsafe { std::slice::from_raw_parts(self.origin, rank) })
+    }
+}
+
+impl Host {
+    /// The chunk, if this `dataset optional` call is a direct write. It lasts for the callback.
+    pub unsafe fn direct_chunk<'a>(&self, args: *const Args) -> Option<DirectChunk<'a>> {
+        // SAFETY: the caller's promise, and the layout is this version's. HDF5 has refused a null buffer.
+        unsafe {
+            let argument = ((*args).operation == abi::DATASET_CHUNK_WRITE).then(|| (*args).words[0])?;
+            let ChunkWrite { origin, mask, size, buffer } = if self.major == 1 {
+                let ChunkWrite { origin, mask, size, buffer } = (argument as *const ChunkWrite<u32>).read();
+                ChunkWrite { origin, mask, size: size as usize, buffer }
+            } else {
+                (argument as *const ChunkWrite<usize>).read()
+            };
+            Some(DirectChunk { origin, mask, bytes: std::slice::from_raw_parts(buffer, size) })
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Target<'a> {
 }
 
 impl Call {
-    pub(super) fn extents_of(&self, space: Hid) -> Result<(Dims, Dims), Failed> {
+    pub fn extents_of(&self, space: Hid) -> Result<(Dims, Dims), Failed> {
         let (mut current, mut max) = ([0; MAX_RANK], [0; MAX_RANK]);
         // SAFETY: no dataspace has more dimensions.
         let rank =

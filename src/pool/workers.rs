@@ -13,6 +13,9 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::task::Batch;
 
+/// What other people's filters are used to from a main thread.
+const STACK: usize = 8 << 20;
+
 type Queued = Arc<Batch>;
 
 pub struct Pool {
@@ -103,7 +106,7 @@ impl Pool {
         }
         let (pool, own) = (self.clone(), Worker::new_fifo());
         let stealer = own.stealer();
-        let thread = std::thread::Builder::new().name("h5jet".into());
+        let thread = std::thread::Builder::new().name("h5jet".into()).stack_size(STACK);
         if let Ok(worker) = without_signals(|| thread.spawn(move || pool.work(own))) {
             self.stealers.write().push(stealer);
             crew.push(worker);
@@ -112,7 +115,7 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>, own: Worker<Queued>) {
-        crate::grid::FloatMode::DEFAULT.set();
+        crate::float_mode::FloatMode::DEFAULT.set();
         while let Some(batch) = self.next(&own) {
             while batch.run_next() {
                 if self.stopping.load(SeqCst) {

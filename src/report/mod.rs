@@ -3,6 +3,7 @@
 mod advice;
 mod output;
 mod reason;
+pub mod rules;
 mod summary;
 mod table;
 mod tally;
@@ -31,11 +32,13 @@ const OTHERS: &str = "(other datasets)";
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a row of the report is about.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Subject {
     pub file: String,
     pub name: String,
     pub filters: Vec<String>,
+    /// The `H5JET_COMPRESS` rule that chose them.
+    pub rule: Option<String>,
 }
 
 #[derive(Default)]
@@ -73,6 +76,7 @@ pub fn notice(text: &str) {
 /// Starts a forked child's report from nothing.
 pub fn reset() {
     tally::reset_totals();
+    rules::reset();
     if let Some(rows) = ROWS.try_lock() {
         rows.iter().flat_map(|all| all.rows.values()).for_each(|(_, tally)| tally.reset());
     }
@@ -84,7 +88,7 @@ impl Rows {
             let count = &mut self.counts[usize::from(!subject.filters.is_empty())];
             *count += 1;
             if *count > MAX_ROWS {
-                subject = Subject { file: String::new(), name: OTHERS.into(), filters: Vec::new() };
+                subject = Subject { name: OTHERS.into(), ..Subject::default() };
             }
         }
         let place = self.rows.len();
@@ -100,7 +104,7 @@ mod tests {
     fn rows_are_bounded_and_still_add_up() {
         let mut rows = Rows::default();
         for i in 0..3 * MAX_ROWS {
-            rows.tally(Subject { file: "f".into(), name: i.to_string(), filters: Vec::new() }).add(Count::RawBytes, 1);
+            rows.tally(Subject { name: i.to_string(), ..Subject::default() }).add(Count::RawBytes, 1);
         }
         assert_eq!(rows.rows.len(), MAX_ROWS + 1);
         assert_eq!(rows.rows.values().map(|(_, t)| t.get(Count::RawBytes)).sum::<u64>(), 3 * MAX_ROWS as u64);

@@ -13,6 +13,9 @@ use crate::log::warn;
 /// Writes the report, if one was asked for. A forked child speaks only if it did something, and never over its
 /// parent's file. Nor does an idle process replace what another, such as its child, wrote after it `started`.
 pub fn emit(started: SystemTime, forked: bool) {
+    if !forked && Settings::get().report != Some(ReportTo::Stderr) {
+        super::rules::warn_of_idle();
+    }
     let Some(destination) = &Settings::get().report else { return };
     let report = Report::now();
     if forked && report.datasets.is_empty() {

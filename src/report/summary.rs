@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::rules::{self, RuleRow};
 use super::{Count, PATIENCE, ROWS, Subject, Tally};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -19,6 +20,8 @@ pub struct Report {
     pub notices: Vec<String>,
     #[serde(default)]
     pub advice: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleRow>,
 }
 
 fn one() -> u64 {
@@ -45,6 +48,8 @@ pub struct Row {
     pub fetched_bytes: u64,
     #[serde(default)]
     pub seconds_waited: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -64,7 +69,7 @@ fn add(sum: &mut u64, amount: u64) {
 }
 
 impl Row {
-    fn new(Subject { file, name, filters }: Subject, tally: &Tally) -> Row {
+    fn new(Subject { file, name, filters, rule }: Subject, tally: &Tally) -> Row {
         let calls =
             |accelerated, forwarded| Calls { accelerated: tally.get(accelerated), forwarded: tally.get(forwarded) };
         let reasons = tally.reasons.try_lock_for(PATIENCE);
@@ -72,6 +77,7 @@ impl Row {
             file,
             name,
             filters,
+            rule,
             writes: calls(Count::WritesAccelerated, Count::WritesForwarded),
             reads: calls(Count::ReadsAccelerated, Count::ReadsForwarded),
             chunks_encoded: tally.get(Count::ChunksEncoded),
@@ -127,6 +133,7 @@ impl Report {
             datasets: rows.filter(|row| row.writes.total() + row.reads.total() > 0).collect(),
             notices: all.map(|all| all.notices.clone()).unwrap_or_default(),
             advice: Vec::new(),
+            rules: rules::now(),
         };
         report.advised()
     }
@@ -144,6 +151,12 @@ impl Report {
             add(&mut merged.peak_bytes, report.peak_bytes);
             add(&mut merged.processes, report.processes);
             merged.notices.extend(report.notices);
+            for rule in report.rules {
+                match merged.rules.iter_mut().find(|same| same.rule == rule.rule) {
+                    Some(same) => same.absorb(rule),
+                    None => merged.rules.push(rule),
+                }
+            }
             for row in report.datasets {
                 match places.entry((row.file.clone(), row.name.clone(), row.filters.clone())) {
                     Entry::Vacant(place) => {

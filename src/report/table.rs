@@ -1,5 +1,6 @@
 //! The report as a table, in text or HTML.
 
+use super::rules::RuleRow;
 use super::summary::{Calls, Report, Row};
 use crate::log::printable;
 
@@ -19,7 +20,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-fn counted(count: u64, one: &str, many: &str) -> String {
+pub(super) fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
@@ -80,7 +81,8 @@ impl Report {
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {
-        self.notices.iter().chain(&self.advice).map(|remark| printable(remark))
+        let rules = self.rules.iter().map(RuleRow::remark);
+        rules.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
     }
 
     pub fn table(&self, all: bool) -> String {

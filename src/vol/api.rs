@@ -8,8 +8,10 @@ use std::ptr::null_mut;
 use super::connector::Connector;
 use super::state::{Failure, State};
 use super::{Served, VALUE, callbacks, fork};
+use crate::codec::fz::Options;
 use crate::config::{self, launch};
 use crate::engine::Settle;
+use crate::float_mode::in_default_mode;
 use crate::host::abi::{self, Hid, Object, Status};
 use crate::host::{Call, Handle, Library, Module, Opener};
 pub use crate::pool::Panic;
@@ -58,6 +60,20 @@ pub fn set_fapl(access_list: Hid) -> Result<(), Failure> {
     let library = callers_hdf5()?;
     // SAFETY: the class was made for this HDF5.
     Ok(unsafe { library.select_on(access_list, connector_for(library)?.class_address()) }?)
+}
+
+pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<(), Failure> {
+    let options = in_default_mode(|| Options::new(bound, zstd, sentinel));
+    let library = callers_hdf5()?;
+    options.and_then(|options| library.set_fz(creation_list, &options)).map_err(|cause| format!("fz: {cause}"))
+}
+
+/// Returns how many copies of HDF5 now have the filter.
+pub fn register_fz() -> Result<usize, Failure> {
+    let mut libraries = Library::all();
+    libraries.extend(callers_hdf5().ok().filter(|own| !libraries.iter().any(|other| std::ptr::eq(*other, *own))));
+    libraries.iter().try_for_each(|library| library.register_fz())?;
+    Ok(libraries.len())
 }
 
 /// Returns how many copies of HDF5 are loaded, and now use the connector.

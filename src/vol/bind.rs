@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::compress::Record;
 use super::filters::Filters;
 use super::state::State;
 use crate::codec;
@@ -12,7 +13,7 @@ use crate::host::{Call, ChunkIndex, Handle};
 use crate::report::{self, Reason, Subject};
 
 /// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
-const MAX_CHUNK_BYTES: u64 = 1 << 30;
+pub const MAX_CHUNK_BYTES: u64 = 1 << 30;
 /// The largest chunk cache that any HDF5 has by default. Only a larger one outweighs a budget that the user chose.
 const DEFAULT_CACHE: usize = 8 << 20;
 
@@ -37,8 +38,8 @@ pub struct Bound {
 }
 
 impl Bound {
-    pub fn is_lossy(&self) -> bool {
-        self.plan.pipeline.is_lossy()
+    pub fn loses_each_pass(&self) -> bool {
+        self.plan.pipeline.loses_each_pass()
     }
 
     pub fn extend_reach(&mut self, extent: &[u64]) {
@@ -55,7 +56,8 @@ impl State {
         if reported {
             let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
             let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
-            let subject = Subject { file: call.file_name(handle), name: call.dataset_name(handle), filters };
+            let rule = Record::of(call, handle).map(|record| record.rule);
+            let subject = Subject { file: call.file_name(handle), name: call.dataset_name(handle), filters, rule };
             self.dataset(id).tally = report::tally(subject);
         }
         let access = match Settings::get().disable {

@@ -5,14 +5,17 @@
 
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::slice::from_raw_parts;
 
 use super::close::Closing;
+use super::compress::{self, NewDataset, Record};
 use super::connector::{AtClose, Connector};
 use super::io::{Few, Part, Step};
+use super::state::Failure;
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
 use crate::host::{DatasetEffect, Effect, Handle, Moment};
+use crate::pool::Panic;
 use crate::report::Direction;
 
 /// Three copies of HDF5 in a Python process are common.
@@ -87,7 +90,16 @@ callbacks! {
         c, parent: Object, at: Where, name: Name, link: Hid, datatype: Hid, space: Hid, creation: Hid, access: Hid,
         list: Hid, request: Request
     ) -> Object {
-        let dataset = (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request);
+        let create = |creation| {
+            (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
+        };
+        let dataset = if compress::rules().is_empty() {
+            create(creation)
+        } else {
+            let (parent, parent_kind) = (Handle::new(parent), (*at).object_type);
+            let name = (!name.is_null()).then(|| CStr::from_ptr(name));
+            create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
+        };
         if !dataset.is_null() {
             let _ = c.with(list, |state, call| {
                 state.dataset_created(call, Handle::new(dataset));
@@ -130,7 +142,13 @@ callbacks! {
     }
 
     fn dataset_get for dataset.get(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
-        guard(c, Effect::dataset_get(args), dataset, list, || (c.host.native.dataset.get)(dataset, args, list, request))
+        let forward = || (c.host.native.dataset.get)(dataset, args, list, request);
+        let status = guard(c, Effect::dataset_get(args), dataset, list, forward);
+        if status < 0 || (*args).operation != abi::DATASET_GET_CREATION_LIST {
+            return status;
+        }
+        let shown = c.with_rules(list, |call| compress::show_asked(call, Handle::new(dataset), (*args).words[0] as Hid));
+        shown.map_or_else(|failure| c.fail(&failure), |()| status)
     }
 
     fn dataset_specific for dataset.specific(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
@@ -139,7 +157,11 @@ callbacks! {
     }
 
     fn dataset_optional for dataset.optional(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
-        let forward = || (c.host.native.dataset.optional)(dataset, args, list, request);
+        let forward = || match direct_by_rule(c, Handle::new(dataset), args, list) {
+            Ok(true) => 0,
+            Ok(false) => (c.host.native.dataset.optional)(dataset, args, list, request),
+            Err(failure) => c.fail(&failure),
+        };
         guard(c, Effect::dataset_optional(args), dataset, list, forward)
     }
 
@@ -154,6 +176,7 @@ callbacks! {
     }
 
     fn file_create for file.create(c, name: Name, flags: c_uint, creation: Hid, access: Hid, list: Hid, request: Request) -> Object {
+        crate::report::rules::note_writer();
         opened(c, (c.host.native.file.create)(name, flags, creation, access, list, request), list)
     }
 
@@ -216,6 +239,10 @@ callbacks! {
 
     fn object_optional for object.optional(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.object.optional)(object, at, args, list, request);
+        if (*args).operation == abi::OBJECT_SET_COMMENT {
+            let enter = |work: &mut dyn FnMut(&_)| drop(c.with_rules(list, |call| { work(call); Ok(()) }));
+            return compress::keeping_record((Handle::new(object), &*at), enter, forward);
+        }
         guard(c, Effect::object_optional(args), object, list, forward)
     }
 }
@@ -241,6 +268,39 @@ unsafe fn guard(
         }
         (Err(failure), _) => c.fail(&failure),
     }
+}
+
+/// If a rule cannot be applied, the dataset is created as the program asked, with any error that that gives.
+unsafe fn create_by_rule(c: &'static Connector, new: &NewDataset, list: Hid, create: impl Fn(Hid) -> Object) -> Object {
+    let attempt = c.with_rules(list, |call| {
+        Ok(compress::attempt(call, new, |list| {
+            Some(create(list)).filter(|new| !new.is_null()).map(|new| Handle::new(new))
+        }))
+    });
+    let attempt = attempt.ok().flatten();
+    let changed = attempt.as_ref().and_then(|attempt| attempt.created.as_ref().ok());
+    let dataset = changed.map_or_else(|| create(new.creation), |dataset| dataset.object());
+    if let Some(attempt) = attempt.filter(|_| !dataset.is_null()) {
+        let _ = Panic::catch(|| attempt.report());
+    }
+    dataset
+}
+
+/// Does or refuses a direct chunk call on a dataset that a rule has changed. Returns whether the call is done.
+unsafe fn direct_by_rule(
+    c: &'static Connector,
+    dataset: Handle,
+    args: *const Args,
+    list: Hid,
+) -> Result<bool, Failure> {
+    c.with_rules(list, |call| match c.host.direct_chunk(args) {
+        Some(chunk) => Record::in_force(call, dataset)
+            .map_or(Ok(false), |record| record.write_chunk(call, dataset, &chunk).map(|()| true)),
+        None if (*args).operation == abi::DATASET_CHUNK_READ => {
+            compress::refuse_chunk_read(call, dataset).map(|()| false)
+        }
+        None => Ok(false),
+    })
 }
 
 /// Whether the program brings an access list of its own. It would be ignored if we still had the dataset open.

@@ -78,6 +78,22 @@ impl Connector {
         };
     }
 
+    /// Runs `work` if there are `H5JET_COMPRESS` rules. It has no use of the state, so it may call native.
+    ///
+    /// # Safety
+    /// As for [`Call::new`].
+    pub unsafe fn with_rules<T: Default>(
+        &'static self,
+        list: Hid,
+        work: impl FnOnce(&Call) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        if super::compress::rules().is_empty() {
+            return Ok(T::default());
+        }
+        // SAFETY: the caller's promise.
+        Panic::catch(|| work(&unsafe { Call::new(&self.host, list) })).unwrap_or_else(|panic| Err(panic.to_string()))
+    }
+
     /// HDF5 has been opened, perhaps not for the first time.
     pub fn start(&self) {
         if let Some(mut state) = self.state.try_lock() {

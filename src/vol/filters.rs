@@ -12,13 +12,14 @@ use crate::report::Reason;
 
 /// Filters that we have ourselves, each with words that the name of any true one has one of. Nothing stops a program
 /// from registering something else under their ids.
-const OURS: [(u32, &[&str]); 6] = [
+const OURS: [(u32, &[&str]); 7] = [
     (id::LZF, &["lzf"]),
     (id::BLOSC, &["blosc"]),
     (id::LZ4, &["lz4"]),
     (id::BITSHUFFLE, &["bitshuffle"]),
     (id::ZFP, &["zfp"]),
     (id::ZSTD, &["zstd", "zstandard"]),
+    (id::FZ, &["h5jet"]),
 ];
 
 /// Filters whose source we have read: they keep nothing between calls, and call HDF5 only for memory and errors. Each
@@ -70,7 +71,8 @@ impl Filters {
                     Filter::HostDeflate(filters.borrow(call, listed, registered(), chunk_bytes)?)
                 }
                 Some(ours)
-                    if !(exact && ours.compresses()) && (listed.id < RESERVED || is_true(listed.id, registered())) =>
+                    if !(exact && ours.compresses() && listed.id != id::FZ)
+                        && (listed.id < RESERVED || is_true(listed.id, registered())) =>
                 {
                     ours
                 }
@@ -104,7 +106,8 @@ impl Filters {
         }
         let ((strays, is_new), lossless) = (record_of(address), vetted.is_some_and(|(.., lossless)| *lossless));
         // SAFETY: it is fenced and pinned, and we, its authors or the user have vouched for it.
-        let foreign = unsafe { Foreign::new(id, lossless, found.function, (listed.flags, parameters), strays) };
+        let mut foreign = unsafe { Foreign::new(id, lossless, found.function, (listed.flags, parameters), strays) };
+        foreign.is_vetted = vetted.is_some();
         if is_new && !trusted && found.encodes {
             foreign.rehearse(bytes);
         }

@@ -83,7 +83,7 @@ impl State {
             bound.extend_reach(&extent);
             let first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
             let store_now = first_write && bound.allocates_late;
-            let lossy_plan = (direction == Direction::Write && bound.is_lossy()).then(|| bound.plan.clone());
+            let lossy_plan = (direction == Direction::Write && bound.loses_each_pass()).then(|| bound.plan.clone());
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
             let tally = self.datasets[&id].tally.clone();
             let mut outcome = tally.timed(|| {
@@ -158,7 +158,7 @@ impl State {
         if writing {
             bound.writable?;
         }
-        let lossy = bound.is_lossy();
+        let lossy = bound.loses_each_pass();
         let in_cache = matches!(custody, Custody::Hdf5) || !writing && custody.holds_chunks();
         if lossy && in_cache && plan.native_chunks() > 0 {
             return Err(Reason::LossyInCache);

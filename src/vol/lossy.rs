@@ -55,7 +55,8 @@ impl State {
 
     /// When an extent shrinks, HDF5 rewrites the chunks that are cut.
     pub fn before_resize(&mut self, call: &Call, id: Id, handle: Handle, new: impl FnOnce(usize) -> crate::grid::Dims) {
-        let may_be_lossy = self.datasets[&id].binding.is_none() || self.bound(id).is_some_and(|bound| bound.is_lossy());
+        let may_be_lossy =
+            self.datasets[&id].binding.is_none() || self.bound(id).is_some_and(|bound| bound.loses_each_pass());
         if may_be_lossy
             && let Ok((extent, _)) = call.extents(handle)
             && new(extent.len()).iter().zip(&extent).any(|(new, old)| new < old)

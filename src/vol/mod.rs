@@ -7,6 +7,7 @@ mod barrier;
 mod bind;
 mod callbacks;
 mod close;
+mod compress;
 mod connector;
 mod filters;
 mod fork;

@@ -8,6 +8,10 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use h5jet::report::{self, Count, Report, total};
 use h5jet::vol::api::{self, Panic};
 
+/// The id of the FZ filter.
+pub const H5JET_FILTER_FZ: c_int = 40123;
+const _: () = assert!(H5JET_FILTER_FZ == h5jet::host::fz::ID);
+
 /// Totals for the process. Later releases may add fields at the end.
 #[repr(C)]
 pub struct h5jet_counters_t {
@@ -124,6 +128,23 @@ pub unsafe extern "C" fn h5jet_write_parallel(
 ) -> c_int {
     // SAFETY: the caller passes the whole dataset.
     status(|| unsafe { api::write_parallel(dataset_id, mem_type_id, buffer, threads as usize) })
+}
+
+/// Makes FZ the first filter of a dataset creation property list: no value will be off by more than `bound`. It needs no
+/// connector, and registers the filter.
+///
+/// `zstd` is a Zstandard level, of which 1 is enough, or 0 for no such stage. `sentinel` is NULL, or points to a value
+/// that must be kept exactly, as NaN, infinities and the fill value are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_set_fz(dcpl_id: i64, bound: f64, zstd: c_uint, sentinel: *const f64) -> c_int {
+    // SAFETY: the caller passes NULL or a number's address.
+    status(|| api::set_fz(dcpl_id, bound, zstd, unsafe { sentinel.as_ref() }.copied()))
+}
+
+/// Lets every HDF5 in the process read FZ with no need of HDF5_PLUGIN_PATH, until H5close. Returns how many there are.
+#[unsafe(no_mangle)]
+pub extern "C" fn h5jet_register_fz() -> c_int {
+    guarded(|| api::register_fz().map(|loaded| loaded as c_int))
 }
 
 /// Fills in `counters`; `size` is `sizeof *counters`. Chunks that are still held count once they are stored.

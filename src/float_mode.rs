@@ -11,6 +11,20 @@ pub struct FloatMode {
     flags: u64,
 }
 
+/// Runs `work` in the default mode, and leaves the flags as they were.
+pub fn in_default_mode<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(FloatMode);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.set();
+        }
+    }
+    let _restore = Restore(FloatMode::current());
+    FloatMode::DEFAULT.set();
+    // The compiler knows of no modes, and could otherwise move arithmetic past the changes.
+    std::hint::black_box(std::hint::black_box(work)())
+}
+
 impl FloatMode {
     pub fn is_default(self) -> bool {
         self.control == Self::DEFAULT.control

@@ -1,0 +1,144 @@
+//! A chunk's values as blocks, after a table of their lengths. Each block passes through every step while it is in the
+//! nearest cache.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::kernels::Kernels;
+use crate::planes::{Work, Writer, take_planes};
+use crate::predict::{self, Axes, Predictor};
+use crate::quantise::Quantiser;
+use crate::word::{Word, swap};
+use crate::{BLOCK, DAMAGED, Flaw, Parameters, escapes, take};
+
+/// In a block's first byte, beside its width.
+const HAS_ESCAPES: u8 = 0x80;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Blocks(Axes),
+    /// The values that blocks would have decoded to, little-endian.
+    Plain,
+}
+
+#[repr(align(64))]
+struct Words<W>([W; BLOCK]);
+
+/// `output` is as long as `raw`. Returns how much of it is used.
+#[inline(always)]
+pub fn encode<W: Word>(
+    kernels: impl Kernels,
+    parameters: &Parameters,
+    raw: &[u8],
+    output: &mut [u8],
+) -> Result<(Form, usize), Flaw> {
+    let (quantiser, values) = (Quantiser::new::<W>(parameters), cast_slice::<_, W::Bytes>(raw));
+    let axes = predict::choose::<W>(parameters, &quantiser, values);
+    let predictor = Predictor::<W>::new(parameters, axes)?;
+    if let Some(len) = encode_blocks(kernels, parameters, (quantiser, predictor), values, output) {
+        return Ok((Form::Blocks(axes), len));
+    }
+    output.copy_from_slice(raw);
+    let values = cast_slice_mut(output);
+    if parameters.element.is_big_endian {
+        swap::<W>(values);
+    }
+    for value in values {
+        *value = quantiser.settle::<W>(*value);
+    }
+    Ok((Form::Plain, raw.len()))
+}
+
+/// None if they do not fit.
+#[inline(always)]
+fn encode_blocks<W: Word, K: Kernels>(
+    kernels: K,
+    parameters: &Parameters,
+    (quantiser, mut predictor): (Quantiser, Predictor<W>),
+    values: &[W::Bytes],
+    output: &mut [u8],
+) -> Option<usize> {
+    let (mut codes, mut residuals) = (Words([W::ZERO; _]), Words([W::ZERO; _]));
+    let (mut work, mut planes, mut escaped, mut swapped) = (Work::new(), Writer::new(), Writer::new(), Vec::new());
+    let (mut end, mut latest, mut hurried) = (2 * values.len().div_ceil(BLOCK), W::ZERO, false);
+    for (number, mut block) in values.chunks(BLOCK).enumerate() {
+        if parameters.element.is_big_endian {
+            block.clone_into(&mut swapped);
+            swap::<W>(&mut swapped);
+            block = &swapped;
+        }
+        let (codes, mut has_escapes) = (&mut codes.0[..block.len()], false);
+        // A block that needs checks is usually followed by more.
+        hurried = K::HURRIES && (hurried || number % 8 == 0) && quantiser.hurry(block, codes);
+        if !hurried {
+            for (code, value) in codes.iter_mut().zip(block) {
+                *code = quantiser.code(*value);
+            }
+            for code in &*codes {
+                has_escapes |= *code == W::ESCAPE;
+            }
+        }
+        if has_escapes {
+            escapes::put(kernels, (block, codes), latest, &mut escaped, &mut work);
+        }
+        latest = codes[block.len() - 1];
+        predictor.subtract(codes, &mut residuals.0);
+        residuals.0[block.len()..].fill(W::ZERO);
+        let mut bits = W::ZERO;
+        for residual in &residuals.0 {
+            bits = bits | *residual;
+        }
+        if bits != W::ZERO || has_escapes {
+            let width = (u64::BITS - bits.widen().leading_zeros()) as u8;
+            planes.put(&[width | if has_escapes { HAS_ESCAPES } else { 0 }]);
+            planes.put_planes(kernels, &residuals.0, width.into(), &mut work);
+        }
+        let start = end;
+        for part in [planes.finish(), escaped.finish()] {
+            output.get_mut(end..end + part.len())?.copy_from_slice(part);
+            end += part.len();
+        }
+        output[2 * number..][..2].copy_from_slice(&((end - start) as u16).to_le_bytes());
+    }
+    Some(end)
+}
+
+/// `raw` has the chunk's length.
+#[inline(always)]
+pub fn decode<W: Word>(
+    kernels: impl Kernels,
+    parameters: &Parameters,
+    (form, mut input): (Form, &[u8]),
+    raw: &mut [u8],
+) -> Result<(), Flaw> {
+    if let Form::Blocks(axes) = form {
+        let (quantiser, mut predictor) = (Quantiser::new::<W>(parameters), Predictor::<W>::new(parameters, axes)?);
+        let (mut words, mut work) = (Words([W::ZERO; _]), Work::new());
+        let lengths = take(&mut input, 2 * parameters.len.div_ceil(BLOCK))?.as_chunks().0;
+        for (len, values) in lengths.iter().zip(cast_slice_mut::<_, W::Bytes>(raw).chunks_mut(BLOCK)) {
+            let mut block = take(&mut input, u16::from_le_bytes(*len).into())?;
+            let first = block.split_off_first().copied();
+            match first {
+                Some(first) => {
+                    take_planes(kernels, &mut block, &mut words.0, (first & !HAS_ESCAPES).into(), &mut work)?
+                }
+                None => words.0.fill(W::ZERO),
+            }
+            predictor.add(&mut words.0[..values.len()]);
+            for (value, code) in values.iter_mut().zip(&words.0) {
+                *value = quantiser.rebuild(*code);
+            }
+            if first.is_some_and(|first| first & HAS_ESCAPES != 0) {
+                escapes::restore::<W>(kernels, &mut block, values, &mut work)?;
+            }
+            if !block.is_empty() {
+                return Err(DAMAGED);
+            }
+        }
+    } else {
+        raw.copy_from_slice(take(&mut input, raw.len())?);
+    }
+    if parameters.element.is_big_endian {
+        swap::<W>(cast_slice_mut(raw));
+    }
+    if input.is_empty() { Ok(()) } else { Err(DAMAGED) }
+}

@@ -1,0 +1,112 @@
+//! A stored chunk: its header, its checksum and the Zstandard stage.
+
+use zstd::zstd_safe::{self, CCtx, DCtx};
+
+use crate::body::{self, Form};
+use crate::kernels::Scalar;
+use crate::predict::ALL_AXES;
+use crate::{DAMAGED, Flaw, NO_MEMORY, Parameters, TOO_NEW, VERSION, with_room};
+
+/// The checksum, the version and the flags.
+pub const HEADER: usize = 6;
+const CHECKSUM: usize = 4;
+/// Flags, above those of the axes.
+const PLAIN: u8 = 8;
+const ZSTD: u8 = 16;
+
+/// Keeps Zstandard's contexts from one chunk to the next.
+#[derive(Default)]
+pub struct Coder {
+    compressor: Option<CCtx<'static>>,
+    decompressor: Option<DCtx<'static>>,
+    only_scalar: bool,
+}
+
+/// Calls a function of [`body`] for the element's type, with the best kernels that there are.
+macro_rules! dispatch {
+    ($coder:expr, $function:ident($parameters:expr, $input:expr, $output:expr)) => {
+        match $parameters.element.is_double {
+            false => dispatch!($coder, $function::<u32>($parameters, $input, $output)),
+            true => dispatch!($coder, $function::<u64>($parameters, $input, $output)),
+        }
+    };
+    ($coder:expr, $function:ident::<$word:ty>($($argument:expr),*)) => {
+        'done: {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(avx2) = crate::avx2::Avx2::detect().filter(|_| !$coder.only_scalar) {
+                break 'done avx2.run(#[inline(always)] || body::$function::<$word>(avx2, $($argument),*));
+            }
+            break 'done body::$function::<$word>(Scalar, $($argument),*);
+        }
+    };
+}
+
+/// It takes in the parameters, so that a chunk copied to a dataset with another bound is an error.
+fn checksum(parameters: &Parameters, bytes: &[u8]) -> [u8; CHECKSUM] {
+    let mut crc = libdeflater::Crc::new();
+    crc.update(parameters.fingerprint().as_flattened());
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
+}
+
+/// Fills in the checksum of a chunk of at least that length.
+pub(crate) fn seal(parameters: &Parameters, chunk: &mut [u8]) {
+    let (place, rest) = chunk.split_at_mut(CHECKSUM);
+    place.copy_from_slice(&checksum(parameters, rest));
+}
+
+impl Coder {
+    /// One that uses no vector kernels, and gives the same bytes.
+    pub fn scalar() -> Coder {
+        Coder { only_scalar: true, ..Coder::default() }
+    }
+
+    /// Returns the length that it used of `output`, which must have [`Parameters::most_bytes`].
+    pub fn encode(&mut self, parameters: &Parameters, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        if raw.len() != parameters.raw_bytes() {
+            return Err("the data is not one whole chunk");
+        }
+        let (header, body) = output[..parameters.most_bytes()].split_at_mut(HEADER);
+        let (form, mut len) = dispatch!(self, encode(parameters, raw, &mut *body))?;
+        let mut flags = if let Form::Blocks(axes) = form { axes } else { PLAIN };
+        if parameters.options.zstd > 0 {
+            let mut frame = with_room(zstd_safe::compress_bound(len))?;
+            self.compressor = self.compressor.take().or_else(CCtx::try_create);
+            let compressor = self.compressor.as_mut().ok_or(NO_MEMORY)?;
+            compressor.compress(&mut frame, &body[..len], parameters.options.zstd as i32).map_err(|_| NO_MEMORY)?;
+            if frame.len() < len {
+                body[..frame.len()].copy_from_slice(&frame);
+                (len, flags) = (frame.len(), flags | ZSTD);
+            }
+        }
+        header[CHECKSUM..].copy_from_slice(&[VERSION, flags]);
+        seal(parameters, &mut output[..HEADER + len]);
+        Ok(HEADER + len)
+    }
+
+    /// Fills the first [`Parameters::raw_bytes`] of `output`, and returns that length.
+    pub fn decode(&mut self, parameters: &Parameters, stored: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        let raw = output.get_mut(..parameters.raw_bytes()).ok_or("the data is longer than a chunk")?;
+        let (&[ref sum @ .., version, flags], mut body) = stored.split_first_chunk::<HEADER>().ok_or(DAMAGED)?;
+        if version != VERSION {
+            return Err(TOO_NEW);
+        }
+        if *sum != checksum(parameters, &stored[CHECKSUM..]) {
+            return Err("the checksum is wrong: the data is damaged, or from a dataset with other parameters");
+        }
+        let form = match flags & !ZSTD {
+            PLAIN => Form::Plain,
+            axes @ ..=ALL_AXES => Form::Blocks(axes),
+            _ => return Err(DAMAGED),
+        };
+        let mut unpacked: Vec<u8>;
+        if flags & ZSTD != 0 {
+            let len = zstd_safe::get_frame_content_size(body).ok().flatten().filter(|len| *len <= raw.len() as u64);
+            unpacked = with_room(len.ok_or(DAMAGED)? as usize)?;
+            self.decompressor = self.decompressor.take().or_else(DCtx::try_create);
+            self.decompressor.as_mut().ok_or(NO_MEMORY)?.decompress(&mut unpacked, body).map_err(|_| DAMAGED)?;
+            body = &unpacked;
+        }
+        dispatch!(self, decode(parameters, (form, body), &mut *raw)).map(|()| raw.len())
+    }
+}

@@ -1,0 +1,46 @@
+//! FZ: lossy compression of floats that never passes an absolute error bound. `docs/fz.md` has the format.
+//!
+//! What a value decodes to depends on that value and the parameters alone, and decodes to itself in turn. So errors
+//! never add up, however often a chunk is rewritten. The thread must be in the default floating-point mode.
+
+#![deny(unsafe_code)]
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod body;
+mod chunk;
+mod escapes;
+mod kernels;
+mod parameters;
+mod planes;
+mod predict;
+mod quantise;
+#[doc(hidden)]
+pub mod trial;
+mod word;
+
+pub use chunk::Coder;
+pub use parameters::{Element, Options, Parameters};
+
+/// What is wrong with a chunk or with parameters.
+pub type Flaw = &'static str;
+
+const DAMAGED: Flaw = "the data is damaged or cut short";
+const NO_MEMORY: Flaw = "there is not enough memory";
+const TOO_NEW: Flaw = "the data is damaged, or in a newer format than this h5jet reads";
+
+const VERSION: u8 = 1;
+/// Values in a block.
+const BLOCK: usize = 2048;
+
+fn with_room<T>(len: usize) -> Result<Vec<T>, Flaw> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(len).map(|()| vector).map_err(|_| NO_MEMORY)
+}
+
+/// Takes `len` bytes off `input`.
+#[inline(always)]
+fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], Flaw> {
+    input.split_off(..len).ok_or(DAMAGED)
+}

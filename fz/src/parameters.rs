@@ -1,0 +1,141 @@
+//! What the user chooses, what the dataset adds, and their form as HDF5's filter parameters.
+
+use crate::{Flaw, TOO_NEW, VERSION};
+
+const MAX_CHUNK_BYTES: u64 = 1 << 31;
+const MAX_ZSTD: u32 = 22;
+const BIG_ENDIAN: u32 = 0x100;
+/// How many parameters are the user's, and how many there are in all.
+const CHOSEN: usize = 5;
+const STORED: usize = 12;
+
+/// What the user chooses.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub(crate) bound: f64,
+    pub(crate) zstd: u32,
+    /// NaN for none, as that is kept anyway.
+    pub(crate) sentinel: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Element {
+    pub is_double: bool,
+    pub is_big_endian: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters {
+    pub(crate) options: Options,
+    pub(crate) element: Element,
+    /// NaN for none.
+    pub(crate) fill: f64,
+    /// Values in a chunk.
+    pub(crate) len: usize,
+    /// From a value to its neighbours along the second and third axes from the end; zero for no such axis.
+    pub(crate) strides: [usize; 2],
+}
+
+fn split(value: f64) -> [u32; 2] {
+    [value.to_bits() as u32, (value.to_bits() >> 32) as u32]
+}
+
+fn join(low: u32, high: u32) -> f64 {
+    f64::from_bits(u64::from(high) << 32 | u64::from(low))
+}
+
+impl Options {
+    /// `zstd` is a level, or zero for no such stage.
+    pub fn new(bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<Options, Flaw> {
+        if !(bound.is_finite() && bound > 0.0) {
+            return Err("the error bound must be finite and above zero");
+        }
+        if zstd > MAX_ZSTD {
+            return Err("the Zstandard level must be from 1 to 22, or 0 for none");
+        }
+        Ok(Options { bound, zstd, sentinel: sentinel.unwrap_or(f64::NAN) })
+    }
+
+    /// From the parameters of a dataset that is being created, which may have been copied from another.
+    pub fn parse(words: &[u32]) -> Result<Options, Flaw> {
+        match *words {
+            [low, high] => Options::new(join(low, high), 0, None),
+            [low, high, zstd] => Options::new(join(low, high), zstd, None),
+            [low, high, zstd, a, b] => Options::new(join(low, high), zstd, Some(join(a, b))),
+            _ if words.len() >= STORED => Parameters::parse(words).map(|copied| copied.options),
+            _ => Err("give the bound as two words, low first; then a Zstandard level and a sentinel's two, if any"),
+        }
+    }
+
+    pub fn words(&self) -> [u32; CHOSEN] {
+        let ([low, high], [a, b]) = (split(self.bound), split(self.sentinel));
+        [low, high, self.zstd, a, b]
+    }
+}
+
+impl Element {
+    pub fn size(self) -> usize {
+        if self.is_double { 8 } else { 4 }
+    }
+
+    /// From an element's bytes.
+    pub fn value(self, bytes: &[u8]) -> f64 {
+        let add = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
+        let bits = if self.is_big_endian { bytes.iter().fold(0, add) } else { bytes.iter().rfold(0, add) };
+        if self.is_double { f64::from_bits(bits) } else { f32::from_bits(bits as u32).into() }
+    }
+}
+
+impl Parameters {
+    /// `fill` is the dataset's fill value, if it was given one.
+    pub fn new(options: Options, element: Element, shape: &[u64], fill: Option<f64>) -> Result<Parameters, Flaw> {
+        let bytes = shape.iter().try_fold(element.size() as u64, |bytes, len| bytes.checked_mul(*len));
+        let bytes =
+            bytes.filter(|bytes| (1..=MAX_CHUNK_BYTES).contains(bytes)).ok_or("a chunk can be at most 2 GiB")?;
+        let (len, mut strides, mut stride) = (bytes as usize / element.size(), [0; 2], 1);
+        for (place, extent) in strides.iter_mut().zip(shape.iter().rev().filter(|extent| **extent > 1)) {
+            stride *= *extent as usize;
+            *place = stride % len;
+        }
+        Ok(Parameters { options, element, fill: fill.unwrap_or(f64::NAN), len, strides })
+    }
+
+    /// From the parameters of a dataset that exists.
+    pub fn parse(words: &[u32]) -> Result<Parameters, Flaw> {
+        const INVALID: Flaw = "the filter's parameters are not valid";
+        if words.get(CHOSEN).is_some_and(|version| *version != u32::from(VERSION)) {
+            return Err(TOO_NEW);
+        }
+        let (chosen, &[_, kind, low, high, len, row, plane]) = words.split_at(CHOSEN.min(words.len())) else {
+            return Err(INVALID);
+        };
+        let element = Element { is_double: kind & !BIG_ENDIAN == 8, is_big_endian: kind & BIG_ENDIAN != 0 };
+        let bytes = u64::from(len) * element.size() as u64;
+        if kind & !BIG_ENDIAN != element.size() as u32 || bytes > MAX_CHUNK_BYTES || row.max(plane) >= len {
+            return Err(INVALID);
+        }
+        let (options, strides) = (Options::parse(chosen)?, [row as usize, plane as usize]);
+        Ok(Parameters { options, element, fill: join(low, high), len: len as usize, strides })
+    }
+
+    pub fn words(&self) -> Vec<u32> {
+        let kind = self.element.size() as u32 | if self.element.is_big_endian { BIG_ENDIAN } else { 0 };
+        let shape = [self.len, self.strides[0], self.strides[1]].map(|len| len as u32);
+        [&self.options.words()[..], &[VERSION.into(), kind], &split(self.fill), &shape].concat()
+    }
+
+    pub fn raw_bytes(&self) -> usize {
+        self.len * self.element.size()
+    }
+
+    /// The most that a chunk takes once encoded.
+    pub fn most_bytes(&self) -> usize {
+        crate::chunk::HEADER + self.raw_bytes()
+    }
+
+    /// Those that decide what a chunk's bytes mean, for its checksum.
+    pub(crate) fn fingerprint(&self) -> [[u8; 4]; 6] {
+        let ([low, high], [row, plane]) = (split(self.options.bound), self.strides.map(|stride| stride as u32));
+        [low, high, self.element.size() as u32, self.len as u32, row, plane].map(u32::to_le_bytes)
+    }
+}

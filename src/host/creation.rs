@@ -1,0 +1,124 @@
+//! Datasets that are about to be created, and changes to creation lists.
+
+use std::ffi::{CStr, CString, c_int};
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+
+use super::abi::{self, Args, Hid, Location};
+use super::call::word;
+use super::dataset::Creation;
+use super::file::{escaped, read_name};
+use super::{Call, Failed, Handle, ok};
+use crate::config::rules::Choice;
+use crate::grid::Dims;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Contiguous,
+    Chunked,
+    /// Compact, virtual, or in external files.
+    Other,
+}
+
+pub struct TypeFacts {
+    pub size: usize,
+    pub is_plain: bool,
+    pub is_float: bool,
+}
+
+impl Call {
+    /// The absolute path of `name`, as seen from an object of type `kind`.
+    pub fn path_of(&self, parent: Handle, kind: c_int, name: &CStr) -> String {
+        let name = escaped(name.to_bytes());
+        let base = if name.starts_with('/') { String::new() } else { self.object_name(parent, kind) };
+        let parts = base.split('/').chain(name.split('/')).filter(|part| !matches!(*part, "" | "."));
+        parts.map(|part| format!("/{part}")).collect()
+    }
+
+    pub fn type_facts(&self, id: Hid) -> Result<TypeFacts, Failed> {
+        let datatype = ManuallyDrop::new(self.own(id)?);
+        let is_float = self.number(id).is_some_and(|number| number.is_float());
+        Ok(TypeFacts { size: datatype.type_size(), is_plain: datatype.is_plain_type()?, is_float })
+    }
+
+    pub fn copy_creation(&self, list: Hid) -> Result<Creation<'_>, Failed> {
+        // SAFETY: it accepts any id.
+        self.own(unsafe { (self.api().H5Pcopy)(list) }).map(Creation)
+    }
+
+    /// A creation list that belongs to the program.
+    pub fn borrow_creation(&self, list: Hid) -> Result<ManuallyDrop<Creation<'_>>, Failed> {
+        self.own(list).map(|list| ManuallyDrop::new(Creation(list)))
+    }
+
+    /// Takes the innermost cause of the last failure off the error stack.
+    pub fn last_cause(&self) -> String {
+        self.take_errors().cause
+    }
+
+    fn object_optional<T>(
+        &self,
+        object: Handle,
+        at: &Location,
+        operation: c_int,
+        argument: &mut T,
+    ) -> Result<(), Failed> {
+        let mut args = Args::new(operation, &[word(argument)]);
+        // SAFETY: the object is open, and our callers pass what their operations expect.
+        ok(unsafe { (self.native().object.optional)(object.object(), at, &mut args, self.list, null_mut()) }).map(drop)
+    }
+
+    /// Empty if there is none.
+    pub fn comment(&self, object: Handle, at: &Location) -> String {
+        read_name(|buffer, len| {
+            self.object_optional(object, at, abi::OBJECT_GET_COMMENT, &mut [buffer.len(), word(buffer), word(len)])
+        })
+    }
+
+    pub fn set_comment(&self, object: Handle, at: &Location, text: &str) -> Result<(), Failed> {
+        let text = CString::new(text).map_err(|_| Failed)?;
+        self.object_optional(object, at, abi::OBJECT_SET_COMMENT, &mut text.as_ptr())
+    }
+}
+
+impl Creation<'_> {
+    pub fn id(&self) -> Hid {
+        self.0.id
+    }
+
+    pub fn layout(&self) -> Result<Layout, Failed> {
+        let api = self.0.call.api();
+        // SAFETY: the list is open.
+        Ok(match unsafe { (ok((api.H5Pget_layout)(self.0.id))?, ok((api.H5Pget_external_count)(self.0.id))?) } {
+            (abi::LAYOUT_CONTIGUOUS, 0) => Layout::Contiguous,
+            (abi::LAYOUT_CHUNKED, 0) => Layout::Chunked,
+            _ => Layout::Other,
+        })
+    }
+
+    /// With none, the dataset is contiguous.
+    pub fn set_chunk(&self, chunk: Option<&Dims>) -> Result<(), Failed> {
+        let api = self.0.call.api();
+        // SAFETY: the list is open, and the rank is passed with the shape.
+        ok(unsafe {
+            match chunk {
+                Some(chunk) => (api.H5Pset_chunk)(self.0.id, chunk.len() as c_int, chunk.as_ptr()),
+                None => (api.H5Pset_layout)(self.0.id, abi::LAYOUT_CONTIGUOUS),
+            }
+        })
+        .map(drop)
+    }
+
+    /// Replaces all that it has.
+    pub fn set_filters(&self, filters: &[Choice]) -> Result<(), Failed> {
+        let (api, list) = (self.0.call.api(), self.0.id);
+        // SAFETY: the list is open, and each array's length is passed with it.
+        unsafe {
+            ok((api.H5Premove_filter)(list, abi::ALL_FILTERS))?;
+            filters.iter().try_for_each(|Choice { id, optional, parameters }| {
+                let flags = if *optional { abi::FILTER_OPTIONAL } else { abi::FILTER_MANDATORY };
+                ok((api.H5Pset_filter)(list, *id as c_int, flags, parameters.len(), parameters.as_ptr())).map(drop)
+            })
+        }
+    }
+}

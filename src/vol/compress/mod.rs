@@ -1,0 +1,195 @@
+//! Applies `H5JET_COMPRESS` to the datasets that a program creates.
+
+mod pretence;
+mod record;
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::codec::id;
+use crate::config::Settings;
+use crate::config::rules::{Choice, Rule};
+use crate::grid::{Dims, volume};
+use crate::host::abi::{Hid, Location};
+use crate::host::{Call, Creation, Failed, Handle, Layout, TypeFacts};
+use crate::log::warn;
+use crate::report::rules::{self, Outcome};
+pub use pretence::{keeping_record, refuse_chunk_read, show_asked};
+pub use record::Record;
+
+/// What every HDF5's default chunk cache can hold.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// A chunk index takes more than this.
+const MIN_BYTES: u64 = 2048;
+
+/// The rules in force.
+pub fn rules() -> &'static [Rule] {
+    let settings = Settings::get();
+    if settings.disable { &[] } else { &settings.compress }
+}
+
+/// The arguments of the program's call.
+pub struct NewDataset<'a> {
+    pub parent: Handle,
+    pub parent_kind: c_int,
+    pub name: Option<&'a CStr>,
+    pub datatype: Hid,
+    pub space: Hid,
+    pub creation: Hid,
+}
+
+/// What became of a dataset that a rule matched.
+pub struct Attempt {
+    rule: usize,
+    path: String,
+    pub created: Result<Handle, Obstacle>,
+}
+
+/// Why a dataset is left as the program wants it.
+pub enum Obstacle {
+    Unsuitable(&'static str),
+    /// One that the user would not expect, and so is told of.
+    Fault(String),
+}
+
+impl From<Failed> for Obstacle {
+    fn from(failed: Failed) -> Obstacle {
+        Obstacle::Fault(failed.to_string())
+    }
+}
+
+/// Creates the dataset as the first rule that matches it says. None if no rule does.
+pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Handle>) -> Option<Attempt> {
+    rules::note_writer();
+    let path = new.name.map(|name| call.path_of(new.parent, new.parent_kind, name));
+    let (datatype, shown) = (call.type_facts(new.datatype).ok()?, path.as_deref().unwrap_or("a dataset with no name"));
+    for (number, rule) in rules().iter().enumerate() {
+        if !path.as_ref().map_or_else(|| takes_nameless(number), |path| rule.matches(path)) {
+            continue;
+        }
+        if rule.is_lossy() && !datatype.is_float {
+            rules::count(number, Outcome::LeftAlone("not of 32- or 64-bit floats"));
+            continue;
+        }
+        let created = prepare(call, rule, new, &datatype).and_then(|(list, record)| {
+            let refused = || Obstacle::Fault(format!("HDF5 refused the filters: {}", call.last_cause()));
+            let dataset = create(list.id()).ok_or_else(refused)?;
+            if call.set_comment(dataset, &Location::DATASET, &record.line()).is_err() {
+                warn(format_args!(
+                    "cannot record that a rule changed {shown}; its chunks must not be written directly"
+                ));
+            }
+            Ok(dataset)
+        });
+        return Some(Attempt { rule: number, path: shown.into(), created });
+    }
+    None
+}
+
+/// A dataset that is named later could come to have any name, including one that an earlier rule is there to spare.
+fn takes_nameless(number: usize) -> bool {
+    static TOLD: AtomicBool = AtomicBool::new(false);
+    let (rule, mut earlier) = (&rules()[number], rules()[..number].iter().filter(|rule| !rule.matches_all()));
+    if !rule.matches_all() && !TOLD.swap(true, Relaxed) {
+        let notice = "a dataset was created without a name, as h5py's file[name] = values does, so only an \
+                      H5JET_COMPRESS rule for /* can match it";
+        warn(notice);
+        crate::report::notice(notice);
+    }
+    rule.matches_all() && !earlier.any(|earlier| rule.is_lossy() || earlier.filters.is_none())
+}
+
+impl Attempt {
+    /// For when the dataset exists, one way or the other.
+    pub fn report(self) {
+        match self.created {
+            Ok(_) => drop(rules::count(self.rule, Outcome::Changed)),
+            Err(Obstacle::Unsuitable(why)) => drop(rules::count(self.rule, Outcome::LeftAlone(why))),
+            Err(Obstacle::Fault(why)) => {
+                if rules::count(self.rule, Outcome::LeftAlone(&why)) == 1 {
+                    warn(format_args!(
+                        "H5JET_COMPRESS rule {} left {} as it was: {why}",
+                        rules()[self.rule].text,
+                        self.path
+                    ));
+                }
+            }
+        }
+    }
+}
+
+fn prepare<'c>(
+    call: &'c Call,
+    rule: &Rule,
+    new: &NewDataset,
+    datatype: &TypeFacts,
+) -> Result<(Creation<'c>, Record), Obstacle> {
+    let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Obstacle::Unsuitable(otherwise)) };
+    let mut filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(rules::KEPT))?;
+    // Ranks could no longer write it independently.
+    require(!call.is_mpi(new.parent, new.parent_kind)?, "on an MPI driver")?;
+    require(datatype.is_plain, "of a variable-length or reference type")?;
+    let (list, (extent, max)) = (call.copy_creation(new.creation)?, call.extents_of(new.space)?);
+    let (layout, listed) = (list.layout()?, list.filters()?);
+    require(layout != Layout::Other, "compact, virtual or external")?;
+    require(!extent.is_empty(), "scalar or null")?;
+    let bytes = |shape: &[u64]| volume(shape).unwrap_or(u64::MAX).saturating_mul(datatype.size as u64);
+    let chunk = if layout == Layout::Contiguous {
+        // HDF5 refuses these, and must go on doing so.
+        require(listed.is_empty() && max == extent, "not valid")?;
+        require(!filters.is_empty(), rules::ALREADY)?;
+        require(bytes(&extent) >= MIN_BYTES, "contiguous and under 2 KiB")?;
+        require(!list.allocates_early()?, "contiguous and allocated early, as for writing around HDF5")?;
+        chunk_for(&extent, datatype.size)
+    } else {
+        require(list.filters_edges()?, "with unfiltered edge chunks")?;
+        list.chunk()?
+    };
+    require((1..=super::bind::MAX_CHUNK_BYTES).contains(&bytes(&chunk)), "with chunks over 1 GiB")?;
+
+    let choice = |listed: &crate::host::Listed| {
+        Some(Choice { id: listed.id, optional: listed.is_optional(), parameters: listed.parameters.clone()? })
+    };
+    let foreign = Obstacle::Unsuitable("with filters of its own that h5jet cannot undo");
+    let asked: Option<Vec<_>> = listed.iter().map(choice).collect();
+    let complete = |filter: &Choice| record::completed(filter, datatype.size, bytes(&chunk) as usize);
+    let completed = asked.iter().flatten().map(complete).collect::<Option<Vec<_>>>();
+    let (asked, completed) = asked.zip(completed).ok_or(foreign)?;
+    let has_checksum = |filters: &[Choice]| filters.iter().position(|filter| filter.id == id::FLETCHER32);
+    if let (Some(at), None) = (has_checksum(&asked), has_checksum(&filters)) {
+        filters.push(asked[at].clone());
+    }
+    require(filters != asked, rules::ALREADY)?;
+    if let Some(missing) = filters.iter().find(|filter| !call.has_filter(filter.id)) {
+        let name = id::name(missing.id);
+        return Err(Obstacle::Fault(format!("this HDF5 lacks the {name} filter; add its folder to HDF5_PLUGIN_PATH")));
+    }
+    list.set_chunk(Some(&chunk))?;
+    list.set_filters(&filters)?;
+    let (asked, given) = ((layout == Layout::Chunked).then_some(completed), filters.iter().map(|f| f.id).collect());
+    Ok((list, Record { rule: rule.text.clone(), asked, given }))
+}
+
+/// Whole rows, then whole planes, and so on, since that is the order in which a contiguous dataset is best used. The
+/// axis that does not fit is cut evenly.
+fn chunk_for(extent: &[u64], element: usize) -> Dims {
+    let (mut chunk, mut room) = (Dims::from_slice(extent), (CHUNK_BYTES / element as u64).max(1));
+    for len in chunk.iter_mut().rev() {
+        (*len, room) = (len.div_ceil(len.div_ceil(room)), (room / *len).max(1));
+    }
+    chunk
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_whole_rows_of_up_to_a_mebibyte() {
+        assert_eq!(chunk_for(&[100, 73, 144], 4)[..], [20, 73, 144]);
+        assert_eq!(chunk_for(&[7, 1201, 2401], 4)[..], [1, 101, 2401]);
+        assert_eq!(chunk_for(&[3, 131_073], 8)[..], [1, 65_537]);
+        assert_eq!(chunk_for(&[10, 10], 8)[..], [10, 10]);
+        assert_eq!(chunk_for(&[5], 3 << 20)[..], [1]);
+    }
+}
