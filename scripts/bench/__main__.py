@@ -15,6 +15,7 @@ import chart
 import h5py
 import jobs
 import numpy as np
+from output import table
 
 ROOT = Path(__file__).resolve().parents[2]
 CONNECTOR = {"HDF5_VOL_CONNECTOR": "h5jet", "HDF5_PLUGIN_PATH": str(ROOT / "target/plugins")}
@@ -81,10 +82,6 @@ class Bench:
                 counted_to = span["ts"] + span["dur"]
                 shared += span["dur"] if span["name"] != "gather" else 0
         return total - shared / 1e6
-
-
-def table(header: list[str], rows: list[list[str]]) -> None:
-    print("\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]), end="\n\n", flush=True)
 
 
 def main() -> None:

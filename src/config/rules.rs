@@ -48,7 +48,7 @@ impl Rule {
 
 /// One bad rule voids all: without it, a later lossy one could take the datasets that it was meant to spare.
 pub fn parse(value: &str) -> Parsed<Vec<Rule>> {
-    let texts: Vec<_> = value.split([';', '\n']).map(|text| text.trim().trim_start_matches('\u{feff}')).collect();
+    let texts: Vec<_> = value.split([';', '\n', '\r']).map(|text| text.trim().trim_start_matches('\u{feff}')).collect();
     let texts: Vec<_> = texts.into_iter().filter(|text| !text.is_empty()).collect();
     if texts.len() > MAX_RULES || texts.iter().any(|text| text.len() > MAX_RULE_BYTES) {
         return Err("at most 256 rules, of up to 1,024 bytes each");
