@@ -97,6 +97,71 @@ def test_a_dataset_that_is_named_later_gets_only_a_rule_that_is_safe_under_any_n
     assert filters_of(run) == filters
 
 
+def test_a_dataset_in_a_group_that_is_named_later_has_no_name_either(run):
+    def job():
+        import h5py
+
+        with h5py.File("x.h5", "w") as file:
+            (group := file.create_group(None)).create_dataset("x", data=smooth(9000))
+            file["precious"] = group
+
+    run(job, compress="/precious/*=keep;/*=fz:abs=1")
+    assert filters_of(run) == {"precious/x": []}
+
+
+def test_a_lossy_rule_spares_pytables_indexes(run):
+    def job():
+        import tables
+
+        rows = np.rec.fromarrays([np.random.default_rng(0).integers(2000, size=100_000) / 7], names="temp")
+        with tables.open_file("x.h5", "w") as file:
+            file.create_table("/", "obs", rows).cols.temp.create_index(filters=tables.Filters(1))
+        with tables.open_file("x.h5") as file:
+            return len(file.root.obs.read_where("temp == wanted", {"wanted": rows.temp[0]}))
+
+    assert "in a PyTables index" in run.like_stock(job, compress="/*=fz:abs=0.01").report["rules"][0]["left_alone"]
+
+
+def test_a_lossy_rule_that_moves_a_mark_says_so_with_the_remedy(run):
+    def job():
+        import netCDF4
+
+        with netCDF4.Dataset("x.nc", "w") as file:
+            file.createDimension("n", 2000)
+            file.createVariable("known", "f4", "n", fill_value=-5)
+            file.createVariable("huge", "f4", "n").missing_value = np.float32(1e20)
+            file.createVariable("missing", "f8", "n").missing_value = -99.0
+            file.createVariable("humid", "f4", "n").valid_range = [0, 100]
+            file.set_fill_off()
+            file.createVariable("unfilled", "f4", "n", fill_value=-999)[:] = -999
+        with netCDF4.Dataset("x.nc") as file:
+            return np.ma.count_masked(file["unfilled"][:])
+
+    def warnings(outcome):
+        return sorted(re.findall(r"moves the (\S+) of /(\w+) .* add ,sentinel=(\S+) ", outcome.stderr))
+
+    others = [("missing_value", "missing", "-99.0"), ("valid_range", "humid", "100.0")]
+    assert warnings(run(job, compress="/*=fz:abs=0.1")) == [("_FillValue", "unfilled", "-999.0"), *others]
+    outcome = run(job, compress="/*=fz:abs=0.1,sentinel=-999.0")
+    assert (warnings(outcome), outcome.value) == (others, 2000)
+
+
+def test_a_dataset_that_was_to_be_contiguous_reads_zeros_where_unwritten_and_cannot_shrink(run, library):
+    def job(library):
+        h, back = capi.Hdf5(library), np.full(600_000, 9, "i4")
+        file, creation = h.Fcreate("x.h5", capi.TRUNCATE, 0, 0), h.Pcreate(h["P_CLS_DATASET_CREATE_ID"])
+        h.Pset_fill_time(creation, 1)
+        x = h.Dcreate2(file, "x", h["T_STD_I32LE"], h.Screate_simple(1, capi.dims(len(back)), None), 0, creation, 0)
+        h.write(x, np.ones(5, "i4"), [0])
+        h.Dread(x, h["T_STD_I32LE"], 0, 0, 0, back)
+        with pytest.raises(capi.H5Error, match="contiguous storage"):
+            h.Dset_extent(x, capi.dims(9))
+        h.Dclose(x), h.Fclose(file)
+        return back.sum()
+
+    run.like_stock(job, library, compress="x=gzip").assert_accelerated()
+
+
 def test_each_filter_can_be_chosen(run):
     chosen = {"zstd:5": [32015], "shuffle+lz4": [2, 32004], "lzf": [32000], "bzip2+fletcher32": [307, 3], "none": []}
     chosen |= {"bitshuffle": [32008], "bitshuffle:zstd": [32008], "blosc:zstd": [32001], "fz:abs=.4+gzip": [FZ, 1]}

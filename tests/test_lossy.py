@@ -64,7 +64,9 @@ def test_no_chunk_passes_the_filter_more_often_than_on_stock(run, library):
     assert row["writes"]["accelerated"] > row["writes"]["forwarded"] > 100
 
 
-@pytest.mark.parametrize("then", ["close", "patch", "read", "shrink", "append", "flush and patch", "transform"])
+@pytest.mark.parametrize(
+    "then", ["close", "patch", "read", "shrink", "append", "flush and patch", "transform", "again"]
+)
 @pytest.mark.parametrize(
     "options", [hdf5plugin.Zfp(rate=6), hdf5plugin.SZ3(absolute=0.3), {"scaleoffset": 1}], ids=repr
 )
@@ -86,6 +88,9 @@ def test_real_filters_end_with_stocks_very_values(run, options, then):
             elif then == "append":
                 x.resize(24, 0)
                 x[22:] = values[:2]
+            elif then == "again":
+                del x
+                f["x"][...] = values[::-1]
             elif then == "transform":
                 x[21, 39] = np.ones(50, "f2")
         with h5py.File("x.h5") as f:

@@ -1,5 +1,7 @@
 //! What the user chooses, what the dataset adds, and their form as HDF5's filter parameters.
 
+use crate::quantise::Quantiser;
+use crate::word::Word;
 use crate::{Flaw, TOO_NEW, VERSION};
 
 const MAX_CHUNK_BYTES: u64 = 1 << 31;
@@ -131,6 +133,16 @@ impl Parameters {
     /// The most that a chunk takes once encoded.
     pub fn most_bytes(&self) -> usize {
         crate::chunk::HEADER + self.raw_bytes()
+    }
+
+    /// For each element in `raw`, its value and what that would come back as.
+    pub fn preview(&self, raw: &[u8]) -> impl Iterator<Item = (f64, f64)> {
+        fn settled<W: Word>(parameters: &Parameters, value: f64) -> f64 {
+            W::load(Quantiser::new::<W>(parameters).settle::<W>(W::store(value)))
+        }
+        let settled = if self.element.is_double { settled::<u64> } else { settled::<u32> };
+        let values = raw.chunks_exact(self.element.size()).map(|bytes| self.element.value(bytes));
+        values.map(move |value| (value, settled(self, value)))
     }
 
     /// Those that decide what a chunk's bytes mean, for its checksum.

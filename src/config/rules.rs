@@ -75,6 +75,10 @@ fn rule(text: &str) -> Parsed<Rule> {
     if ids.len() > MAX_FILTERS || (1..ids.len()).any(|i| ids[..i].contains(&ids[i])) {
         return Err("at most 8 filters in a rule, each of them once");
     }
+    // It fails on anything but whole elements.
+    if ids.iter().skip_while(|id| **id == id::SHUFFLE).skip(1).any(|id| *id == id::BITSHUFFLE) {
+        return Err("bitshuffle before any other filter");
+    }
     let anywhere = if pattern.starts_with(['/', '*']) { "" } else { "*/" };
     Ok(Rule { text: text.into(), pattern: WildMatch::new(&format!("{anywhere}{pattern}")), filters })
 }
@@ -193,7 +197,7 @@ mod tests {
         let bounds = ["", ":abs", ":abs=0", ":abs=-1", ":abs=inf", ":abs=nan", ":abs=0,01", ":abs=1,5", ":rel=0.1"];
         let options = [":abs=1,abs=2", ":abs=1,zstd=23", ":abs=1,sentinel=x"];
         let others = ["zstd", "=zstd", "x=", "x=zfp", "x=zstd+", "x=zstd:0", "x=gzip:10", "x=lz4:1", "fz:abs=1"];
-        let orders = ["x=shuffle+fz:abs=1", "x=keep+zstd", "x=shuffle+shuffle", "x=zstd,y=lz4"];
+        let orders = ["x=shuffle+fz:abs=1", "x=keep+zstd", "x=shuffle+shuffle", "x=zstd,y=lz4", "x=zstd+bitshuffle"];
         let fz = bounds.iter().chain(&options).map(|options| format!("x=fz{options}"));
         for text in fz.chain(others.into_iter().chain(orders).map(String::from)) {
             assert!(parse(&format!("/a=zstd;{text}")).is_err(), "{text}");

@@ -209,6 +209,10 @@ impl Engine {
         self.outbox.keys(id).next().is_some() || self.has_partial(id)
     }
 
+    pub fn is_queued(&self, id: Id, index: &Dims) -> bool {
+        self.outbox.ticket(&(id, index.clone())).is_some()
+    }
+
     pub fn has_partial(&self, id: Id) -> bool {
         self.cache.partial_keys(id).next().is_some()
     }

@@ -68,6 +68,7 @@ constants! {
     ALLOCATE_EARLY: c_int = 1, H5D_ALLOC_TIME_EARLY;
     ALLOCATE_LATE: c_int = 2, H5D_ALLOC_TIME_LATE;
     FILL_TIME_NEVER: c_int = 1, H5D_FILL_TIME_NEVER;
+    FILL_TIME_IF_SET: c_int = 2, H5D_FILL_TIME_IFSET;
     FILL_UNDEFINED: c_int = 0, H5D_FILL_VALUE_UNDEFINED;
     FILL_CHOSEN: c_int = 2, H5D_FILL_VALUE_USER_DEFINED;
     CHECKSUMS_ON: c_int = 1, H5Z_ENABLE_EDC;
@@ -87,6 +88,8 @@ constants! {
     BY_SELF: c_int = 0, H5VL_OBJECT_BY_SELF;
     BY_NAME: c_int = 1, H5VL_OBJECT_BY_NAME;
     BY_INDEX: c_int = 2, H5VL_OBJECT_BY_IDX;
+
+    ATTRIBUTE_GET_SPACE: c_int = 3, H5VL_ATTR_GET_SPACE;
 
     DATASET_GET_ACCESS_LIST: c_int = 0, H5VL_DATASET_GET_DAPL;
     DATASET_GET_CREATION_LIST: c_int = 1, H5VL_DATASET_GET_DCPL;
@@ -149,6 +152,7 @@ constants! {
 /// The classes of property lists, as `H5Pencode` numbers them. No public header has these.
 pub const FILE_ACCESS_LIST: u8 = 4;
 pub const TRANSFER_LIST: u8 = 7;
+pub const ATTRIBUTE_ACCESS_LIST: u8 = 18;
 /// The version of `H5Z_class2_t`, which every HDF5 takes.
 pub const FILTER_CLASS: c_int = 1;
 /// Datatypes are left out, as most belong to no file.
@@ -238,6 +242,18 @@ pub struct FilterClass {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct AttributeClass {
+    pub create: Other,
+    pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
+    pub read: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
+    pub write: Other,
+    pub get: Operate,
+    pub specific_optional: [Other; 2],
+    pub close: Close,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct DatasetClass {
     pub create: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Hid, Hid, Hid, Hid, Request) -> Object,
     pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
@@ -298,7 +314,8 @@ pub struct Class {
     pub capabilities: u64,
     pub initialize: Option<unsafe extern "C" fn(Hid) -> Status>,
     pub terminate: Option<unsafe extern "C" fn() -> Status>,
-    pub info_wrap_attribute: [Other; 19],
+    pub info_wrap: [Other; 11],
+    pub attribute: AttributeClass,
     pub dataset: DatasetClass,
     pub datatype: [Other; 6],
     pub file: FileClass,

@@ -50,6 +50,7 @@ macro_rules! with_public_functions {
             H5Pget_virtual_filename(Hid, usize, *mut c_char, usize) -> isize;
             H5Premove_filter(Hid, c_int) -> Status;
             H5Pset_chunk(Hid, c_int, *const u64) -> Status;
+            H5Pset_fill_time(Hid, c_int) -> Status;
             H5Pset_filter(Hid, c_int, c_uint, usize, *const c_uint) -> Status;
             H5Pset_layout(Hid, c_int) -> Status;
             H5Scopy(Hid) -> Hid;

@@ -27,12 +27,12 @@ pub struct TypeFacts {
 }
 
 impl Call {
-    /// The absolute path of `name`, as seen from an object of type `kind`.
-    pub fn path_of(&self, parent: Handle, kind: c_int, name: &CStr) -> String {
+    /// The absolute path of `name`, as seen from an object of type `kind`; none if that has no name yet.
+    pub fn path_of(&self, parent: Handle, kind: c_int, name: &CStr) -> Option<String> {
         let name = escaped(name.to_bytes());
-        let base = if name.starts_with('/') { String::new() } else { self.object_name(parent, kind) };
+        let base = if name.starts_with('/') { "/".into() } else { self.object_name(parent, kind) };
         let parts = base.split('/').chain(name.split('/')).filter(|part| !matches!(*part, "" | "."));
-        parts.map(|part| format!("/{part}")).collect()
+        (!base.is_empty()).then(|| parts.map(|part| format!("/{part}")).collect())
     }
 
     pub fn type_facts(&self, id: Hid) -> Result<TypeFacts, Failed> {
@@ -107,6 +107,17 @@ impl Creation<'_> {
             }
         })
         .map(drop)
+    }
+
+    /// What was never written reads as zeros in a contiguous dataset, even with filling off. With chunks it would leave
+    /// the program's buffer as it was.
+    pub fn fill_if_set(&self) -> Result<(), Failed> {
+        let api = self.0.call.api();
+        if self.get(api.H5Pget_fill_time)? == abi::FILL_TIME_NEVER {
+            // SAFETY: the list is open.
+            ok(unsafe { (api.H5Pset_fill_time)(self.0.id, abi::FILL_TIME_IF_SET) })?;
+        }
+        Ok(())
     }
 
     /// Replaces all that it has.

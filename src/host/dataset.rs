@@ -149,7 +149,10 @@ impl Isolated<'_> {
 }
 
 impl Creation<'_> {
-    fn get<T: Default>(&self, getter: unsafe extern "C" fn(Hid, *mut T) -> abi::Status) -> Result<T, Failed> {
+    pub(super) fn get<T: Default>(
+        &self,
+        getter: unsafe extern "C" fn(Hid, *mut T) -> abi::Status,
+    ) -> Result<T, Failed> {
         let mut value = T::default();
         // SAFETY: the list is open, and the getter stores one `T`.
         ok(unsafe { getter(self.0.id, &mut value) }).map(|_| value)

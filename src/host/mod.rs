@@ -4,6 +4,7 @@
 
 pub mod abi;
 mod api;
+mod attribute;
 mod call;
 mod chunks;
 mod creation;

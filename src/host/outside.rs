@@ -19,7 +19,7 @@ pub enum Opener {
 
 impl Library {
     /// Lends `work` a new property list. Decoding an empty one spares us the data symbol that names its class.
-    fn with_list<T>(&self, class: u8, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn with_list<T>(&self, class: u8, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
         // SAFETY: the encoding is a version, a class and the end of the properties.
         let list = unsafe { hdf5!(self, H5Pdecode([0, class, 0].as_ptr()) -> Hid) }?;
         self.closing(list, work)

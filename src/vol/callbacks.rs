@@ -152,6 +152,12 @@ callbacks! {
     }
 
     fn dataset_specific for dataset.specific(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
+        if let Effect::Dataset(DatasetEffect::Resize(extent)) = Effect::dataset_specific(args) {
+            let new = |rank| from_raw_parts(extent, rank).into();
+            if let Err(failure) = c.with_rules(list, |call| compress::refuse_resize(call, Handle::new(dataset), new)) {
+                return c.fail(&failure);
+            }
+        }
         let forward = || (c.host.native.dataset.specific)(dataset, args, list, request);
         guard(c, Effect::dataset_specific(args), dataset, list, forward)
     }
@@ -166,6 +172,10 @@ callbacks! {
     }
 
     fn dataset_close for dataset.close(c, dataset: Object, list: Hid, request: Request) -> Status {
+        // A file that is closing its datasets, or HDF5 itself, is in no state to open attributes.
+        if !compress::rules().is_empty() && !c.is_nested() && c.default_list().is_some() {
+            let _ = c.with_rules(list, |call| Ok(compress::marks::check(call, Handle::new(dataset))));
+        }
         let outcome = c.with(list, |state, call| state.close_dataset(call, Handle::new(dataset), !c.is_nested()));
         if outcome == Ok(Closing::Kept) {
             return 0;

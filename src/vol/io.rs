@@ -10,7 +10,7 @@ use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
 use crate::config;
-use crate::engine::{Error, Id, Settle, Store};
+use crate::engine::{Engine, Error, Id, Settle, Store};
 use crate::grid::{Copier, Dims, Grid, Loan};
 use crate::host::abi::Hid;
 use crate::host::{Call, Handle, Target};
@@ -185,7 +185,18 @@ impl State {
         if friction.is_high() && !inherits && suits_hdf5(selection.chunk_count(&plan.grid)) {
             return Err(Reason::Alternating);
         }
-        if writing && !bound.index.can_overwrite() && !self.engine.owes(id) {
+        let can_overwrite = bound.index.can_overwrite();
+        if lossy && writing {
+            // HDF5 would keep an edge chunk's padding as the filter left it, and that sways the values beside it.
+            let mut edges = selection.pieces(&grid).filter(|piece| piece.elements < grid.volume());
+            let exists = |engine: &Engine, store: &mut dyn Store, index: &Dims| {
+                engine.is_queued(id, index) || store.size(id, index) != Ok(None)
+            };
+            if self.drive(call, |engine, store| edges.any(|piece| exists(engine, store, &piece.index))) {
+                return Err(Reason::PartOfLossyChunk);
+            }
+        }
+        if writing && !can_overwrite && !self.engine.owes(id) {
             let only = Dims::from_elem(0, extent.len());
             if plan.pipeline.may_skip() || self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
                 return Err(Reason::OnlyChunk);

@@ -1,5 +1,6 @@
 //! Applies `H5JET_COMPRESS` to the datasets that a program creates.
 
+pub mod marks;
 mod pretence;
 mod record;
 
@@ -14,7 +15,7 @@ use crate::host::abi::{Hid, Location};
 use crate::host::{Call, Creation, Failed, Handle, Layout, TypeFacts};
 use crate::log::warn;
 use crate::report::rules::{self, Outcome};
-pub use pretence::{keeping_record, refuse_chunk_read, show_asked};
+pub use pretence::{keeping_record, refuse_chunk_read, refuse_resize, show_asked};
 pub use record::Record;
 
 /// What every HDF5's default chunk cache can hold.
@@ -61,14 +62,19 @@ impl From<Failed> for Obstacle {
 /// Creates the dataset as the first rule that matches it says. None if no rule does.
 pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Handle>) -> Option<Attempt> {
     rules::note_writer();
-    let path = new.name.map(|name| call.path_of(new.parent, new.parent_kind, name));
+    let path = new.name.and_then(|name| call.path_of(new.parent, new.parent_kind, name));
     let (datatype, shown) = (call.type_facts(new.datatype).ok()?, path.as_deref().unwrap_or("a dataset with no name"));
+    let must_stay_exact = match datatype.is_float {
+        false => Some("not of 32- or 64-bit floats"),
+        // Queries compare these with the table's own values.
+        true => shown.contains("/_i_").then_some("in a PyTables index"),
+    };
     for (number, rule) in rules().iter().enumerate() {
         if !path.as_ref().map_or_else(|| takes_nameless(number), |path| rule.matches(path)) {
             continue;
         }
-        if rule.is_lossy() && !datatype.is_float {
-            rules::count(number, Outcome::LeftAlone("not of 32- or 64-bit floats"));
+        if let Some(why) = must_stay_exact.filter(|_| rule.is_lossy()) {
+            rules::count(number, Outcome::LeftAlone(why));
             continue;
         }
         let created = prepare(call, rule, new, &datatype).and_then(|(list, record)| {
@@ -140,6 +146,7 @@ fn prepare<'c>(
         require(!filters.is_empty(), rules::ALREADY)?;
         require(bytes(&extent) >= MIN_BYTES, "contiguous and under 2 KiB")?;
         require(!list.allocates_early()?, "contiguous and allocated early, as for writing around HDF5")?;
+        list.fill_if_set()?;
         chunk_for(&extent, datatype.size)
     } else {
         require(list.filters_edges()?, "with unfiltered edge chunks")?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Record;
 use crate::codec::{Chunk, Filter, Pipeline, Stage};
 use crate::config::rules::Choice;
-use crate::grid::{Grid, volume};
+use crate::grid::{Dims, Grid, volume};
 use crate::host::abi::{Hid, Location, Status};
 use crate::host::{Call, ChunkError, ChunkIndex, DirectChunk, Failed, Handle};
 use crate::memory::{Buffer, Buffers};
@@ -110,6 +110,15 @@ pub fn refuse_chunk_read(call: &Call, dataset: Handle) -> Result<(), Failure> {
     Record::in_force(call, dataset).map_or(Ok(()), |record| Err(record.explain(call, dataset, trouble)))
 }
 
+/// HDF5 would have refused it for the contiguous dataset that the program asked for. `new` takes the rank.
+pub fn refuse_resize(call: &Call, dataset: Handle, new: impl FnOnce(usize) -> Dims) -> Result<(), Failure> {
+    let is_changed = || call.extents(dataset).is_ok_and(|(extent, _)| new(extent.len()) != extent);
+    match Record::in_force(call, dataset) {
+        Some(Record { asked: None, .. }) if is_changed() => Err("dataset has contiguous storage".into()),
+        _ => Ok(()),
+    }
+}
+
 /// Runs the program's own change of a comment, and puts our line back after it. `enter` lends a [`Call`].
 pub fn keeping_record(
     (object, at): (Handle, &Location),
@@ -121,7 +130,8 @@ pub fn keeping_record(
     let mut status = forward();
     if let (Some(record), 0..) = (record, status) {
         enter(&mut |call| {
-            let comment = format!("{}\n{}", call.comment(object, at), record.line());
+            let theirs = call.comment(object, at);
+            let comment = format!("{}\n{}", theirs.replace(&record.line(), "").trim_end(), record.line());
             status = call.set_comment(object, at, comment.trim_start_matches('\n')).map_or(-1, |()| status);
         });
     }

@@ -63,6 +63,8 @@ fn constants_and_arguments_are_those_of_the_headers() {
         Args = "H5VL_file_get_args_t" { words = "args" }
         Class = "H5VL_class_t" {
             value = "value", name = "name", initialize = "initialize",
+            attribute.open = "attr_cls.open", attribute.read = "attr_cls.read", attribute.get = "attr_cls.get",
+            attribute.close = "attr_cls.close",
             terminate = "terminate", dataset.create = "dataset_cls.create", dataset.open = "dataset_cls.open",
             dataset.read = "dataset_cls.read", dataset.write = "dataset_cls.write", dataset.get = "dataset_cls.get",
             dataset.specific = "dataset_cls.specific", dataset.optional = "dataset_cls.optional", dataset.close = "dataset_cls.close",
