@@ -61,7 +61,7 @@ def test_no_chunk_passes_the_filter_more_often_than_on_stock(run, library):
     outcome = run(play, library, plugin, range(300), parallel_filters=unruly.ID)
     assert [seed for seed, losses in outcome.value.items() if np.any(losses > stock[seed]) or losses.min() < 1] == []
     row = outcome.row()
-    assert row["writes"]["accelerated"] > row["writes"]["forwarded"] > 100
+    assert min(row["writes"].values()) > 900
 
 
 @pytest.mark.parametrize(
