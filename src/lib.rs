@@ -19,6 +19,7 @@ pub mod report;
 mod trace;
 pub mod vol;
 
+pub use codec::device::examine as examine_device;
 #[doc(hidden)]
 pub use codec::trial;
 pub use host::abi;

@@ -23,16 +23,20 @@ pub enum Form {
 #[repr(align(64))]
 struct Words<W>([W; BLOCK]);
 
+#[inline(always)]
+pub fn choose<W: Word>(_: impl Kernels, parameters: &Parameters, raw: &[u8]) -> Axes {
+    predict::choose::<W>(parameters, &Quantiser::new::<W>(parameters), cast_slice(raw))
+}
+
 /// `output` is as long as `raw`. Returns how much of it is used.
 #[inline(always)]
 pub fn encode<W: Word>(
     kernels: impl Kernels,
     parameters: &Parameters,
-    raw: &[u8],
+    (axes, raw): (Axes, &[u8]),
     output: &mut [u8],
 ) -> Result<(Form, usize), Flaw> {
     let (quantiser, values) = (Quantiser::new::<W>(parameters), cast_slice::<_, W::Bytes>(raw));
-    let axes = predict::choose::<W>(parameters, &quantiser, values);
     let predictor = Predictor::<W>::new(parameters, axes)?;
     if let Some(len) = encode_blocks(kernels, parameters, (quantiser, predictor), values, output) {
         return Ok((Form::Blocks(axes), len));

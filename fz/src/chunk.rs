@@ -24,10 +24,10 @@ pub struct Coder {
 
 /// Calls a function of [`body`] for the element's type, with the best kernels that there are.
 macro_rules! dispatch {
-    ($coder:expr, $function:ident($parameters:expr, $input:expr, $output:expr)) => {
+    ($coder:expr, $function:ident($parameters:expr, $($argument:expr),*)) => {
         match $parameters.element.is_double {
-            false => dispatch!($coder, $function::<u32>($parameters, $input, $output)),
-            true => dispatch!($coder, $function::<u64>($parameters, $input, $output)),
+            false => dispatch!($coder, $function::<u32>($parameters, $($argument),*)),
+            true => dispatch!($coder, $function::<u64>($parameters, $($argument),*)),
         }
     };
     ($coder:expr, $function:ident::<$word:ty>($($argument:expr),*)) => {
@@ -63,11 +63,26 @@ impl Coder {
 
     /// Returns the length that it used of `output`, which must have [`Parameters::most_bytes`].
     pub fn encode(&mut self, parameters: &Parameters, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        self.encode_with(parameters, raw, output, |_, _| None)
+    }
+
+    /// The same, but `device` is first given the axes and room for the body. It gives the body's length, or declines.
+    pub fn encode_with(
+        &mut self,
+        parameters: &Parameters,
+        raw: &[u8],
+        output: &mut [u8],
+        device: impl FnOnce(u8, &mut [u8]) -> Option<usize>,
+    ) -> Result<usize, Flaw> {
         if raw.len() != parameters.raw_bytes() {
             return Err("the data is not one whole chunk");
         }
         let (header, body) = output[..parameters.most_bytes()].split_at_mut(HEADER);
-        let (form, mut len) = dispatch!(self, encode(parameters, raw, &mut *body))?;
+        let axes = dispatch!(self, choose(parameters, raw));
+        let (form, mut len) = match device(axes, body) {
+            Some(len) => (Form::Blocks(axes), len),
+            None => dispatch!(self, encode(parameters, (axes, raw), &mut *body))?,
+        };
         let mut flags = if let Form::Blocks(axes) = form { axes } else { PLAIN };
         if parameters.options.zstd > 0 {
             let mut frame = with_room(zstd_safe::compress_bound(len))?;
@@ -86,6 +101,17 @@ impl Coder {
 
     /// Fills the first [`Parameters::raw_bytes`] of `output`, and returns that length.
     pub fn decode(&mut self, parameters: &Parameters, stored: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        self.decode_with(parameters, stored, output, |_, _, _| false)
+    }
+
+    /// The same, but `device` is first given the axes, a body of blocks and the output. It says whether it filled that.
+    pub fn decode_with(
+        &mut self,
+        parameters: &Parameters,
+        stored: &[u8],
+        output: &mut [u8],
+        device: impl FnOnce(u8, &[u8], &mut [u8]) -> bool,
+    ) -> Result<usize, Flaw> {
         let raw = output.get_mut(..parameters.raw_bytes()).ok_or("the data is longer than a chunk")?;
         let (&[ref sum @ .., version, flags], mut body) = stored.split_first_chunk::<HEADER>().ok_or(DAMAGED)?;
         if version != VERSION {
@@ -106,6 +132,9 @@ impl Coder {
             self.decompressor = self.decompressor.take().or_else(DCtx::try_create);
             self.decompressor.as_mut().ok_or(NO_MEMORY)?.decompress(&mut unpacked, body).map_err(|_| DAMAGED)?;
             body = &unpacked;
+        }
+        if matches!(form, Form::Blocks(axes) if device(axes, body, raw)) {
+            return Ok(raw.len());
         }
         dispatch!(self, decode(parameters, (form, body), &mut *raw)).map(|()| raw.len())
     }

@@ -29,13 +29,13 @@ pub struct Element {
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
     pub(crate) options: Options,
-    pub(crate) element: Element,
+    pub element: Element,
     /// NaN for none.
     pub(crate) fill: f64,
     /// Values in a chunk.
-    pub(crate) len: usize,
+    pub len: usize,
     /// From a value to its neighbours along the second and third axes from the end; zero for no such axis.
-    pub(crate) strides: [usize; 2],
+    pub strides: [usize; 2],
 }
 
 fn split(value: f64) -> [u32; 2] {
@@ -133,6 +133,11 @@ impl Parameters {
     /// The most that a chunk takes once encoded.
     pub fn most_bytes(&self) -> usize {
         crate::chunk::HEADER + self.raw_bytes()
+    }
+
+    /// What another encoder needs to give the same codes: the bound, the step, its reciprocal, and the reserved values.
+    pub fn grid(&self) -> [f64; 5] {
+        if self.element.is_double { Quantiser::new::<u64>(self) } else { Quantiser::new::<u32>(self) }.constants()
     }
 
     /// For each element in `raw`, its value and what that would come back as.

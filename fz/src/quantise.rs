@@ -23,6 +23,11 @@ impl Quantiser {
         Quantiser { bound, step, inverse: 1.0 / step, reserved }
     }
 
+    /// The bound, the step, its reciprocal, and the two reserved values.
+    pub fn constants(&self) -> [f64; 5] {
+        [self.bound, self.step, self.inverse, self.reserved[0], self.reserved[1]]
+    }
+
     /// [`Word::ESCAPE`] if the value must be stored as it is. NaN fails every comparison, and so escapes.
     #[inline(always)]
     pub fn code<W: Word>(&self, bytes: W::Bytes) -> W {

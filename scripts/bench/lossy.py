@@ -123,4 +123,5 @@ def main() -> None:
         chart.draw_distortion(curves, options.chart)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -4,6 +4,7 @@ use h5jet_deflate::Settings;
 
 use super::bitshuffle::{Bitshuffle, Codec};
 use super::blosc::Blosc;
+use super::device::Job;
 use super::foreign::Foreign;
 use super::zfp::Zfp;
 use super::{Error, blosc, deflate, fletcher32, fz, id, lz4, lzf, shuffle, zstandard};
@@ -93,6 +94,15 @@ impl Filter {
         let has_lz4 =
             matches!(self, Filter::Lz4 { .. } | Filter::Bitshuffle(Bitshuffle { codec: Some(Codec::Lz4), .. }));
         has_lz4 || matches!(self, Filter::Fz(_)) || !self.compresses()
+    }
+
+    /// What a device would do for it.
+    pub(super) fn job(&self, encodes: bool) -> Option<Job> {
+        match self {
+            Filter::Fz(parameters) => fz::job(parameters, encodes),
+            Filter::Zfp(zfp) => zfp.job(encodes),
+            _ => None,
+        }
     }
 
     pub(super) fn is_lossless(&self) -> bool {

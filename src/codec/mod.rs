@@ -4,6 +4,7 @@ mod bitshuffle;
 mod blocks;
 mod blosc;
 mod deflate;
+pub mod device;
 mod filter;
 mod fletcher32;
 pub mod foreign;

@@ -1,6 +1,6 @@
 //! A dataset's filters, bound once and run on each chunk.
 
-use super::{Error, Filter, PART};
+use super::{Error, Filter, PART, device};
 use crate::memory::Buffer;
 use crate::pool::Team;
 use crate::trace::{Activity, span};
@@ -108,6 +108,11 @@ impl Pipeline {
     /// Whether all of it takes not much longer than a copy into fresh memory.
     pub fn is_quick(&self) -> bool {
         !self.any(|filter| !filter.is_quick())
+    }
+
+    /// Whether a device is there for the first stage. Asking may open it.
+    pub fn uses_device(&self, encodes: bool) -> bool {
+        device::carriers().and_then(|_| self.stages[0].filter.job(encodes)).is_some_and(|job| device::takes(&job))
     }
 
     /// Whether a chunk is filtered in parts, as far as its filters allow.

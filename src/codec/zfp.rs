@@ -3,11 +3,13 @@
 //! We walk the blocks ourselves, since `zfp-rs` pads a whole field to eight bytes and wants it aligned.
 
 use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
+use h5jet_gpu::Item;
 use zfp_rs::codec::block::{decode_block, encode_block};
 use zfp_rs::{
     ZfpBitStreamRef, ZfpBitStreamRefMut, ZfpConfig, ZfpDimensionality, ZfpHeaderMask, ZfpMode, ZfpScalar, ZfpScalarType,
 };
 
+use super::device::{self, Codec, Job};
 use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, TRUNCATED};
 
 /// The version of ZFP's coding that `zfp-rs` has.
@@ -48,21 +50,34 @@ impl Zfp {
         cast_slice_mut(&mut header)[..words.len()].copy_from_slice(words);
         let header = ZfpBitStreamRef::from_words(&header).read_header(ZfpHeaderMask::FULL).ok()?;
         let (field, config) = (header.metadata?, header.config?);
-        let rank = ZfpDimensionality::try_from(field.dims.iter().filter(|len| **len > 0).count() as u32).ok()?;
-        let (scalar, shape) = (field.scalar_type, field.dims.map(|len| len.max(1)));
         // Before version 1.1.0 the filter did not state the coding's.
         let known = versions & 0xfff < 0x110 || versions >> 12 & 0xf <= CODEC;
+        let zfp = Zfp::of(config, field.scalar_type, field.dims)?;
+        (known && zfp.bytes == bytes && header.bits_read <= 32 * words.len()).then_some(zfp)
+    }
+
+    /// `dims` is the fastest first, and zero past the rank.
+    pub(super) fn of(config: ZfpConfig, scalar: ZfpScalarType, dims: [usize; 4]) -> Option<Zfp> {
+        let rank = ZfpDimensionality::try_from(dims.iter().filter(|len| **len > 0).count() as u32).ok()?;
+        let (shape, bound) = (dims.map(|len| len.max(1)), config.maximum_size(scalar, dims)?.checked_add(8)?);
+        let bytes = shape.iter().try_fold(scalar.size(), |size, len| size.checked_mul(*len))?;
         let sane = config.mode() != ZfpMode::Expert || config.max_bits() >= BLOCK_HEADER.max(config.min_bits());
-        let fits = shape.iter().try_fold(scalar.size(), |size, len| size.checked_mul(*len)) == Some(bytes);
-        let bound = config.maximum_size(scalar, field.dims)?.checked_add(8)?;
-        (known && sane && fits && header.bits_read <= 32 * words.len()).then_some(Zfp {
-            config,
-            scalar,
-            rank,
-            shape,
-            bytes,
-            bound,
-        })
+        sane.then_some(Zfp { config, scalar, rank, shape, bytes, bound })
+    }
+
+    /// None if no device can do it.
+    pub fn job(&self, encodes: bool) -> Option<Job> {
+        let (config, [x, y, z, _]) = (&self.config, self.shape);
+        let zfp = h5jet_gpu::Zfp {
+            is_double: self.scalar == ZfpScalarType::F64,
+            rank: self.rank.block_size().ilog2() as usize / 2,
+            shape: [x, y, z],
+            bits: [config.min_bits(), config.max_bits()],
+            precision: config.max_prec(),
+            least_exponent: config.min_exp(),
+        };
+        let is_float = matches!(self.scalar, ZfpScalarType::F32 | ZfpScalarType::F64);
+        Some(Job { codec: Codec::Zfp(zfp), encodes }).filter(|job| is_float && job.is_possible())
     }
 
     pub fn is_lossless(&self) -> bool {
@@ -75,6 +90,9 @@ impl Zfp {
 
     /// `output` must be aligned to eight bytes.
     pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        if let Some(len) = device::offload(|| self.job(true), Item { input, output, axes: 0 }) {
+            return Ok(len);
+        }
         let mut stream = ZfpBitStreamRefMut::from_bytes(&mut output[..self.bound / 8 * 8]).ok_or(NO_ROOM)?;
         by_type!(self.encode_as(input, &mut stream))?;
         let bits = stream.write_pos();
@@ -83,10 +101,14 @@ impl Zfp {
     }
 
     pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        let output = output.get_mut(..self.bytes).ok_or(TOO_LONG)?;
+        if let Some(len) = device::offload(|| self.job(false), Item { input, output, axes: 0 }) {
+            return Ok(len);
+        }
         let mut words = vec![0u64; input.len().div_ceil(8)];
         cast_slice_mut(&mut words)[..input.len()].copy_from_slice(input);
         let mut stream = ZfpBitStreamRef::from_words(&words);
-        by_type!(self.decode_as(&mut stream, output.get_mut(..self.bytes).ok_or(TOO_LONG)?))?;
+        by_type!(self.decode_as(&mut stream, output))?;
         if stream.read_pos() > 8 * input.len() as u64 { Err(TRUNCATED) } else { Ok(self.bytes) }
     }
 

@@ -14,7 +14,7 @@ use tracing_subscriber::filter::Targets;
 const MAX_THREADS: usize = 1024;
 const MAX_MEMORY: f64 = (1u64 << 50) as f64;
 const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_DEFLATE, H5JET_PARALLEL_FILTERS, \
-                     H5JET_COMPRESS, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
+                     H5JET_COMPRESS, H5JET_DEVICE, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
 
 /// What the program has set through the API; zero for nothing.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -60,6 +60,22 @@ pub enum Deflate {
     Exact,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DeviceChoice {
+    #[default]
+    Cpu,
+    /// The first that can serve.
+    Gpu,
+    /// Any OpenCL device, by its place in `doctor`'s list.
+    Numbered(usize),
+}
+
+impl DeviceChoice {
+    pub fn number(self) -> Option<usize> {
+        if let DeviceChoice::Numbered(number) = self { Some(number) } else { None }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Settings {
     threads: usize,
@@ -69,6 +85,7 @@ pub struct Settings {
     /// The ids of filters that the user says are re-entrant.
     pub parallel_filters: Vec<u32>,
     pub compress: Vec<rules::Rule>,
+    pub device: DeviceChoice,
     pub report: Option<ReportTo>,
     /// `%p` stands for the process id.
     pub trace: Option<PathBuf>,
@@ -107,6 +124,7 @@ impl Settings {
                 "DEFLATE" => deflate(value).map(|mode| settings.deflate = mode),
                 "PARALLEL_FILTERS" => filter_ids(value).map(|ids| settings.parallel_filters = ids),
                 "COMPRESS" => compress(value).map(|rules| settings.compress = rules),
+                "DEVICE" => device(value).map(|choice| settings.device = choice),
                 "DISABLE" => switch(value).map(|on| settings.disable = on),
                 "PROGRESS" => switch(value).map(|on| settings.progress = on),
                 "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
@@ -172,6 +190,16 @@ pub fn compress(value: &str) -> Parsed<Vec<rules::Rule>> {
         return Ok(Vec::new());
     }
     crate::float_mode::in_default_mode(|| rules::parse(value))
+}
+
+pub fn device(value: &str) -> Parsed<DeviceChoice> {
+    const ACCEPTED: &str = "cpu, gpu, or opencl:N with a number that `h5jet doctor` lists";
+    match value.to_ascii_lowercase().replace(' ', "").as_str() {
+        // A bare number could be meant as a device's, or as a switch.
+        "cpu" | "off" | "no" | "false" => Ok(DeviceChoice::Cpu),
+        "gpu" | "on" | "yes" | "true" => Ok(DeviceChoice::Gpu),
+        other => other.strip_prefix("opencl:").and_then(|n| n.parse().ok()).map(DeviceChoice::Numbered).ok_or(ACCEPTED),
+    }
 }
 
 fn filter_ids(value: &str) -> Parsed<Vec<u32>> {
@@ -243,6 +271,7 @@ mod tests {
         let others = [("H5JET_DISABLE", "maybe"), ("H5JET_LOG", "debgu"), ("H5JET_THREAD", "4"), ("H5JET_TRACE", "1")];
         let filters = ["all", "on", "1", "305,x", "65536", "-5", "3.5"].map(|v| ("H5JET_PARALLEL_FILTERS", v));
         let others = others.into_iter().chain(filters).chain([("H5JET_DEFLATE", "on")]);
+        let others = others.chain(["0", "cuda", "opencl", "opencl:-1"].map(|v| ("H5JET_DEVICE", v)));
         for (name, value) in sizes.into_iter().chain(threads).chain(others) {
             let (settings, mistakes) = parse(name, value);
             assert!(mistakes.len() == 1 && mistakes[0].starts_with(name), "{name}={value}: {mistakes:?}");

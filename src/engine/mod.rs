@@ -21,6 +21,7 @@ mod plan;
 mod read;
 mod recent;
 mod settle;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -8,6 +8,7 @@ use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, flatten, unflatten, volume};
 use crate::memory::Buffer;
 use crate::pool::{Panic, Task};
+use crate::report::Direction;
 
 /// Read-ahead goes this far, or for eight chunks or two calls if that is further. More would only touch fresh memory.
 const AHEAD_BYTES: usize = 16 << 20;
@@ -32,7 +33,7 @@ impl Engine {
         let passing = scanning && volume(&counts).is_none_or(|all| all > (self.budget.eighth() / plan.bytes()) as u64);
 
         let room = self.clean_room() / plan.cost;
-        let depth = self.lane.depth(plan.bytes()).min(room / 2).max(1);
+        let depth = self.depth(&plan, Direction::Read).min(room / 2).max(1);
         // A call keeps no more than fits, and a large one does not keep what the program now has whole.
         let mut keepable = room.max(1);
         let small = (chunks as usize).saturating_mul(plan.bytes()) <= self.budget.eighth().max(plan.native_cache.bytes);
@@ -67,10 +68,10 @@ impl Engine {
                 transfer.scatter(&piece, &raw)?;
                 Ok(keep.then_some(raw))
             };
-            if chunks == 1 {
+            if chunks == 1 && !plan.uses_device(Direction::Read) {
                 return self.land(&plan, key, Panic::catch(work));
             }
-            flight.push_back((key, self.lane.submit(plan.bytes(), move |_| work())));
+            flight.push_back((key, self.submit(&plan, Direction::Read, move |_| work())));
         }
         flight.into_iter().try_for_each(|(key, task)| {
             let decoded = self.lane.finish(task);
@@ -127,7 +128,7 @@ impl Engine {
         self.trim_clean(plan.cost);
         if let Ok(Some(stored)) = self.fetch(store, plan, &key) {
             let (own, buffers) = (plan.clone(), self.buffers.clone());
-            let task = self.lane.submit(plan.bytes(), move |_| own.decode(&buffers, stored));
+            let task = self.submit(plan, Direction::Read, move |_| own.decode(&buffers, stored));
             self.cache.put_clean(key, Bytes::Coming(task), plan.cost);
         }
     }

@@ -6,7 +6,7 @@ use super::{Bytes, Engine, Error, Id, Key, Store};
 use crate::codec::Chunk;
 use crate::grid::Dims;
 use crate::memory::Buffer;
-use crate::report::Count;
+use crate::report::{Count, Direction};
 
 /// Which chunks a barrier stores.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +72,7 @@ impl Engine {
     pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
-        let task = self.lane.submit(plan.bytes(), move |team| {
+        let task = self.submit(&plan.clone(), Direction::Write, move |team| {
             let (_lease, [spare]) = buffers.lease(plan.capacity())?;
             plan.encode(team, Chunk::raw(raw?), spare, false).map(Chunk::compact)
         });

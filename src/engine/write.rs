@@ -17,7 +17,7 @@ use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
 use crate::pool::Team;
-use crate::report::Count;
+use crate::report::{Count, Direction};
 
 const BRISK: Duration = Duration::from_millis(2);
 
@@ -108,7 +108,7 @@ impl Engine {
     fn write_pieces(&mut self, store: &mut dyn Store, call: &mut Write, extent: &[u64]) -> Result<(), Error> {
         let (id, plan) = (call.id, call.plan.clone());
         let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
-        let depth = if call.through { self.lane.depth(plan.bytes()) } else { usize::MAX };
+        let depth = if call.through { self.depth(&plan, Direction::Write) } else { usize::MAX };
         // The stored parts of partly covered chunks are decoded ahead of need.
         let mut ahead = call.transfer.pieces().filter(|piece| !piece.covers).skip(1);
         let mut lead = (self.budget.eighth() / 2 / plan.cost).min(256);
@@ -144,26 +144,30 @@ impl Engine {
             && call.plan.pipeline.is_split()
             && let Ok(buffer) = self.buffers.take(call.plan.capacity())
         {
-            source.copy(self.lane.team(), &call.plan, buffer, !self.lane.has_workers());
+            source.copy(self.lane.team(), &call.plan, buffer, !self.has_help(&call.plan));
         }
         let source = Arc::new(Mutex::new(source));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
-        let task = self.lane.submit(plan.bytes(), move |team| encode(team, &plan, &buffers, &input, through));
+        let task =
+            self.submit(&call.plan, Direction::Write, move |team| encode(team, &plan, &buffers, &input, through));
         let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
         call.lent.push_back((self.outbox.push(chunk), source));
     }
 
     fn end_loan(&mut self, call: Write) {
-        let depth = self.lane.depth(call.plan.bytes()) as Ticket;
+        if call.lent.is_empty() {
+            return;
+        }
+        let (depth, has_help) = (self.lane.depth(call.plan.bytes()) as Ticket, self.has_help(&call.plan));
+        let is_quick = call.plan.pipeline.is_quick() && !call.plan.uses_device(Direction::Write);
         for (ticket, source) in call.lent.into_iter().rev() {
             // While the workers are behind, a copy would only add to the work.
             let behind = |earlier: &mut Queued| matches!(&earlier.bytes, Bytes::Coming(task) if !task.is_done());
-            let helps =
-                call.plan.pipeline.is_quick() && self.outbox.get(ticket.wrapping_sub(depth)).is_some_and(behind);
+            let helps = is_quick && self.outbox.get(ticket.wrapping_sub(depth)).is_some_and(behind);
             let Some(chunk) = self.outbox.get(ticket) else { continue };
             chunk.promised = true;
             if is_lent(&source) {
-                let buffer = self.lane.has_workers().then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
+                let buffer = has_help.then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
                 // Without a buffer, nobody else would encode it, or there is no room for a copy.
                 let copied = buffer.map(|buffer| source.lock().copy(self.lane.team(), &call.plan, buffer, helps));
                 if helps || copied.is_none() {

@@ -48,16 +48,37 @@ impl Lane {
         bytes: usize,
         work: impl FnOnce(Team) -> T + Send + 'static,
     ) -> Task<T> {
-        let pool = self.pool.clone();
-        let task = Task::new(Box::new(move |post| work(Team { pool: Some(&pool), post })));
+        let task = self.task(work);
         if self.has_workers() {
-            self.open.push(task.job());
-            self.open_bytes += bytes + OVERHEAD;
-            if self.open_bytes >= BATCH {
-                self.send();
-            }
+            self.offer(bytes, &task);
         }
         task
+    }
+
+    /// Schedules `work` on `other` and, if there are `bytes`, here too. Whoever is first runs it.
+    pub fn submit_to<T: Send + 'static>(
+        &mut self,
+        other: &Arc<Pool>,
+        bytes: Option<usize>,
+        work: impl FnOnce(Team) -> T + Send + 'static,
+    ) -> Task<T> {
+        let task = self.task(work);
+        other.push(Arc::new(Batch::new(vec![task.job()])));
+        bytes.inspect(|bytes| self.offer(*bytes, &task));
+        task
+    }
+
+    fn task<T: Send + 'static>(&self, work: impl FnOnce(Team) -> T + Send + 'static) -> Task<T> {
+        let pool = self.pool.clone();
+        Task::new(Box::new(move |post| work(Team { pool: Some(&pool), post })))
+    }
+
+    fn offer<T: Send + 'static>(&mut self, bytes: usize, task: &Task<T>) {
+        self.open.push(task.job());
+        self.open_bytes += bytes + OVERHEAD;
+        if self.open_bytes >= BATCH {
+            self.send();
+        }
     }
 
     /// Sends off an unfinished batch, if it is worth a wake-up.
@@ -88,6 +109,8 @@ impl Lane {
         let batch = Arc::new(Batch::new(std::mem::take(&mut self.open)));
         self.open_bytes = 0;
         self.sent.push_back(batch.clone());
-        self.pool.push(batch);
+        if self.has_workers() {
+            self.pool.push(batch);
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! at the injector once more, and sleeps without letting go of it. So either the worker sees the batch, or the caller
 //! sees the worker asleep.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::JoinHandle;
@@ -17,6 +18,10 @@ use super::task::Batch;
 const STACK: usize = 8 << 20;
 
 type Queued = Arc<Batch>;
+
+thread_local! {
+    static CURRENT: Cell<*const Pool> = const { Cell::new(std::ptr::null()) };
+}
 
 pub struct Pool {
     threads: AtomicUsize,
@@ -48,6 +53,11 @@ impl Pool {
 
     pub fn threads(&self) -> usize {
         self.threads.load(SeqCst)
+    }
+
+    /// Whether this thread is one of its workers.
+    pub fn is_current(&self) -> bool {
+        std::ptr::eq(CURRENT.get(), self)
     }
 
     pub fn set_threads(self: &Arc<Self>, threads: usize) {
@@ -116,6 +126,7 @@ impl Pool {
 
     fn work(self: Arc<Self>, own: Worker<Queued>) {
         crate::float_mode::FloatMode::DEFAULT.set();
+        CURRENT.set(Arc::as_ptr(&self));
         while let Some(batch) = self.next(&own) {
             while batch.run_next() {
                 if self.stopping.load(SeqCst) {
@@ -159,7 +170,7 @@ impl Pool {
 
 /// Runs `start` with signals blocked. A new thread inherits the mask, so the program's handlers never run on it.
 #[allow(unsafe_code)]
-fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: both sets are plain data, valid when zeroed, and outlive the calls.
     unsafe {
         let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());

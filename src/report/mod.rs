@@ -1,6 +1,7 @@
 //! Counts what happens to each dataset, and tells the user.
 
 mod advice;
+pub mod device;
 mod output;
 mod reason;
 pub mod rules;
@@ -77,6 +78,7 @@ pub fn notice(text: &str) {
 pub fn reset() {
     tally::reset_totals();
     rules::reset();
+    device::reset();
     if let Some(rows) = ROWS.try_lock() {
         rows.iter().flat_map(|all| all.rows.values()).for_each(|(_, tally)| tally.reset());
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::device::{self, DeviceRow};
 use super::rules::{self, RuleRow};
 use super::{Count, PATIENCE, ROWS, Subject, Tally};
 
@@ -22,6 +23,8 @@ pub struct Report {
     pub advice: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<RuleRow>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<DeviceRow>,
 }
 
 fn one() -> u64 {
@@ -44,6 +47,8 @@ pub struct Row {
     pub chunk_bytes: u64,
     #[serde(default)]
     pub chunks_evicted: u64,
+    #[serde(default)]
+    pub chunks_on_device: u64,
     #[serde(default)]
     pub fetched_bytes: u64,
     #[serde(default)]
@@ -91,6 +96,7 @@ impl Row {
                 .collect(),
             chunk_bytes: tally.chunk_bytes.load(Relaxed),
             chunks_evicted: tally.get(Count::ChunksEvicted),
+            chunks_on_device: tally.get(Count::ChunksOnDevice),
             fetched_bytes: tally.get(Count::FetchedBytes),
             seconds_waited: (tally.get(Count::NanosecondsWaited) / 1000) as f64 / 1e6,
         }
@@ -105,6 +111,7 @@ impl Row {
         add(&mut self.chunks_encoded, other.chunks_encoded);
         add(&mut self.chunks_decoded, other.chunks_decoded);
         add(&mut self.chunks_evicted, other.chunks_evicted);
+        add(&mut self.chunks_on_device, other.chunks_on_device);
         add(&mut self.raw_bytes, other.raw_bytes);
         add(&mut self.stored_bytes, other.stored_bytes);
         add(&mut self.fetched_bytes, other.fetched_bytes);
@@ -134,6 +141,7 @@ impl Report {
             notices: all.map(|all| all.notices.clone()).unwrap_or_default(),
             advice: Vec::new(),
             rules: rules::now(),
+            device: device::now(),
         };
         report.advised()
     }
@@ -151,6 +159,10 @@ impl Report {
             add(&mut merged.peak_bytes, report.peak_bytes);
             add(&mut merged.processes, report.processes);
             merged.notices.extend(report.notices);
+            match (&mut merged.device, report.device) {
+                (Some(sum), Some(device)) => sum.absorb(&device),
+                (sum, device) => *sum = sum.take().or(device),
+            }
             for rule in report.rules {
                 match merged.rules.iter_mut().find(|same| same.rule == rule.rule) {
                     Some(same) => same.absorb(rule),

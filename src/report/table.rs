@@ -1,5 +1,6 @@
 //! The report as a table, in text or HTML.
 
+use super::device::DeviceRow;
 use super::rules::RuleRow;
 use super::summary::{Calls, Report, Row};
 use crate::log::printable;
@@ -82,7 +83,8 @@ impl Report {
 
     fn remarks(&self) -> impl Iterator<Item = String> {
         let rules = self.rules.iter().map(RuleRow::remark);
-        rules.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
+        let activity = rules.chain(self.device.iter().map(DeviceRow::remark));
+        activity.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
     }
 
     pub fn table(&self, all: bool) -> String {

@@ -22,6 +22,8 @@ pub enum Count {
     ReadsForwarded,
     ChunksEncoded,
     ChunksDecoded,
+    /// Those of either kind that a device did.
+    ChunksOnDevice,
     /// Partly written chunks that were stored early, for want of memory.
     ChunksEvicted,
     /// The chunks that we stored, before their filters.

@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
+use crate::codec::device;
 use crate::config;
 use crate::pool::{Panic, Pool};
 
@@ -24,17 +25,22 @@ pub fn generation() -> u32 {
     GENERATION.load(SeqCst)
 }
 
+fn pools() -> impl Iterator<Item = &'static Arc<Pool>> {
+    std::iter::once(pool()).chain(device::carriers())
+}
+
 fn watch() {
     extern "C" fn before() {
-        let _ = Panic::catch(|| pool().stop());
+        let _ = Panic::catch(|| pools().for_each(|pool| pool.stop()));
     }
     extern "C" fn in_parent() {
-        let _ = Panic::catch(|| pool().resume(true));
+        let _ = Panic::catch(|| pools().for_each(|pool| pool.resume(true)));
     }
     extern "C" fn in_child() {
         GENERATION.fetch_add(1, SeqCst);
         let _ = Panic::catch(|| {
-            pool().resume(false);
+            device::note_fork();
+            pools().for_each(|pool| pool.resume(false));
             crate::report::reset();
             crate::trace::restart_in_child();
         });

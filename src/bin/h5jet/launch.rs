@@ -25,6 +25,9 @@ pub struct Options {
     /// Choose the filters of new datasets, such as '/temp*=fz:abs=0.01;/*=shuffle+zstd:3'. The first match wins
     #[arg(long, value_name = "RULES", value_parser = rules)]
     compress: Vec<String>,
+    /// Also run FZ and ZFP on a device: gpu, or opencl:N as `h5jet doctor` lists them [default: cpu]
+    #[arg(long, value_parser = device)]
+    device: Option<String>,
     /// At exit, print a table on stderr, or write JSON to FILE; %p in it is the process id
     #[arg(long, value_name = "FILE", require_equals = true, num_args = 0..=1, default_missing_value = "stderr")]
     report: Option<PathBuf>,
@@ -45,6 +48,10 @@ fn rules(text: &str) -> Result<String, Failure> {
     config::compress(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
+fn device(text: &str) -> Result<String, Failure> {
+    config::device(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+}
+
 /// What to set for these options, on top of the current environment.
 pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failure> {
     let mut variables = Vec::from(selection(&plugin_folder()?, survey.netcdf_packages().as_deref())?);
@@ -52,6 +59,7 @@ pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failur
         ("H5JET_THREADS", options.threads.map(|count| count.to_string().into())),
         ("H5JET_MEMORY", options.memory.clone().map(OsString::from)),
         ("H5JET_COMPRESS", options.compress.first().map(|_| options.compress.join(";").into())),
+        ("H5JET_DEVICE", options.device.clone().map(OsString::from)),
         ("H5JET_REPORT", options.report.clone().map(OsString::from)),
         ("H5JET_TRACE", options.trace.clone().map(OsString::from)),
     ];

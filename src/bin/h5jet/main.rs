@@ -72,7 +72,7 @@ Examples:
         #[arg(long, value_enum, default_value = "sh")]
         format: env::Format,
     },
-    /// Find the HDF5 that a program uses, and check that h5jet works with it
+    /// Find the HDF5 that a program uses, check that h5jet works with it, and list devices
     #[command(after_help = "\
 The status is 0 if all is well, and 1 if not.
 
@@ -97,6 +97,9 @@ Examples:
     /// For the Python module: fails if the program has HDF5, and none that is supported
     #[command(hide = true)]
     Check { program: OsString },
+    /// For the benchmark: how fast the device copies and transfers
+    #[command(hide = true)]
+    Probe,
     /// For `doctor`: one side of a round trip, in a process of its own
     #[command(hide = true)]
     RoundTrip { side: round_trip::Side, library: PathBuf, file: PathBuf },
@@ -116,6 +119,7 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
         Command::Doctor { program } => doctor::examine(program).map(|well| u8::from(!well)),
         Command::Report { all, files } => print(report::merged(&files)?.table(all)).map(|()| 0),
         Command::Check { program } => Survey::of(&program).hopeless().map_or(Ok(0), Err),
+        Command::Probe => print(doctor::probe()?).map(|()| 0),
         Command::RoundTrip { side, library, file } => round_trip::play(side, &library, &file).map(|()| 0),
     }
 }

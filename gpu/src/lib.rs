@@ -1,0 +1,80 @@
+//! FZ and ZFP on any OpenCL device, with the same bytes as the CPU. Nothing here loads a library until it is called.
+
+#![deny(unsafe_code)]
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod device;
+mod fz;
+mod programs;
+mod stream;
+mod zfp;
+
+pub use device::{Description, Device, devices};
+pub use fz::Fz;
+pub use programs::Flavour;
+pub use stream::{Probe, Stream, Times};
+pub use zfp::Zfp;
+
+/// The most that a chunk may take, raw or stored. The kernels count in 32 bits, of bytes or of bits.
+pub const MAX_CHUNK_BYTES: usize = 64 << 20;
+/// A batch of several chunks has up to this many bytes.
+pub const BATCH_BYTES: usize = 32 << 20;
+
+/// Why the device cannot be used.
+#[derive(Clone, Debug)]
+pub struct Error(pub String);
+
+impl From<opencl3::error_codes::ClError> for Error {
+    fn from(error: opencl3::error_codes::ClError) -> Error {
+        Error(format!("OpenCL gave {error}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Codec {
+    Fz(Fz),
+    Zfp(Zfp),
+}
+
+/// What is to be done to each chunk of a batch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Job {
+    pub codec: Codec,
+    pub encodes: bool,
+}
+
+pub struct Item<'a> {
+    pub input: &'a [u8],
+    pub output: &'a mut [u8],
+    /// Those that FZ predicts along.
+    pub axes: u8,
+}
+
+/// For each item, the length of its output; none if it is left to the CPU.
+pub type Lengths = Vec<Option<usize>>;
+
+impl Job {
+    pub fn flavour(&self) -> Flavour {
+        match self.codec {
+            Codec::Fz(fz) => Flavour { is_double: fz.is_double, zfp_rank: None },
+            Codec::Zfp(zfp) => Flavour { is_double: zfp.is_double, zfp_rank: Some(zfp.rank) },
+        }
+    }
+
+    /// The larger of a chunk's two forms on the device.
+    pub fn chunk_bytes(&self) -> usize {
+        match self.codec {
+            Codec::Fz(fz) => fz.pitch(),
+            Codec::Zfp(zfp) => zfp.raw_bytes().max(zfp.room()),
+        }
+    }
+
+    pub fn is_possible(&self) -> bool {
+        let suits = !matches!(self.codec, Codec::Zfp(zfp) if !zfp.suits(self.encodes));
+        suits && self.chunk_bytes() <= MAX_CHUNK_BYTES
+    }
+}
+
+fn word_bytes(is_double: bool) -> usize {
+    if is_double { 8 } else { 4 }
+}
