@@ -209,7 +209,7 @@ def test_env_switches_a_shell_on(run, prefix, compiled):
 
 def test_doctor_proves_a_round_trip_for_a_program(h5jet, build, compiled):
     lines = h5jet("doctor", compiled(build)).stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["ok"] * 4
+    assert len(lines) >= 5 and {line.split()[0] for line in lines} == {"ok"}
     assert (
         "usable cores: " in lines[1] and f"({build.lib.resolve()}/libhdf5.so" in lines[2] and "round trip" in lines[3]
     )

@@ -237,6 +237,7 @@ def shim(tmp_path):
         ("number", "there is no OpenCL device 99"),
         ("doubles", "has no doubles"),
         ("wrong", "failed a known-answer test"),
+        ("fused", "failed a known-answer test"),
         ("memory", "CL_MEM_OBJECT_ALLOCATION_FAILURE"),
         ("launch", "CL_OUT_OF_RESOURCES"),
         ("read", "CL_OUT_OF_RESOURCES"),
@@ -248,12 +249,27 @@ def test_a_failure_gets_one_line_and_the_cpu_does_the_work(run, as_on_the_cpu, s
         "loader": {"LD_LIBRARY_PATH": tmp_path},
         "driver": {"OCL_ICD_VENDORS": tmp_path, "OCL_ICD_FILENAMES": ""},
         "number": {"device": "opencl:99"},
+        "fused": {"OPENCL_DYLIB_PATH": shim, "FAULT": fault, "XDG_CACHE_HOME": tmp_path},
     }.get(fault, {"OPENCL_DYLIB_PATH": shim, "FAULT": fault})
     late = fault in ("launch", "read")
     outcome = run(frames, "x.h5", "loop", shim if late else None, **DEVICE | settings)
     assert re.fullmatch(rf"h5jet: H5JET_DEVICE: .*({cause}).* The CPU does the work\n", outcome.stderr)
     assert outcome.value == as_on_the_cpu("x.h5")
     assert 0 < outcome.row()["chunks_on_device"] <= 21 if late else outcome.row()["chunks_on_device"] == 0
+
+
+def test_device_memory_is_bounded_by_the_batch(run, shim):
+    def job(shim):
+        with h5py.File("x.h5", "w") as file:
+            for name, options in [("zfp", Zfp(rate=31)), ("x", fz(0.1))]:
+                file.create_dataset(name, data=smooth((1 << 21,), "f4") / 1e4, chunks=(1 << 21,), **options)
+                file.flush()
+        with h5py.File("x.h5") as file:
+            file["x"][...]
+        return ctypes.c_long.in_dll(ctypes.CDLL(shim), "peak_bytes").value
+
+    outcome = run(job, shim, OPENCL_DYLIB_PATH=shim, FAULT="", **DEVICE)
+    assert outcome.total("chunks_on_device") == 3 and 3 * (8 << 20) < outcome.value < 3.3 * (8 << 20)
 
 
 def test_compiled_kernels_are_cached_and_a_damaged_cache_is_not_used(run, shim, tmp_path):

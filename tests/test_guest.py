@@ -86,6 +86,7 @@ def test_the_report_has_its_fixed_keys(run):
         "forwarded_because": {},
         "chunk_bytes": 512 << 10,
         "chunks_evicted": 0,
+        "chunks_on_device": 0,
         "fetched_bytes": 0,
     }
 

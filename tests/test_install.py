@@ -22,7 +22,7 @@ def pip(*arguments):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip_installs_a_working_command_and_module(run, tmp_path, source):
+def test_pip_installs_a_working_command_and_module(run, tmp_path, monkeypatch, source):
     if source == "wheel":
         pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
         (package,) = tmp_path.glob("h5jet-*-py3-none-linux_*.whl")
@@ -31,6 +31,10 @@ def test_pip_installs_a_working_command_and_module(run, tmp_path, source):
         ] == []
     elif (ROOT / ".git").exists():
         package = f"git+{ROOT.as_uri()}"
+        # Spares building the dependencies again.
+        for folder in (".fingerprint", "build", "deps"):
+            shutil.copytree(ROOT / "target/release" / folder, tmp_path / "built/release" / folder, symlinks=True)
+        monkeypatch.setenv("CARGO_BUILD_BUILD_DIR", str(tmp_path / "built"))
     else:
         pytest.skip("not a git checkout")
     venv = tmp_path / "a venv"

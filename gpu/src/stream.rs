@@ -84,7 +84,8 @@ pub struct Stream {
     device: Arc<Device>,
     queue: CommandQueue,
     kernels: HashMap<(Flavour, &'static str), Kernel>,
-    flavour: Option<Flavour>,
+    /// Of the latest job, with whether that encodes.
+    flavour: Option<(Flavour, bool)>,
     /// Each with its size. A batch takes them in order, so like batches allocate nothing.
     buffers: Vec<(Buffer<u8>, usize)>,
     taken: usize,
@@ -103,7 +104,10 @@ impl Stream {
     /// that the CPU could write. After an error they hold anything.
     pub fn run(&mut self, job: &Job, items: &mut [Item]) -> Result<(Lengths, Times), Error> {
         assert!(job.is_possible() && (items.len() == 1 || items.len() * job.chunk_bytes() <= crate::BATCH_BYTES));
-        self.flavour = Some(job.flavour());
+        // Another kind of job has its large buffers in other places, and all would grow to be large.
+        if self.flavour.replace((job.flavour(), job.encodes)) != self.flavour {
+            self.buffers.clear();
+        }
         self.complete(|stream| match (job.codec, job.encodes) {
             (Codec::Fz(fz), true) => fz.encode(stream, items),
             (Codec::Fz(fz), false) => fz.decode(stream, items),
@@ -136,6 +140,9 @@ impl Stream {
         self.taken = 0;
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(self)));
         let (finished, events) = (self.queue.finish(), std::mem::take(&mut self.events));
+        if finished.is_err() {
+            events.iter().for_each(|(event, _)| drop(event.wait()));
+        }
         let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         finished?;
         let (mut times, mut first) = (Times::default(), None);
@@ -224,7 +231,7 @@ impl Stream {
         [items, chunks]: [usize; 2],
         arguments: &[Argument],
     ) -> Result<(), Error> {
-        let flavour = self.flavour.expect("a job is under way");
+        let (flavour, _) = self.flavour.expect("a job is under way");
         let kernel = match self.kernels.entry((flavour, name)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(Kernel::create(&*self.device.program(flavour)?, name)?),

@@ -36,14 +36,20 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
     let cpu = |flaw: &str| Error(format!("the known answer could not be made: {flaw}"));
     let Some(rank) = flavour.zfp_rank else {
         let subnormal = if element.is_double { 1e-309 } else { 1e-41 };
-        // With the second bound, rounding to the float's own precision decides many codes.
-        for (scale, bound) in
-            [(1.0, 0.01), (1.0, if element.is_double { 3e-14 } else { 3e-6 }), (subnormal * 50.0, subnormal * 9.0)]
-        {
+        let field = |scale| {
+            sample(element, 20 * 11 * 23, scale, &[f64::NAN, FILL, FILL, 0.5, 0.499, f64::INFINITY, -0.0, 3e38])
+        };
+        let cases = [
+            (field(1.0), 0.01),
+            // Rounding to the float's own precision decides many codes.
+            (field(1.0), if element.is_double { 3e-14 } else { 3e-6 }),
+            (field(subnormal * 50.0), subnormal * 9.0),
+            // Every other value is halfway between two codes, where a fused multiply and add would round the other way.
+            ((0..20 * 11 * 23).flat_map(|i| bytes_of(element, f64::from(i) * 0.9921875)).collect(), 1.0),
+        ];
+        for (raw, bound) in cases {
             let options = Options::new(bound, 0, Some(0.5)).map_err(cpu)?;
             let parameters = Parameters::new(options, element, &[20, 11, 23], Some(FILL)).map_err(cpu)?;
-            let raw =
-                sample(element, 20 * 11 * 23, scale, &[f64::NAN, FILL, FILL, 0.5, 0.499, f64::INFINITY, -0.0, 3e38]);
             let (mut coder, mut stored, mut back) = (Coder::default(), vec![0; parameters.most_bytes()], raw.clone());
             let len = coder.encode(&parameters, &raw, &mut stored).map_err(cpu)?;
             let mut parts = None;
