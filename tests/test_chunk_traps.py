@@ -64,6 +64,19 @@ def test_the_programs_own_direct_write_is_read_with_its_mask(run, library, index
     assert run(program, library, index).value == list(range(200, 216, 2))
 
 
+@every_index
+def test_the_programs_own_direct_write_over_a_held_chunk_of_equal_size_replaces_the_mask(run, library, index):
+    def program(library, index):
+        h, (access, shape, most) = capi.Hdf5(library), INDEXES[index]
+        file, chunk = h.create_file("x.h5", **access), (8, 1)[: len(shape)]
+        dataset = h.create(file, "x", shape, chunk, filters=((SHUFFLE,),), maxshape=most)
+        h.write(dataset, np.ones(chunk, "i4"), [0] * len(shape))
+        h.write_chunk(dataset, [0] * len(shape), np.arange(8, dtype="i4").tobytes(), mask=1)
+
+    run(program, library, index)
+    assert np.ravel(run.stock(capi.contents, library, "x.h5"))[:8].tolist() == list(range(8))
+
+
 def test_a_dataset_that_can_only_ever_have_one_chunk_is_overwritten_by_hdf5(run, library):
     def program(library):
         h = capi.Hdf5(library)

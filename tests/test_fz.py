@@ -134,6 +134,7 @@ def test_real_arrays_keep_to_the_bound_and_beat_zfp_and_come_near_sz3(run, share
         import hdf5plugin
 
         values = np.load(path)["values"]
+        values = values.reshape(-1, *values.shape[-2:])
         bound = h5jet.FZ(rel=1e-3, data=values).abs
         assert bound == pytest.approx(1e-3 * np.ptp(values))
         filters = [h5jet.FZ(abs=bound), h5jet.FZ(abs=bound, zstd=True), hdf5plugin.Zfp(accuracy=bound)]

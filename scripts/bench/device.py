@@ -38,7 +38,10 @@ def job(name: str, case: str, direction: str, chunks: str, path: str) -> None:
         file.create_dataset("x", data=values[: CHUNK[0]], chunks=CHUNK, **options)
     start = time.perf_counter()
     with h5py.File(path, "w" if direction == "write" else "r") as file:
-        file.create_dataset("x", data=values, chunks=CHUNK, **options) if direction == "write" else file["x"][...]
+        if direction == "write":
+            file.create_dataset("x", data=values, chunks=CHUNK, **options)
+        else:
+            file["x"].read_direct(values)
     print(values.nbytes / (time.perf_counter() - start))
 
 

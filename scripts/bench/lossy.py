@@ -41,7 +41,9 @@ RUNS = [("zfp", 0), ("SZ3", 0), *((name, threads) for name in list(CODECS)[:2] f
 
 
 def load(name: str) -> Array:
-    return arrays.made_up(name) if name in arrays.MADE_UP else arrays.load(name)
+    """With at most three axes, which suits zfp and SZ3."""
+    values = arrays.made_up(name) if name in arrays.MADE_UP else arrays.load(name)
+    return values.reshape(-1, *values.shape[-2:]) if values.ndim > 3 else values
 
 
 def distortion(values: Array, codec: str, share: float, path: Path) -> tuple[float, float, float]:
@@ -57,7 +59,6 @@ def distortion(values: Array, codec: str, share: float, path: Path) -> tuple[flo
 def timed_job(name: str, codec: str, path: str) -> None:
     """Prints the speeds of a write and a read, from open to close, of the array repeated in chunks of about 1 MiB."""
     one = load(name)
-    one = one.reshape(-1, *one.shape[-2:]) if one.ndim > 3 else one
     # zfp's blocks are four deep.
     depth = max(4, (1 << 20) // one[0].nbytes // 4 * 4)
     copies = -(-(TIMED_BYTES // 8 if codec == "SZ3" else TIMED_BYTES) // one.nbytes)
@@ -67,8 +68,9 @@ def timed_job(name: str, codec: str, path: str) -> None:
         file.create_dataset("x", data=values, chunks=(min(depth, len(values)), *one.shape[1:]), **options)
     middle = time.perf_counter()
     with h5py.File(path) as file:
-        back = file["x"][...]
-    print(json.dumps([back.nbytes / seconds for seconds in (middle - start, time.perf_counter() - middle)]))
+        # Into memory that is in use already, since what fresh pages cost varies severalfold.
+        file["x"].read_direct(values)
+    print(json.dumps([values.nbytes / seconds for seconds in (middle - start, time.perf_counter() - middle)]))
 
 
 def speeds(name: str, rounds: int, path: Path) -> Array:

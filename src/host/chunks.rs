@@ -123,6 +123,11 @@ impl Isolated<'_> {
         unsafe { self.raw_read(dataset, origin, buffer.as_mut_ptr(), &mut room) }
     }
 
+    /// Guard A: gives the chunk a length other than `len`.
+    fn resize_chunk(&self, dataset: Handle, origin: &[u64], mask: u32, len: usize) -> Result<(), ChunkError> {
+        self.raw_write(dataset, origin, mask, if len == 1 { &[0; 2] } else { &[0] })
+    }
+
     fn raw_write(&self, dataset: Handle, origin: &[u64], mask: u32, bytes: &[u8]) -> Result<(), ChunkError> {
         let (origin, buffer, operation) = (origin.as_ptr(), bytes.as_ptr(), abi::DATASET_CHUNK_WRITE);
         self.clear_errors();
@@ -190,17 +195,8 @@ impl ChunkIndex {
         if origin.iter().zip(extent).any(|(x, len)| x >= len) {
             return Err(ChunkError::Failed("the dataset was shrunk without the connector's knowledge".into()));
         }
-        let (existed, keeps_mask) = match self.size(call, dataset, index) {
-            Ok(Some(size)) if size == bytes.len() => {
-                (true, call.chunk_mask(dataset, &origin, size).ok() != Some(Some(mask)))
-            }
-            Ok(size) => (size.is_some(), false),
-            Err(ChunkError::Unexplained) => (true, true),
-            Err(error) => return Err(error),
-        };
-        // Guard A.
-        let other_size: &[u8] = if bytes.len() == 1 { &[0; 2] } else { &[0] };
-        let written = if keeps_mask { call.raw_write(dataset, &origin, mask, other_size) } else { Ok(()) };
+        let (existed, keeps_mask) = self.inspect(call, dataset, index, (mask, bytes.len()))?;
+        let written = if keeps_mask { call.resize_chunk(dataset, &origin, mask, bytes.len()) } else { Ok(()) };
         let written = written.and_then(|()| call.raw_write(dataset, &origin, mask, bytes));
         // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
         if existed || mask != 0 || written.is_err() || self.kind == abi::INDEX_SINGLE {
@@ -208,6 +204,38 @@ impl ChunkIndex {
             return written.and(guarded);
         }
         written
+    }
+
+    /// Whether a chunk exists, and whether a write with this mask and length would leave it another mask.
+    fn inspect(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        (mask, len): (u32, usize),
+    ) -> Result<(bool, bool), ChunkError> {
+        match self.size(call, dataset, index) {
+            Ok(Some(size)) if size == len => {
+                Ok((true, call.chunk_mask(dataset, &self.grid.origin(index), size).ok() != Some(Some(mask))))
+            }
+            Ok(size) => Ok((size.is_some(), false)),
+            Err(ChunkError::Unexplained) => Ok((true, true)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Guard A, for a write that the program is about to make. On stock HDF5 the chunk would have had another size, or
+    /// not been stored yet.
+    pub fn make_way(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        (mask, len): (u32, usize),
+    ) -> Result<(), ChunkError> {
+        let (_, keeps_mask) = self.inspect(call, dataset, index, (mask, len))?;
+        self.suspect = true;
+        if keeps_mask { call.resize_chunk(dataset, &self.grid.origin(index), mask, len) } else { Ok(()) }
     }
 
     /// A dimension along which the index has room for a second chunk.

@@ -7,7 +7,7 @@ use tracing::debug;
 use super::state::{Failure, State};
 use crate::engine::{Id, Settle};
 use crate::grid::Dims;
-use crate::host::{Call, DatasetEffect, Effect, FileNumber, Handle, abi};
+use crate::host::{Call, ChunkError, DatasetEffect, DirectChunk, Effect, FileNumber, Handle, abi};
 
 #[allow(unsafe_code)]
 impl State {
@@ -126,6 +126,23 @@ impl State {
             }
         }
         self.check_dataset(id)
+    }
+
+    /// Comes between [`State::prepare`] and the program's own direct write, which reports anything that is wrong.
+    pub fn make_way(&mut self, call: &Call, handle: Handle, chunk: &DirectChunk) -> Option<()> {
+        let id = *self.by_handle.get(&handle)?;
+        let bound = self.bound(id).filter(|bound| bound.writable.is_ok())?;
+        let (grid, (extent, _)) = (&bound.plan.grid, call.extents(handle).ok()?);
+        let origin = chunk.origin(extent.len());
+        let index = grid.index_of(&origin);
+        let is_valid = grid.origin(&index) == origin && origin.iter().zip(&extent).all(|(x, len)| x < len);
+        let context = call.isolate().ok().filter(|_| is_valid)?;
+        if let Err(ChunkError::Lost(cause)) =
+            bound.index.make_way(&context, handle, &index, (chunk.mask, chunk.bytes.len()))
+        {
+            self.record_loss(call, id, &cause);
+        }
+        Some(())
     }
 
     /// HDF5 cannot see chunks that a forked child inherited, and the child cannot store them.

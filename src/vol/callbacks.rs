@@ -165,7 +165,12 @@ callbacks! {
     fn dataset_optional for dataset.optional(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || match direct_by_rule(c, Handle::new(dataset), args, list) {
             Ok(true) => 0,
-            Ok(false) => (c.host.native.dataset.optional)(dataset, args, list, request),
+            Ok(false) => {
+                if let Some(chunk) = c.host.direct_chunk(args) {
+                    let _ = c.with(list, |state, call| Ok(state.make_way(call, Handle::new(dataset), &chunk)));
+                }
+                (c.host.native.dataset.optional)(dataset, args, list, request)
+            }
             Err(failure) => c.fail(&failure),
         };
         guard(c, Effect::dataset_optional(args), dataset, list, forward)
