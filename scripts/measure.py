@@ -97,7 +97,12 @@ def overlap() -> None:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "steps")
         compiler, source = ROOT / "target/tools/fortran/bin/gfortran", ROOT / "tests/programs/steps.f90"
-        paths = [f"-I{hdf5}/include", f"-I{hdf5}/mod/shared", f"-L{hdf5}/lib", f"-Wl,-rpath,{hdf5}/lib"]
+        paths = [
+            f"-I{hdf5}/include",
+            *(f"-I{path}" for path in hdf5.glob("mod/shared")),
+            f"-L{hdf5}/lib",
+            f"-Wl,-rpath,{hdf5}/lib",
+        ]
         output([compiler, "-O2", source, "-o", program, *paths, "-lhdf5_fortran", "-lhdf5"], {})
         pause = float(output([program, steps, 0], {})) / steps
         pairs = [[float(output([program, steps, pause], side)) for side in ({}, CONNECTOR)] for _ in range(3)]

@@ -49,6 +49,10 @@ impl Plan {
         Plan { grid, pipeline, fill, tally, native_cache, cost }
     }
 
+    pub fn element_bytes(&self) -> u64 {
+        self.bytes() as u64 / self.grid.volume()
+    }
+
     /// How many chunks HDF5's cache holds.
     pub fn native_chunks(&self) -> usize {
         self.native_cache.bytes / self.bytes()

@@ -58,6 +58,12 @@ impl Call {
         if layout.elements() == selection.elements() { Ok((selection, layout)) } else { Err(Reason::InvalidCall) }
     }
 
+    /// None unless `space` is a dataspace.
+    pub fn selected_count(&self, space: Hid) -> Option<u64> {
+        // SAFETY: it accepts any id.
+        unsafe { (self.api().H5Sget_select_npoints)(space) }.try_into().ok()
+    }
+
     fn in_file(&self, space: &Selected, Target { grid, extent, limit, .. }: &Target) -> Result<Selection, Reason> {
         // A program may use a dataspace from before the extent changed.
         let within = |last: &[u64]| last.len() == extent.len() && last.iter().zip(*extent).all(|(x, len)| x < len);

@@ -9,6 +9,7 @@ use super::bind::Binding;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
+use super::trickle::DROP_BYTES;
 use crate::config;
 use crate::engine::{Engine, Error, Id, Settle, Store};
 use crate::grid::{Copier, Dims, Grid, Loan};
@@ -85,7 +86,9 @@ impl State {
             let store_now = first_write && bound.allocates_late;
             let lossy_plan = (direction == Direction::Write && bound.loses_each_pass()).then(|| bound.plan.clone());
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
-            let tally = self.datasets[&id].tally.clone();
+            let dataset = self.dataset(id);
+            dataset.trickle.is_handed_over = false;
+            let tally = dataset.tally.clone();
             let mut outcome = tally.timed(|| {
                 self.drive(call, |engine, store| match direction {
                     Direction::Write => {
@@ -123,6 +126,10 @@ impl State {
     fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
         let new_handle = !self.by_handle.contains_key(&handle);
         let id = self.attach(call, handle)?;
+        if new_handle {
+            // HDF5's cache does not outlast a handle.
+            self.dataset(id).trickle.note(None);
+        }
         if !self.engine.inherits(id) && self.bound(id).is_some_and(|bound| !bound.filters.still_hold(call, new_handle))
         {
             self.settle(call, &[id], Settle::All);
@@ -149,7 +156,7 @@ impl State {
         part: &Part,
     ) -> Result<Accepted, Reason> {
         let (is_default_list, inherits) = (self.default_list == Some(call.transfer_list()), self.engine.inherits(id));
-        let Dataset { binding, friction, custody, .. } = &self.datasets[&id];
+        let Dataset { binding, friction, custody, trickle, .. } = &self.datasets[&id];
         let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
             Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
@@ -157,6 +164,10 @@ impl State {
         let (plan, writing) = (bound.plan.clone(), direction == Direction::Write);
         if writing {
             bound.writable?;
+        }
+        let is_drop = |elements: u64| elements.saturating_mul(plan.element_bytes()) <= DROP_BYTES;
+        if trickle.is_steady() && !inherits && call.selected_count(part.file_space).is_some_and(is_drop) {
+            return Err(Reason::Trickle);
         }
         let lossy = bound.loses_each_pass();
         let in_cache = matches!(custody, Custody::Hdf5) || !writing && custody.holds_chunks();
@@ -205,6 +216,10 @@ impl State {
         if !self.self_contained && self.is_natively_open(call, id) {
             return Err(Reason::OpenNatively);
         }
+        let may_trickle =
+            is_drop(selection.elements()) && plan.native_chunks() > 0 && selection.chunk_count(&grid) == 1;
+        let chunk = may_trickle.then(|| selection.pieces(&grid).next()).flatten().map(|piece| piece.index);
+        self.dataset(id).trickle.note(chunk);
         // SAFETY: the program lends HDF5 the selected elements for the length of its call, and `selections` refuses to
         // read into one twice.
         let loan = unsafe { Loan::new(grid, selection, layout, copier, part.buffer) };
@@ -237,23 +252,28 @@ impl State {
         self.datasets[&id].tally.forwarded(direction, reason);
         let ids = match reason {
             Reason::EmptySelection => return Ok(()),
+            // The call before was handed over too, and nothing has come back to us since.
+            Reason::Trickle if self.dataset(id).trickle.is_handed_over => return Ok(()),
             // It reaches its sources, in any file, without a callback.
             Reason::Virtual => self.refuse_inherited_sources(call, id).map(|()| self.datasets_in(None))?,
             _ => self.refuse_inherited(call, id).map(|()| vec![id])?,
         };
+        // A trickle of reads may turn into one of writes.
+        let changes = direction == Direction::Write || reason == Reason::Trickle;
+        self.dataset(id).trickle.is_handed_over |= reason == Reason::Trickle;
         for &id in &ids {
             if reason == Reason::OpenNatively {
                 // The other handle may have written since.
                 self.dataset(id).custody.drop_chunks();
             }
-            self.yield_custody(call, id, direction == Direction::Write);
+            self.yield_custody(call, id, changes);
         }
         match reason {
             Reason::Virtual => self.interrupt(&ids),
             _ if self.engine.holds(id) => self.dataset(id).friction.rise(),
             _ => {}
         }
-        if direction == Direction::Write || reason == Reason::OpenNatively {
+        if changes || reason == Reason::OpenNatively {
             self.settle(call, &ids, Settle::All);
             for id in &ids {
                 if !self.engine.inherits(*id) {

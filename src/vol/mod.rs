@@ -17,6 +17,7 @@ mod lossy;
 mod progress;
 mod state;
 mod store;
+mod trickle;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};

@@ -10,6 +10,7 @@ use super::legacy::Owner;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::store::ChunkStore;
+use super::trickle::Trickle;
 use crate::config::{self, Settings};
 use crate::engine::{Engine, Id, Settle};
 use crate::host::abi::{self, Hid};
@@ -33,6 +34,7 @@ pub struct Dataset {
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub friction: Friction,
+    pub trickle: Trickle,
     pub custody: Custody,
 }
 
@@ -158,6 +160,7 @@ impl State {
             binding: None,
             tally: Arc::default(),
             friction: Friction::default(),
+            trickle: Trickle::default(),
             custody: Custody::default(),
         };
         self.datasets.entry(id).or_insert_with(blank).handles.push(handle);
