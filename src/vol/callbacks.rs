@@ -9,13 +9,12 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::slice::from_raw_parts;
 
 use super::close::Closing;
-use super::compress::{self, NewDataset, Record};
+use super::compress::entry::{create_by_rule, direct_by_rule};
+use super::compress::{self, NewDataset};
 use super::connector::{AtClose, Connector};
 use super::io::{Few, Part, Step};
-use super::state::Failure;
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
 use crate::host::{DatasetEffect, Effect, Handle, Moment};
-use crate::pool::Panic;
 use crate::report::Direction;
 
 /// Three copies of HDF5 in a Python process are common.
@@ -283,39 +282,6 @@ unsafe fn guard(
         }
         (Err(failure), _) => c.fail(&failure),
     }
-}
-
-/// If a rule cannot be applied, the dataset is created as the program asked, with any error that that gives.
-unsafe fn create_by_rule(c: &'static Connector, new: &NewDataset, list: Hid, create: impl Fn(Hid) -> Object) -> Object {
-    let attempt = c.with_rules(list, |call| {
-        Ok(compress::attempt(call, new, |list| {
-            Some(create(list)).filter(|new| !new.is_null()).map(|new| Handle::new(new))
-        }))
-    });
-    let attempt = attempt.ok().flatten();
-    let changed = attempt.as_ref().and_then(|attempt| attempt.created.as_ref().ok());
-    let dataset = changed.map_or_else(|| create(new.creation), |dataset| dataset.object());
-    if let Some(attempt) = attempt.filter(|_| !dataset.is_null()) {
-        let _ = Panic::catch(|| attempt.report());
-    }
-    dataset
-}
-
-/// Does or refuses a direct chunk call on a dataset that a rule has changed. Returns whether the call is done.
-unsafe fn direct_by_rule(
-    c: &'static Connector,
-    dataset: Handle,
-    args: *const Args,
-    list: Hid,
-) -> Result<bool, Failure> {
-    c.with_rules(list, |call| match c.host.direct_chunk(args) {
-        Some(chunk) => Record::in_force(call, dataset)
-            .map_or(Ok(false), |record| record.write_chunk(call, dataset, &chunk).map(|()| true)),
-        None if (*args).operation == abi::DATASET_CHUNK_READ => {
-            compress::refuse_chunk_read(call, dataset).map(|()| false)
-        }
-        None => Ok(false),
-    })
 }
 
 /// Whether the program brings an access list of its own. It would be ignored if we still had the dataset open.

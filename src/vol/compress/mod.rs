@@ -1,5 +1,6 @@
 //! Applies `H5JET_COMPRESS` to the datasets that a program creates.
 
+pub mod entry;
 pub mod marks;
 mod pretence;
 mod record;
@@ -15,7 +16,8 @@ use crate::host::abi::{Hid, Location};
 use crate::host::{Call, Creation, Failed, Handle, Layout, TypeFacts};
 use crate::log::warn;
 use crate::report::rules::{self, Outcome};
-pub use pretence::{keeping_record, refuse_chunk_read, refuse_resize, show_asked};
+use pretence::refuse_chunk_read;
+pub use pretence::{keeping_record, refuse_resize, show_asked};
 pub use record::Record;
 
 /// What every HDF5's default chunk cache can hold.

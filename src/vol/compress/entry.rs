@@ -1,0 +1,46 @@
+//! The parts of callbacks that rules take over. Each must be given its callback's own arguments.
+
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
+
+use super::{NewDataset, Record};
+use crate::host::Handle;
+use crate::host::abi::{self, Args, Hid, Object};
+use crate::pool::Panic;
+use crate::vol::connector::Connector;
+use crate::vol::state::Failure;
+
+/// If a rule cannot be applied, the dataset is created as the program asked, with any error that that gives.
+pub unsafe fn create_by_rule(
+    c: &'static Connector,
+    new: &NewDataset,
+    list: Hid,
+    create: impl Fn(Hid) -> Object,
+) -> Object {
+    let attempt = c.with_rules(list, |call| {
+        Ok(super::attempt(call, new, |list| {
+            Some(create(list)).filter(|new| !new.is_null()).map(|new| Handle::new(new))
+        }))
+    });
+    let attempt = attempt.ok().flatten();
+    let changed = attempt.as_ref().and_then(|attempt| attempt.created.as_ref().ok());
+    let dataset = changed.map_or_else(|| create(new.creation), |dataset| dataset.object());
+    if let Some(attempt) = attempt.filter(|_| !dataset.is_null()) {
+        let _ = Panic::catch(|| attempt.report());
+    }
+    dataset
+}
+
+/// Does or refuses a direct chunk call on a dataset that a rule has changed. Returns whether the call is done.
+pub unsafe fn direct_by_rule(
+    c: &'static Connector,
+    dataset: Handle,
+    args: *const Args,
+    list: Hid,
+) -> Result<bool, Failure> {
+    c.with_rules(list, |call| match c.host.direct_chunk(args) {
+        Some(chunk) => Record::in_force(call, dataset)
+            .map_or(Ok(false), |record| record.write_chunk(call, dataset, &chunk).map(|()| true)),
+        None if (*args).operation == abi::DATASET_CHUNK_READ => super::refuse_chunk_read(call, dataset).map(|()| false),
+        None => Ok(false),
+    })
+}
