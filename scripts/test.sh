@@ -30,8 +30,8 @@ from_conda fortran gfortran
 from_conda shells fish lua tcsh tk
 
 if [ $# -eq 0 ]; then
-  cargo test --locked
-  # Builds HDF5 from source, with the cmake in the Python environment.
-  cargo test --locked --package h5jet-sys-tests
+  # Builds HDF5 from source, with the cmake in the Python environment. With the same packages as the lints, it shares
+  # their C libraries.
+  cargo test --locked --workspace
 fi
 python -m pytest --numprocesses auto "$@"
