@@ -24,7 +24,7 @@ SEATS = 16
 def opencl():
     listed = subprocess.run([ROOT / "target/release/h5jet", "doctor"], capture_output=True, text=True).stdout
     if "device opencl:0" not in listed:
-        pytest.skip("no OpenCL device: install a driver, such as Debian's pocl-opencl-icd")
+        pytest.skip("no OpenCL device: install a loader and a driver, such as ocl-icd-libopencl1 and pocl-opencl-icd")
 
 
 def fz(bound, zstd=0):

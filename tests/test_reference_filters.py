@@ -256,7 +256,8 @@ def test_many_damaged_chunks_at_once_give_an_error_and_no_crash(run, family):
     for how in DAMAGE:
         run.stock(damage, family, how)
         stock = run(fails, False, connector=False, status=None)
-        if ours or stock.status == 0:
+        # SZ3 answers some damage with `exit(0)`, so only a result shows that the filter survived.
+        if ours or isinstance(stock.value, bool):
             outcome = run(fails, True, threads=16)
             assert outcome.value or not (stock.value is True or (ours or family == "fcidecomp") and how == "cut"), how
             survived += 1
