@@ -5,6 +5,8 @@
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+#[doc(hidden)]
+pub mod cluster;
 mod codec;
 pub mod config;
 pub mod elf;
@@ -20,6 +22,7 @@ mod trace;
 pub mod vol;
 
 pub use codec::device::examine as examine_device;
+pub use codec::ranks::help as help_other_ranks;
 #[doc(hidden)]
 pub use codec::trial;
 pub use host::abi;

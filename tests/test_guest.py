@@ -87,6 +87,8 @@ def test_the_report_has_its_fixed_keys(run):
         "chunk_bytes": 512 << 10,
         "chunks_evicted": 0,
         "chunks_on_device": 0,
+        "chunks_by_other_ranks": 0,
+        "chunks_by_other_nodes": 0,
         "fetched_bytes": 0,
     }
 

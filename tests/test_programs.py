@@ -67,13 +67,15 @@ def test_h5repack_is_accelerated_and_inflates_each_chunk_once(run, build, compil
     assert verified(run, program) == ["closed", "x"]
 
 
-def test_mpi_files_are_forwarded_and_ranks_share_the_cores(run, tmp_path, compiled):
+def test_independent_reads_of_mpi_files_are_forwarded_and_ranks_share_the_cores(run, tmp_path, compiled):
     build = hosts.build("mpi")
     program = build.compile("collective.c", tmp_path, "-lmpi")
     launcher = [build.bin / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", 2]
     run.command(*launcher, program, report="rank-%p.json", threads="", timeout=60)
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("rank-*.json")]
-    assert sorted(report["datasets"][0]["forwarded_because"]["MPI driver"] for report in reports) == [1, 10]
+    rows = [report["datasets"][0] for report in reports]
+    assert sorted(row["forwarded_because"].get("MPI driver", 0) for row in rows) == [0, 9]
+    assert [row["writes"] for row in rows] == [{"accelerated": 1, "forwarded": 0}] * 2
     alone = run.command(compiled(hosts.build("2.2")), "verify", threads="")
     assert alone.stdout == "x\n"
     assert [report["threads"] for report in reports] == [max(1, alone.report["threads"] // 2)] * 2

@@ -139,7 +139,14 @@ impl Filter {
     /// [`Error::Unusual`] asks to be run again `in_host`: on the thread that is inside HDF5.
     pub(super) fn encode(&self, team: Team, input: &[u8], into: &mut Buffer, in_host: bool) -> Result<(), Error> {
         into.make_room(self.bound(input.len()))?;
-        let output = into.space();
+        if let Filter::HostDeflate(foreign) | Filter::Foreign(foreign) = self {
+            return foreign.encode(input, into, in_host);
+        }
+        self.encode_into(team, input, into.space()).map(|len| into.set_len(len))
+    }
+
+    /// Only for filters of our own.
+    pub(super) fn encode_into(&self, team: Team, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
         match self {
             &Filter::Deflate { level, planes } => deflate::encode(team, Settings { level, planes }, input, output),
             Filter::Shuffle { element } => shuffle::encode(team, *element, input, output),
@@ -151,11 +158,10 @@ impl Filter {
             Filter::Blosc(blosc) => blosc.encode(input, output),
             Filter::Zfp(zfp) => zfp.encode(input, output),
             Filter::Fz(parameters) => fz::encode(parameters, input, output),
-            Filter::HostDeflate(foreign) | Filter::Foreign(foreign) => return foreign.encode(input, into, in_host),
+            Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::Unusual),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
         }
-        .map(|len| into.set_len(len))
         .map_err(|flaw| Error::Encode(self.name(), flaw.into()))
     }
 

@@ -13,7 +13,9 @@ pub mod id;
 mod lz4;
 mod lzf;
 mod pipeline;
+pub mod ranks;
 mod shuffle;
+mod stage;
 #[cfg(test)]
 mod tests;
 pub mod trial;
@@ -26,7 +28,8 @@ use std::thread::LocalKey;
 use crate::pool::Team;
 use crate::trace::{Activity, span};
 pub use filter::Filter;
-pub use pipeline::{Chunk, Pipeline, Stage};
+pub use pipeline::{Chunk, Pipeline};
+pub use stage::{Recipe, Stage};
 
 /// A chunk of twice this many bytes or more is filtered in parts of about this size, side by side.
 const PART: usize = 1 << 20;

@@ -1,16 +1,9 @@
 //! A dataset's filters, bound once and run on each chunk.
 
-use super::{Error, Filter, PART, device};
+use super::{Error, Filter, PART, Stage, device};
 use crate::memory::Buffer;
 use crate::pool::Team;
 use crate::trace::{Activity, span};
-
-#[derive(Clone, Debug)]
-pub struct Stage {
-    pub filter: Filter,
-    /// If it fails, the chunk goes on without it.
-    pub optional: bool,
-}
 
 /// A chunk, somewhere between raw and stored.
 pub struct Chunk {
@@ -73,6 +66,21 @@ impl Pipeline {
 
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// The position of the first stage that compresses.
+    pub fn compressor(&self) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.filter.compresses())
+    }
+
+    /// Whether a chunk can be stored much more quickly than it should be, and lose nothing.
+    pub fn can_skimp(&self) -> bool {
+        let mut compressors = self.stages.iter().filter(|stage| stage.filter.compresses());
+        compressors.next().is_some_and(|only| only.cheapest().is_some()) && compressors.next().is_none()
     }
 
     fn any(&self, test: impl Fn(&Filter) -> bool) -> bool {
@@ -190,20 +198,6 @@ impl Pipeline {
             Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::Unusual,
             error => error,
         })
-    }
-}
-
-impl Stage {
-    fn may_skip(&self) -> bool {
-        self.optional && self.filter.may_decline()
-    }
-
-    /// Says whether it took the chunk.
-    fn apply(&self, team: Team, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<bool, Error> {
-        match self.filter.encode(team, input, output, in_host) {
-            Err(Error::Encode(..)) if self.may_skip() => Ok(false),
-            encoded => encoded.map(|()| true),
-        }
     }
 }
 

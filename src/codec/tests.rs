@@ -26,7 +26,7 @@ fn of(id: u32, parameters: &[u32]) -> Filter {
 }
 
 fn pipeline(filters: impl IntoIterator<Item = Filter>, len: usize) -> Pipeline {
-    Pipeline::new(filters.into_iter().map(|filter| Stage { filter, optional: true }).collect(), len)
+    Pipeline::new(filters.into_iter().map(|filter| Stage::unlisted(filter, true)).collect(), len)
 }
 
 fn buffers(pipeline: &Pipeline, bytes: &[u8]) -> (Buffer, Buffer) {
@@ -89,7 +89,7 @@ fn a_filter_that_declines_sets_its_bit_or_fails_the_chunk() {
     for filter in [Filter::Lzf, of(id::BLOSC, &[2, 2, 1, 0]), of(id::BITSHUFFLE, &[0, 5, 4])] {
         let optional = pipeline([Filter::Shuffle { element: 1 }, filter.clone()], noise.len());
         assert_eq!(encode(&optional, Team::ALONE, &noise), Ok((2, noise.clone())));
-        let mandatory = Pipeline::new(vec![Stage { filter, optional: false }], noise.len());
+        let mandatory = Pipeline::new(vec![Stage::unlisted(filter, false)], noise.len());
         assert!(matches!(encode(&mandatory, Team::ALONE, &noise), Err(Error::Encode(..))));
     }
 }

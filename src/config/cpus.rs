@@ -9,7 +9,9 @@ pub fn usable() -> usize {
         return allowed;
     }
     let own = mask_of("self").unwrap_or(allowed);
-    share(allowed, own, launcher_mask().max(own), ranks)
+    // The launcher binds its children but not itself, so it has the CPUs of the whole job on this node.
+    let node = ancestors().iter().filter_map(|process| mask_of(process)).fold(own, usize::max);
+    share(allowed, own, node, ranks)
 }
 
 /// Divides the launcher's `node` CPUs among `ranks`. A rank bound to `own` of them keeps those, unless the masks must
@@ -19,22 +21,20 @@ fn share(allowed: usize, own: usize, node: usize, ranks: usize) -> usize {
     allowed.min(pool / ranks).max(1)
 }
 
-/// The CPUs that the job has on this node: those of the launcher, which binds its children but not itself.
-fn launcher_mask() -> usize {
-    let mut widest = 0;
-    let mut process = "self".to_owned();
+/// The ids of this process's parent, and so on up to the launcher.
+pub(super) fn ancestors() -> Vec<String> {
+    let mut found = Vec::new();
     // Shells may stand between us and the launcher. It is the first ancestor that is not itself part of a rank.
-    while let Some(parent) = status(&process, "PPid:").filter(|id| id != "0") {
-        widest = widest.max(mask_of(&parent).unwrap_or(0));
+    while let Some(parent) = status(found.last().map_or("self", String::as_str), "PPid:").filter(|id| id != "0") {
         let environment = std::fs::read(format!("/proc/{parent}/environ")).unwrap_or_default();
         let environment = String::from_utf8_lossy(&environment);
         let find = |name: &str| environment.split('\0').find_map(|v| v.strip_prefix(name)?.strip_prefix('='));
+        found.push(parent);
         if local_ranks(|name| find(name).map(str::to_owned)) == 1 {
             break;
         }
-        process = parent;
     }
-    widest
+    found
 }
 
 fn status(process: &str, field: &str) -> Option<String> {
@@ -57,7 +57,7 @@ fn online() -> Option<usize> {
     list.trim().split(',').map(width).sum()
 }
 
-fn local_ranks(variable: impl Fn(&str) -> Option<String>) -> usize {
+pub(super) fn local_ranks(variable: impl Fn(&str) -> Option<String>) -> usize {
     let number = |name| variable(name)?.trim().parse::<usize>().ok();
     ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE"]
         .into_iter()

@@ -2,6 +2,7 @@
 
 pub mod cpus;
 pub mod launch;
+pub mod place;
 pub mod rules;
 
 use std::ffi::OsStr;
@@ -14,7 +15,8 @@ use tracing_subscriber::filter::Targets;
 const MAX_THREADS: usize = 1024;
 const MAX_MEMORY: f64 = (1u64 << 50) as f64;
 const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_DEFLATE, H5JET_PARALLEL_FILTERS, \
-                     H5JET_COMPRESS, H5JET_DEVICE, H5JET_REPORT, H5JET_TRACE, H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
+                     H5JET_COMPRESS, H5JET_DEVICE, H5JET_RANKS, H5JET_NODE, H5JET_REPORT, H5JET_TRACE, \
+                     H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
 
 /// What the program has set through the API; zero for nothing.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -76,6 +78,15 @@ impl DeviceChoice {
     }
 }
 
+/// Which other ranks compress for this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Ranks {
+    #[default]
+    Off,
+    Node,
+    All,
+}
+
 #[derive(Debug, Default)]
 pub struct Settings {
     threads: usize,
@@ -86,6 +97,9 @@ pub struct Settings {
     pub parallel_filters: Vec<u32>,
     pub compress: Vec<rules::Rule>,
     pub device: DeviceChoice,
+    pub ranks: Ranks,
+    /// Processes that give the same name help each other, whoever launched them.
+    node: Option<String>,
     pub report: Option<ReportTo>,
     /// `%p` stands for the process id.
     pub trace: Option<PathBuf>,
@@ -100,10 +114,14 @@ impl Settings {
     pub fn get() -> &'static Settings {
         static SETTINGS: OnceLock<Settings> = OnceLock::new();
         SETTINGS.get_or_init(|| {
-            let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable().min(MAX_THREADS));
+            let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable());
             mistakes.iter().for_each(|mistake| crate::log::warn(format_args!("{mistake} (ignored)")));
             settings
         })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
     }
 
     /// The settings in an environment, and its mistakes. `threads` is the default.
@@ -111,7 +129,7 @@ impl Settings {
         variables: impl IntoIterator<Item = (S, S)>,
         threads: usize,
     ) -> (Settings, Vec<String>) {
-        let mut settings = Settings { threads, write_behind: true, ..Settings::default() };
+        let mut settings = Settings { threads: threads.min(MAX_THREADS), write_behind: true, ..Settings::default() };
         let mut mistakes = Vec::new();
         for (name, raw) in variables {
             let (name, value) = (name.as_ref().to_string_lossy(), raw.as_ref().to_string_lossy());
@@ -125,6 +143,8 @@ impl Settings {
                 "PARALLEL_FILTERS" => filter_ids(value).map(|ids| settings.parallel_filters = ids),
                 "COMPRESS" => compress(value).map(|rules| settings.compress = rules),
                 "DEVICE" => device(value).map(|choice| settings.device = choice),
+                "RANKS" => ranks(value).map(|reach| settings.ranks = reach),
+                "NODE" => node(value).map(|name| settings.node = Some(name)),
                 "DISABLE" => switch(value).map(|on| settings.disable = on),
                 "PROGRESS" => switch(value).map(|on| settings.progress = on),
                 "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
@@ -202,6 +222,20 @@ pub fn device(value: &str) -> Parsed<DeviceChoice> {
     }
 }
 
+pub fn ranks(value: &str) -> Parsed<Ranks> {
+    match value.to_ascii_lowercase().as_str() {
+        "node" => Ok(Ranks::Node),
+        "all" => Ok(Ranks::All),
+        other if other == "none" || switch(other) == Ok(false) => Ok(Ranks::Off),
+        _ => Err("off, node or all"),
+    }
+}
+
+fn node(value: &str) -> Parsed<String> {
+    // It is part of a socket's address.
+    if value.len() <= 64 { Ok(value.into()) } else { Err("a name of up to 64 bytes") }
+}
+
 fn filter_ids(value: &str) -> Parsed<Vec<u32>> {
     if switch(value) == Ok(false) || value.eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
@@ -272,6 +306,7 @@ mod tests {
         let filters = ["all", "on", "1", "305,x", "65536", "-5", "3.5"].map(|v| ("H5JET_PARALLEL_FILTERS", v));
         let others = others.into_iter().chain(filters).chain([("H5JET_DEFLATE", "on")]);
         let others = others.chain(["0", "cuda", "opencl", "opencl:-1"].map(|v| ("H5JET_DEVICE", v)));
+        let others = others.chain(["on", "2", "nodes", "node,all"].map(|v| ("H5JET_RANKS", v)));
         for (name, value) in sizes.into_iter().chain(threads).chain(others) {
             let (settings, mistakes) = parse(name, value);
             assert!(mistakes.len() == 1 && mistakes[0].starts_with(name), "{name}={value}: {mistakes:?}");
@@ -286,6 +321,13 @@ mod tests {
         }
         assert_eq!(parse("H5JET_PARALLEL_FILTERS", "None").1.len(), 0);
         assert_eq!(parse("H5JET_DEFLATE", "Exact ").0.deflate, Deflate::Exact);
+    }
+
+    #[test]
+    fn ranks_help_nowhere_on_their_node_or_everywhere() {
+        let reach = ["Off", "none", "0", " NODE\r", "all"].map(|value| parse("H5JET_RANKS", value).0.ranks);
+        assert_eq!(reach, [Ranks::Off, Ranks::Off, Ranks::Off, Ranks::Node, Ranks::All]);
+        assert_eq!([64, 65].map(|len| parse("H5JET_NODE", &"n".repeat(len)).1.len()), [0, 1]);
     }
 
     #[test]

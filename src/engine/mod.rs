@@ -15,12 +15,14 @@
 mod ahead;
 mod budget;
 mod cache;
+mod forecast;
 mod inherit;
 mod outbox;
 mod plan;
 mod read;
 mod recent;
 mod settle;
+mod substitute;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -37,11 +39,13 @@ use crate::pool::{Lane, Panic, Pool, Task};
 use ahead::Pattern;
 use budget::Budget;
 use cache::Cache;
+pub use forecast::{Forecast, Share};
 use inherit::Inherited;
 use outbox::Outbox;
 pub use plan::{Fill, NativeCache, Plan};
 pub use recent::Recent;
 pub use settle::Settle;
+pub use substitute::{Question, Substitute};
 
 /// Names a dataset, to the engine and its store.
 pub type Id = u64;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store};
+use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, flatten, unflatten, volume};
 use crate::memory::Buffer;
@@ -33,7 +33,7 @@ impl Engine {
         let passing = scanning && volume(&counts).is_none_or(|all| all > (self.budget.eighth() / plan.bytes()) as u64);
 
         let room = self.clean_room() / plan.cost;
-        let depth = self.depth(&plan, Direction::Read).min(room / 2).max(1);
+        let depth = tasks::depth(&self.lane, &plan, Direction::Read).min(room / 2).max(1);
         // A call keeps no more than fits, and a large one does not keep what the program now has whole.
         let mut keepable = room.max(1);
         let small = (chunks as usize).saturating_mul(plan.bytes()) <= self.budget.eighth().max(plan.native_cache.bytes);
@@ -71,7 +71,7 @@ impl Engine {
             if chunks == 1 && !plan.uses_device(Direction::Read) {
                 return self.land(&plan, key, Panic::catch(work));
             }
-            flight.push_back((key, self.submit(&plan, Direction::Read, move |_| work())));
+            flight.push_back((key, tasks::submit(&mut self.lane, &plan, Direction::Read, move |_| work())));
         }
         flight.into_iter().try_for_each(|(key, task)| {
             let decoded = self.lane.finish(task);
@@ -128,7 +128,7 @@ impl Engine {
         self.trim_clean(plan.cost);
         if let Ok(Some(stored)) = self.fetch(store, plan, &key) {
             let (own, buffers) = (plan.clone(), self.buffers.clone());
-            let task = self.submit(plan, Direction::Read, move |_| own.decode(&buffers, stored));
+            let task = tasks::submit(&mut self.lane, plan, Direction::Read, move |_| own.decode(&buffers, stored));
             self.cache.put_clean(key, Bytes::Coming(task), plan.cost);
         }
     }

@@ -2,7 +2,7 @@
 
 use super::cache::Entry;
 use super::outbox::Queued;
-use super::{Bytes, Engine, Error, Id, Key, Store};
+use super::{Bytes, Engine, Error, Id, Key, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::Dims;
 use crate::memory::Buffer;
@@ -72,7 +72,7 @@ impl Engine {
     pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
-        let task = self.submit(&plan.clone(), Direction::Write, move |team| {
+        let task = tasks::submit(&mut self.lane, &plan.clone(), Direction::Write, move |team| {
             let (_lease, [spare]) = buffers.lease(plan.capacity())?;
             plan.encode(team, Chunk::raw(raw?), spare, false).map(Chunk::compact)
         });

@@ -1,41 +1,53 @@
-//! Hands the work on a chunk to the pool, and to the device if that can do it.
+//! Hands the work on a chunk to the pool, and to the device or the node's other ranks if they can do it.
 
-use super::{Engine, Plan};
+use super::Plan;
 use crate::codec::device::{self, SEATS, Seat};
-use crate::pool::{Task, Team};
+use crate::codec::ranks;
+use crate::pool::{Lane, Task, Team};
 use crate::report::{Count, Direction};
 
 impl Plan {
     pub(super) fn uses_device(&self, direction: Direction) -> bool {
         self.pipeline.uses_device(direction == Direction::Write)
     }
+
+    /// How many of its chunks other ranks can be working on.
+    fn lendable(&self, direction: Direction) -> usize {
+        if direction == Direction::Write { ranks::capacity(&self.pipeline) } else { 0 }
+    }
 }
 
-impl Engine {
-    /// How many of a dataset's tasks keep everything busy.
-    pub(super) fn depth(&self, plan: &Plan, direction: Direction) -> usize {
-        self.lane.depth(plan.bytes()) + if plan.uses_device(direction) { 2 * SEATS } else { 0 }
-    }
+/// How many of a dataset's tasks keep everything busy.
+pub(super) fn depth(lane: &Lane, plan: &Plan, direction: Direction) -> usize {
+    lane.depth(plan.bytes()) + if plan.uses_device(direction) { 2 * SEATS } else { 4 * plan.lendable(direction) }
+}
 
-    /// Whether anyone but the caller would encode a chunk.
-    pub(super) fn has_help(&self, plan: &Plan) -> bool {
-        self.lane.has_workers() || plan.uses_device(Direction::Write)
-    }
+/// Whether anyone but the caller would encode a chunk.
+pub(super) fn has_help(lane: &Lane, plan: &Plan) -> bool {
+    lane.has_workers() || plan.uses_device(Direction::Write) || plan.lendable(Direction::Write) > 0
+}
 
-    pub(super) fn submit<T: Send + 'static>(
-        &mut self,
-        plan: &Plan,
-        direction: Direction,
-        work: impl FnOnce(Team) -> T + Send + 'static,
-    ) -> Task<T> {
-        let Some(carriers) = device::carriers().filter(|_| plan.uses_device(direction)) else {
-            return self.lane.submit(plan.bytes(), work);
-        };
+pub(super) fn submit<T: Send + 'static>(
+    lane: &mut Lane,
+    plan: &Plan,
+    direction: Direction,
+    work: impl FnOnce(Team) -> T + Send + 'static,
+) -> Task<T> {
+    if let Some(carriers) = device::carriers().filter(|_| plan.uses_device(direction)) {
         let (seat, tally) = (Seat::take(), plan.tally.clone());
-        self.lane.submit_to(carriers, seat.is_none().then_some(plan.bytes()), move |team| {
+        lane.submit_to(carriers, seat.is_none().then_some(plan.bytes()), move |team| {
             let (result, done) = device::carry(seat, || work(team));
             tally.add(Count::ChunksOnDevice, done);
             result
         })
+    } else if let lendable @ 1.. = plan.lendable(direction) {
+        let tally = plan.tally.clone();
+        lane.submit_to(ranks::carriers().widened(lendable + 1), Some(plan.bytes()), move |team| {
+            let (result, done) = ranks::carry(|| work(team));
+            tally.add(Count::ChunksByOtherRanks, done.min(1));
+            result
+        })
+    } else {
+        lane.submit(plan.bytes(), work)
     }
 }

@@ -65,7 +65,7 @@ struct Rig {
 impl Rig {
     fn new(threads: usize, memory: usize, chunk: [u64; 2], filter: Filter) -> Rig {
         let grid = Grid { chunk: chunk[..].into(), max: EXTENT[..].into() };
-        let pipeline = Pipeline::new(vec![Stage { filter, optional: true }], grid.volume() as usize);
+        let pipeline = Pipeline::new(vec![Stage::unlisted(filter, true)], grid.volume() as usize);
         let plan = Arc::new(Plan::new(grid, pipeline, Fill::Value(vec![FILL]), NativeCache::default(), Arc::default()));
         let pool = Pool::new(threads);
         let mut engine = Engine::new(pool.clone(), memory, true);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::cache::Progress;
 use super::outbox::{Queued, Ticket};
-use super::{Bytes, Engine, Error, Id, Key, Plan, Store};
+use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, volume};
 use crate::memory::{Buffer, Buffers};
@@ -108,7 +108,7 @@ impl Engine {
     fn write_pieces(&mut self, store: &mut dyn Store, call: &mut Write, extent: &[u64]) -> Result<(), Error> {
         let (id, plan) = (call.id, call.plan.clone());
         let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
-        let depth = if call.through { self.depth(&plan, Direction::Write) } else { usize::MAX };
+        let depth = if call.through { tasks::depth(&self.lane, &plan, Direction::Write) } else { usize::MAX };
         // The stored parts of partly covered chunks are decoded ahead of need.
         let mut ahead = call.transfer.pieces().filter(|piece| !piece.covers).skip(1);
         let mut lead = (self.budget.eighth() / 2 / plan.cost).min(256);
@@ -144,12 +144,13 @@ impl Engine {
             && call.plan.pipeline.is_split()
             && let Ok(buffer) = self.buffers.take(call.plan.capacity())
         {
-            source.copy(self.lane.team(), &call.plan, buffer, !self.has_help(&call.plan));
+            source.copy(self.lane.team(), &call.plan, buffer, !tasks::has_help(&self.lane, &call.plan));
         }
         let source = Arc::new(Mutex::new(source));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
-        let task =
-            self.submit(&call.plan, Direction::Write, move |team| encode(team, &plan, &buffers, &input, through));
+        let task = tasks::submit(&mut self.lane, &call.plan, Direction::Write, move |team| {
+            encode(team, &plan, &buffers, &input, through)
+        });
         let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
         call.lent.push_back((self.outbox.push(chunk), source));
     }
@@ -158,7 +159,7 @@ impl Engine {
         if call.lent.is_empty() {
             return;
         }
-        let (depth, has_help) = (self.lane.depth(call.plan.bytes()) as Ticket, self.has_help(&call.plan));
+        let (depth, has_help) = (self.lane.depth(call.plan.bytes()) as Ticket, tasks::has_help(&self.lane, &call.plan));
         let is_quick = call.plan.pipeline.is_quick() && !call.plan.uses_device(Direction::Write);
         for (ticket, source) in call.lent.into_iter().rev() {
             // While the workers are behind, a copy would only add to the work.

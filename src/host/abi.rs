@@ -88,6 +88,7 @@ constants! {
     BY_SELF: c_int = 0, H5VL_OBJECT_BY_SELF;
     BY_NAME: c_int = 1, H5VL_OBJECT_BY_NAME;
     BY_INDEX: c_int = 2, H5VL_OBJECT_BY_IDX;
+    BY_TOKEN: c_int = 3, H5VL_OBJECT_BY_TOKEN;
 
     ATTRIBUTE_GET_SPACE: c_int = 3, H5VL_ATTR_GET_SPACE;
 

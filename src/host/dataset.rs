@@ -50,7 +50,7 @@ impl Call {
             .map(drop)
     }
 
-    fn info(&self, dataset: Handle) -> Result<ObjectInfo, Failed> {
+    pub(super) fn info(&self, dataset: Handle) -> Result<ObjectInfo, Failed> {
         let mut info = ObjectInfo::default();
         self.object_get(dataset, abi::ID_DATASET, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])?;
         Ok(info)
@@ -111,10 +111,15 @@ impl Call {
     }
 
     /// The first word of a property of the transfer list: an enum, or the function of a callback.
-    fn transfer_property(&self, name: &CStr) -> Option<usize> {
+    pub(super) fn transfer_property(&self, name: &CStr) -> Option<usize> {
         let mut value = [0usize; 8];
         // SAFETY: the properties that we ask for are at most two words, and own nothing.
         ok(unsafe { (self.api().H5Pget)(self.list, name.as_ptr(), value.as_mut_ptr().cast()) }).ok().map(|_| value[0])
+    }
+
+    /// Whether HDF5 may use the program's buffer as scratch space in a write.
+    pub fn may_modify_buffer(&self) -> bool {
+        self.transfer_property(c"modify_write_buf").is_some_and(|value| value != 0)
     }
 
     /// Checks that the transfer list asks for nothing that direct chunk I/O would skip.

@@ -12,7 +12,7 @@ pub type FileNumber = c_ulong;
 
 impl Call {
     /// The file of an object of type `kind`, valid for as long as the object is.
-    pub(super) fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
+    pub fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
         let mut file = null_mut();
         // SAFETY: the handle is open, and of this type.
         ok(unsafe { (self.api().H5VL_native_get_file_struct)(object.object(), kind, &mut file) })?;

@@ -25,7 +25,7 @@ impl Call {
     }
 
     /// None if it is not registered, or this HDF5 hides the internal function that tells.
-    fn filter_class(&self, id: u32) -> Option<*const FilterClass> {
+    pub(super) fn filter_class(&self, id: u32) -> Option<*const FilterClass> {
         let (find, mut stored) = (self.api().H5Z_find?, null());
         // SAFETY: until about 1.14.5 it took the id and returned the class. Since then it takes a flag, the id and a
         // place for the class. These arguments suit both, given that the filter is there and the flag is not looked at.

@@ -17,12 +17,15 @@ pub mod fz;
 mod imports;
 mod library;
 mod module;
+mod mpi;
 mod operation;
 mod outside;
+mod parallel;
 mod plugin_path;
 mod rewrite;
 mod space;
 mod stand_ins;
+mod substitutes;
 mod types;
 
 use std::collections::HashMap;
@@ -44,10 +47,12 @@ pub(crate) use file::FileNumber;
 pub(crate) use filters::Registered;
 pub use library::{Library, Version};
 pub(crate) use module::Module;
+pub use mpi::Mpi;
 pub(crate) use operation::{DatasetEffect, DirectChunk, Effect};
 pub(crate) use outside::Opener;
 pub(crate) use plugin_path::Moment;
 pub(crate) use space::Target;
+pub(crate) use substitutes::{Swapped, substituting};
 
 pub(crate) struct Host {
     pub library: &'static Library,

@@ -28,6 +28,11 @@ impl Lane {
         Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0 }
     }
 
+    /// An empty one into the same pool.
+    pub fn another(&self) -> Lane {
+        Lane::new(self.pool.clone())
+    }
+
     pub fn has_workers(&self) -> bool {
         self.pool.threads() > 1
     }

@@ -101,9 +101,15 @@ impl<T: Send + 'static> Task<T> {
         self.0.clone()
     }
 
-    /// Does the work here and now, unless someone else has begun it.
-    pub fn run(&self) {
-        self.0.run();
+    /// Does the work here and now, unless someone else has begun it. Says whether it did.
+    pub fn run(&self) -> bool {
+        self.0.run()
+    }
+
+    /// Says whether nobody had begun the work. If so, nobody will, and the task is only to be dropped.
+    pub fn cancel(&self) -> bool {
+        let mut state = self.0.state.lock();
+        matches!(*state, State::Pending(_)).then(|| *state = State::Gone).is_some()
     }
 
     pub fn is_done(&self) -> bool {

@@ -23,7 +23,16 @@ thread_local! {
     static CURRENT: Cell<*const Pool> = const { Cell::new(std::ptr::null()) };
 }
 
+/// What a worker passes before and after each task.
+#[derive(Clone, Copy)]
+pub struct Gate {
+    /// Waits a little while at most, and says whether the worker may go on.
+    pub enter: fn() -> bool,
+    pub leave: fn(),
+}
+
 pub struct Pool {
+    gate: Option<Gate>,
     threads: AtomicUsize,
     injector: Injector<Queued>,
     stealers: RwLock<Vec<Stealer<Queued>>>,
@@ -39,7 +48,12 @@ pub struct Pool {
 impl Pool {
     /// A pool in which `threads` work at once, the caller included.
     pub fn new(threads: usize) -> Arc<Pool> {
+        Pool::gated(threads, None)
+    }
+
+    pub fn gated(threads: usize, gate: Option<Gate>) -> Arc<Pool> {
         Arc::new(Pool {
+            gate,
             threads: threads.into(),
             injector: Injector::new(),
             stealers: RwLock::default(),
@@ -58,6 +72,12 @@ impl Pool {
     /// Whether this thread is one of its workers.
     pub fn is_current(&self) -> bool {
         std::ptr::eq(CURRENT.get(), self)
+    }
+
+    /// Allows at least `threads`.
+    pub fn widened(self: &Arc<Self>, threads: usize) -> &Arc<Self> {
+        self.threads.fetch_max(threads, SeqCst);
+        self
     }
 
     pub fn set_threads(self: &Arc<Self>, threads: usize) {
@@ -128,7 +148,7 @@ impl Pool {
         crate::float_mode::FloatMode::DEFAULT.set();
         CURRENT.set(Arc::as_ptr(&self));
         while let Some(batch) = self.next(&own) {
-            while batch.run_next() {
+            while self.attempt(&batch) {
                 if self.stopping.load(SeqCst) {
                     self.injector.push(batch);
                     break;
@@ -136,6 +156,12 @@ impl Pool {
             }
         }
         std::iter::from_fn(|| own.pop()).for_each(|batch| self.injector.push(batch));
+    }
+
+    /// Runs one task, if the gate allows. False if none is left.
+    fn attempt(&self, batch: &Batch) -> bool {
+        let Some(Gate { enter, leave }) = self.gate else { return batch.run_next() };
+        batch.has_pending() && (!enter() || (batch.run_next(), leave()).0)
     }
 
     /// The next batch, sleeping until there is one; none when it is time to stop.

@@ -25,7 +25,7 @@ const REMEDIES: [(Reason, &str); 17] = [
     ),
     (Reason::MissingFilter, "HDF5 lacks a filter: add its plugin's folder to HDF5_PLUGIN_PATH, or import hdf5plugin"),
     (Reason::ChunkTooLarge, "Chunks over 1 GiB are left to HDF5: make them about 1 MiB"),
-    (Reason::Mpi, "Files on an MPI driver are left to HDF5; a file for each rank is accelerated"),
+    (Reason::Mpi, "On an MPI driver, only collective writes with filters are accelerated"),
     (Reason::Driver, "Only HDF5's own serial drivers are accelerated: open the file by its path"),
     (Reason::Swmr, "SWMR files are left to HDF5: do without it if nobody reads the file as it is written"),
     (Reason::PageBuffer, "Writes through a page buffer are left to HDF5: open the file without one to write it"),
@@ -50,10 +50,11 @@ pub fn advise(report: &Report) -> Vec<String> {
             false => "",
         };
         advice.push(format!("Nothing was accelerated.{why}"));
-    } else if report.threads <= report.processes {
+    } else if report.threads <= report.processes && rows.iter().all(|row| row.chunks_by_other_ranks == 0) {
         advice.push(
             "Only one core was allowed: give each process more (srun --cpus-per-task, mpirun --bind-to none, \
-             a container's CPU limit), or raise H5JET_THREADS."
+             a container's CPU limit), or raise H5JET_THREADS. If some MPI ranks write and others wait, set \
+             H5JET_RANKS=node."
                 .into(),
         );
     }

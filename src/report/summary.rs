@@ -50,6 +50,10 @@ pub struct Row {
     #[serde(default)]
     pub chunks_on_device: u64,
     #[serde(default)]
+    pub chunks_by_other_ranks: u64,
+    #[serde(default)]
+    pub chunks_by_other_nodes: u64,
+    #[serde(default)]
     pub fetched_bytes: u64,
     #[serde(default)]
     pub seconds_waited: f64,
@@ -97,6 +101,8 @@ impl Row {
             chunk_bytes: tally.chunk_bytes.load(Relaxed),
             chunks_evicted: tally.get(Count::ChunksEvicted),
             chunks_on_device: tally.get(Count::ChunksOnDevice),
+            chunks_by_other_ranks: tally.get(Count::ChunksByOtherRanks),
+            chunks_by_other_nodes: tally.get(Count::ChunksByOtherNodes),
             fetched_bytes: tally.get(Count::FetchedBytes),
             seconds_waited: (tally.get(Count::NanosecondsWaited) / 1000) as f64 / 1e6,
         }
@@ -112,6 +118,8 @@ impl Row {
         add(&mut self.chunks_decoded, other.chunks_decoded);
         add(&mut self.chunks_evicted, other.chunks_evicted);
         add(&mut self.chunks_on_device, other.chunks_on_device);
+        add(&mut self.chunks_by_other_ranks, other.chunks_by_other_ranks);
+        add(&mut self.chunks_by_other_nodes, other.chunks_by_other_nodes);
         add(&mut self.raw_bytes, other.raw_bytes);
         add(&mut self.stored_bytes, other.stored_bytes);
         add(&mut self.fetched_bytes, other.fetched_bytes);

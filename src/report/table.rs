@@ -81,9 +81,17 @@ impl Report {
         rows.first().map(|_| TITLES.map(String::from)).into_iter().chain(rows.iter().map(Row::cells)).collect()
     }
 
+    fn help(&self) -> Option<String> {
+        let mut sum = Row::default();
+        self.datasets.iter().for_each(|row| sum.absorb(row));
+        let (chunks, remote) = (counted(sum.chunks_by_other_ranks, "chunk", "chunks"), sum.chunks_by_other_nodes);
+        let remote = if remote > 0 { format!(", {remote} of them on other nodes") } else { String::new() };
+        (sum.chunks_by_other_ranks > 0).then(|| format!("Other ranks compressed {chunks}{remote}"))
+    }
+
     fn remarks(&self) -> impl Iterator<Item = String> {
         let rules = self.rules.iter().map(RuleRow::remark);
-        let activity = rules.chain(self.device.iter().map(DeviceRow::remark));
+        let activity = rules.chain(self.device.iter().map(DeviceRow::remark)).chain(self.help());
         activity.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
     }
 

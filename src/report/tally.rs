@@ -24,6 +24,9 @@ pub enum Count {
     ChunksDecoded,
     /// Those of either kind that a device did.
     ChunksOnDevice,
+    /// Encoded chunks whose slow filter another rank ran, and those among them that went by message.
+    ChunksByOtherRanks,
+    ChunksByOtherNodes,
     /// Partly written chunks that were stored early, for want of memory.
     ChunksEvicted,
     /// The chunks that we stored, before their filters.

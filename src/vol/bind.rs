@@ -19,6 +19,8 @@ const DEFAULT_CACHE: usize = 8 << 20;
 
 pub enum Binding {
     Accelerate(Box<Bound>),
+    /// It has filters and is on an MPI driver, where only a collective write is ours to speed up.
+    Parallel(Result<Box<Bound>, Reason>),
     Forward(Reason),
     /// Not accelerated, and we have had no need to ask whether it is virtual.
     Unchunked(Reason),
@@ -52,8 +54,8 @@ impl State {
         if self.datasets[&id].binding.is_some() {
             return;
         }
-        let reported = report::is_started();
-        if reported {
+        let (reported, alone) = (report::is_started(), call.alone(handle));
+        if reported && alone.is_some() {
             let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
             let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
             let rule = Record::of(call, handle).map(|record| record.rule);
@@ -67,6 +69,10 @@ impl State {
         };
         let binding = match call.index_kind(handle) {
             None => Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked)),
+            Some(kind) if access == Err(Reason::Mpi) => match self.plan(call, id, handle, kind, Ok(())) {
+                Err(Reason::NoFilters) => Binding::Forward(Reason::Mpi),
+                bound => Binding::Parallel(bound.map(Box::new)),
+            },
             Some(kind) => match access.and_then(|writable| self.plan(call, id, handle, kind, writable)) {
                 Ok(bound) => {
                     self.engine.open(id, bound.plan.clone());
@@ -86,6 +92,7 @@ impl State {
         if let Some(binding) = &mut self.dataset(id).binding
             && let Binding::Unchunked(reason) = *binding
         {
+            let _alone = call.alone(handle);
             let is_virtual = reason != Reason::Disabled && call.creation(handle).is_ok_and(|list| list.is_virtual());
             *binding = Binding::Forward(if is_virtual { Reason::Virtual } else { reason });
         }

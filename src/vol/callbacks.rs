@@ -332,7 +332,12 @@ pub unsafe fn transfer(
     loop {
         match step {
             Err(failure) => return c.fail(&failure),
-            Ok(Step { forward: which, then, tally }) => {
+            Ok(Step { forward: which, collective: Some(mut collective), .. }) => {
+                let status = collective.run(|| forward(&which));
+                let concluded = c.with(list, |state, call| state.conclude_collective(call, *collective, status));
+                return concluded.map_or_else(|failure| c.fail(&failure), |()| status);
+            }
+            Ok(Step { forward: which, then, tally, .. }) => {
                 let status = tally.map_or(0, |tally| tally.timed(|| forward(&which)));
                 if status < 0 || then.is_empty() {
                     return status;

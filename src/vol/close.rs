@@ -115,6 +115,7 @@ impl State {
         let known = self.files.get(&handle).map(|file| (file.number, file.told));
         let (number, told) = known.or_else(|| Some((call.file_number(handle, abi::ID_FILE).ok()?, false)))?;
         self.files.insert(handle, File { number, closing: true, told });
+        self.disband(call, Some(handle));
         self.store_all(call, Some(number).filter(|_| !self.entangled), Settle::All);
         let loss = self.check_file(Some(number)).err().filter(|_| !told)?;
         self.files.insert(handle, File { number, closing: true, told: true });
@@ -140,6 +141,7 @@ impl State {
 
     /// HDF5 is about to close every id, and will take itself apart as it goes. This is the last moment to store.
     pub fn shut_down(&mut self, call: &Call) {
+        self.disband(call, None);
         self.reset(call);
         (self.shutting_down, self.default_list, self.entangled) = (true, None, false);
         // Every loss has been printed, and no caller is left to fail.

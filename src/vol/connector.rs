@@ -96,6 +96,7 @@ impl Connector {
 
     /// HDF5 has been opened, perhaps not for the first time.
     pub fn start(&self) {
+        let _ = Panic::catch(crate::codec::ranks::start);
         if let Some(mut state) = self.state.try_lock() {
             state.shutting_down = false;
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use crate::codec::foreign::Foreign;
-use crate::codec::{Filter, Pipeline, Stage, id};
+use crate::codec::{Filter, Pipeline, Recipe, Stage, id};
 use crate::config::{Deflate, Settings};
 use crate::host::{Call, Listed, Registered};
 use crate::report::Reason;
@@ -78,7 +78,8 @@ impl Filters {
                 }
                 _ => Filter::Foreign(filters.borrow(call, listed, registered(), chunk_bytes)?),
             };
-            stages.push(Stage { filter, optional: listed.is_optional() });
+            let recipe = Recipe { id: listed.id, parameters: parameters.into() };
+            stages.push(Stage { filter, optional: listed.is_optional(), recipe });
         }
         Ok((filters, Pipeline::new(stages, chunk_bytes)))
     }

@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use crate::codec::device;
+use crate::codec::{device, ranks};
 use crate::config;
 use crate::pool::{Panic, Pool};
 
@@ -26,7 +26,7 @@ pub fn generation() -> u32 {
 }
 
 fn pools() -> impl Iterator<Item = &'static Arc<Pool>> {
-    std::iter::once(pool()).chain(device::carriers())
+    [pool(), ranks::carriers()].into_iter().chain(device::carriers())
 }
 
 fn watch() {
@@ -40,6 +40,7 @@ fn watch() {
         GENERATION.fetch_add(1, SeqCst);
         let _ = Panic::catch(|| {
             device::note_fork();
+            ranks::note_fork();
             pools().for_each(|pool| pool.resume(false));
             crate::report::reset();
             crate::trace::restart_in_child();

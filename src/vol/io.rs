@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use tracing::debug;
 
 use super::bind::Binding;
+use super::collective::Collective;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
@@ -44,6 +45,8 @@ pub struct Step {
     pub then: Vec<Accepted>,
     /// Whose time the forwarded call is: its first dataset's.
     pub tally: Option<Arc<Tally>>,
+    /// If so, all the parts are to be forwarded through it.
+    pub collective: Option<Box<Collective>>,
 }
 
 #[allow(unsafe_code)]
@@ -56,9 +59,16 @@ impl State {
         direction: Direction,
         parts: &[Part],
     ) -> Result<Step, Failure> {
+        let ids = parts.iter().map(|part| self.meet(call, part.dataset, direction)).collect::<Result<Few<_>, _>>()?;
+        if direction == Direction::Write
+            // SAFETY: the caller's promise.
+            && let Some(collective) = unsafe { self.begin_collective(call, parts, &ids) }?
+        {
+            let collective = Some(Box::new(collective));
+            return Ok(Step { forward: (0..parts.len()).collect(), collective, ..Step::default() });
+        }
         let mut decisions: Few<(Id, Result<Accepted, Reason>)> = Few::new();
-        for (position, part) in parts.iter().enumerate() {
-            let id = self.meet(call, part.dataset, direction)?;
+        for (position, (part, id)) in parts.iter().zip(ids).enumerate() {
             // SAFETY: the caller's promise.
             decisions.push((id, unsafe { self.accept(call, direction, id, position, part) }));
         }
@@ -109,7 +119,8 @@ impl State {
             if outcome == Err(Error::Unusual) {
                 // Doing again what was done so far changes nothing.
                 self.hand_over(call, direction, id, Reason::UnusualChunk)?;
-                return Ok(Step { forward: Few::from([position]), then: parts.collect(), tally: Some(tally) });
+                let (forward, then) = (Few::from([position]), parts.collect());
+                return Ok(Step { forward, then, tally: Some(tally), collective: None });
             }
             if store_now {
                 self.settle(call, &[id], Settle::AllAndKeep);
@@ -130,7 +141,9 @@ impl State {
             // HDF5's cache does not outlast a handle.
             self.dataset(id).trickle.note(None);
         }
-        if !self.engine.inherits(id) && self.bound(id).is_some_and(|bound| !bound.filters.still_hold(call, new_handle))
+        if let Some(Binding::Accelerate(bound) | Binding::Parallel(Ok(bound))) = &self.datasets[&id].binding
+            && !self.engine.inherits(id)
+            && !bound.filters.still_hold(call, new_handle)
         {
             self.settle(call, &[id], Settle::All);
             self.unbind(id);
@@ -159,6 +172,7 @@ impl State {
         let Dataset { binding, friction, custody, trickle, .. } = &self.datasets[&id];
         let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
+            Binding::Parallel(_) => return Err(Reason::Mpi),
             Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
         };
         let (plan, writing) = (bound.plan.clone(), direction == Direction::Write);

@@ -56,6 +56,7 @@ impl State {
                 self.former_owner = Some(parent);
             }
             self.engine.disown();
+            self.parties.disown();
             self.datasets.values_mut().for_each(|dataset| dataset.custody.drop_chunks());
         }
         self.owner.calls += 1;

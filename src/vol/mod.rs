@@ -7,6 +7,7 @@ mod barrier;
 mod bind;
 mod callbacks;
 mod close;
+mod collective;
 mod compress;
 mod connector;
 mod filters;

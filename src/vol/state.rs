@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::bind::Binding;
+use super::collective::Parties;
 use super::connector::AtClose;
 use super::fork;
 use super::legacy::Owner;
@@ -88,6 +89,7 @@ pub struct State {
     /// Datasets whose close we have put off, least recently closed first.
     pub kept: BTreeMap<u64, Id>,
     pub files: HashMap<Handle, File>,
+    pub parties: Parties,
     /// Datasets that lost data after a write had returned success. The entry lasts until the file is closed.
     pub losses: BTreeMap<Identity, Failure>,
     /// Files that are also open through the native connector, and the calls to go before we look again.
@@ -121,6 +123,7 @@ impl State {
             by_identity: BTreeMap::new(),
             kept: BTreeMap::new(),
             files: HashMap::new(),
+            parties: Parties::default(),
             losses: BTreeMap::new(),
             natively_open: (Vec::new(), 0),
             entangled: false,
@@ -224,6 +227,12 @@ impl State {
             warn(&loss);
             loss
         });
+    }
+
+    /// For a failure that no open dataset is to blame for.
+    pub fn record_file_loss(&mut self, file: FileNumber, failure: Failure) {
+        warn(&failure);
+        self.losses.entry(*Identity::within(file).start()).or_insert(failure);
     }
 
     pub fn check_dataset(&self, id: Id) -> Result<(), Failure> {

@@ -28,6 +28,9 @@ pub struct Options {
     /// Also run FZ and ZFP on a device: gpu, or opencl:N as `h5jet doctor` lists them [default: cpu]
     #[arg(long, value_parser = device)]
     device: Option<String>,
+    /// Let idle MPI ranks compress for busy ones: node, or all to reach other nodes too [default: off]
+    #[arg(long, value_name = "REACH", value_parser = ranks)]
+    ranks: Option<String>,
     /// At exit, print a table on stderr, or write JSON to FILE; %p in it is the process id
     #[arg(long, value_name = "FILE", require_equals = true, num_args = 0..=1, default_missing_value = "stderr")]
     report: Option<PathBuf>,
@@ -52,6 +55,10 @@ fn device(text: &str) -> Result<String, Failure> {
     config::device(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
+fn ranks(text: &str) -> Result<String, Failure> {
+    config::ranks(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+}
+
 /// What to set for these options, on top of the current environment.
 pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failure> {
     let mut variables = Vec::from(selection(&plugin_folder()?, survey.netcdf_packages().as_deref())?);
@@ -60,6 +67,7 @@ pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failur
         ("H5JET_MEMORY", options.memory.clone().map(OsString::from)),
         ("H5JET_COMPRESS", options.compress.first().map(|_| options.compress.join(";").into())),
         ("H5JET_DEVICE", options.device.clone().map(OsString::from)),
+        ("H5JET_RANKS", options.ranks.clone().map(OsString::from)),
         ("H5JET_REPORT", options.report.clone().map(OsString::from)),
         ("H5JET_TRACE", options.trace.clone().map(OsString::from)),
     ];
@@ -71,7 +79,7 @@ pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failur
 pub fn settings(variables: &Variables) -> Result<Settings, Failure> {
     let inherited = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| name != set));
     let all = inherited.chain(variables.iter().map(|(name, value)| (name.into(), value.clone())));
-    let (settings, mistakes) = Settings::parse(all, 1);
+    let (settings, mistakes) = Settings::parse(all, config::cpus::usable());
     if mistakes.is_empty() { Ok(settings) } else { Err(mistakes.join(". ")) }
 }
 

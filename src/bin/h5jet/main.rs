@@ -7,6 +7,7 @@
 
 mod doctor;
 mod env;
+mod helper;
 mod launch;
 mod report;
 mod round_trip;
@@ -52,6 +53,7 @@ Examples:
   h5jet run -- h5repack -f GZIP=4 in.h5 out.h5
   h5jet run --threads 8 --memory 2G --report -- python job.py
   h5jet run --compress '/temp*=fz:abs=0.01;/*=shuffle+deflate' -- ./model
+  mpiexec -n 64 h5jet run --ranks node -- ./model
   srun h5jet run --report=report-%p.json -- ./model")]
     Run {
         #[command(flatten)]

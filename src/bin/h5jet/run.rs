@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use h5jet::config::ReportTo;
+use h5jet::config::{Ranks, ReportTo};
 use h5jet::log::warn;
 use h5jet::report::{Report, with_process_id};
 
@@ -31,6 +31,9 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
         if let Some(ReportTo::File(pattern)) = &settings.report {
             prepare(pattern, "report", &Report::of_nothing(survey.objections().collect()).json())?;
             variables.push(("H5JET_REPORT", pattern.into()));
+        }
+        if settings.ranks != Ranks::Off && !settings.disable {
+            crate::helper::start(&settings);
         }
     }
     if let Some(why) = survey.hopeless() {

@@ -66,8 +66,7 @@ impl Record {
 }
 
 fn undo(filters: &[Choice], chunk: &DirectChunk, bytes: usize, buffers: &Arc<Buffers>) -> Result<Buffer, Trouble> {
-    let stage =
-        |filter: &Choice| Some(Stage { filter: Filter::new(filter.id, &filter.parameters, None)?, optional: true });
+    let stage = |filter: &Choice| Some(Stage::unlisted(Filter::new(filter.id, &filter.parameters, None)?, true));
     let stages = filters.iter().map(stage).collect::<Option<Vec<_>>>().filter(|stages| stages.len() <= 32);
     let stages = stages.ok_or("its comment has been damaged")?;
     let pipeline = (!stages.is_empty()).then(|| Pipeline::new(stages, bytes));

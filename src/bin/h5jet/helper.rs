@@ -1,0 +1,66 @@
+//! A process that helps the node's other ranks on behalf of this one, which may never load the connector.
+
+#![allow(unsafe_code)]
+
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use h5jet::config::Settings;
+use h5jet::config::place::Place;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
+
+/// Returns once the helper is at work, or has given up, which costs only time. It ends with this process.
+pub fn start(settings: &Settings) {
+    let (place, rank) = (Place::find(settings), getpid());
+    let Ok((mut ready, mut announce)) = std::io::pipe() else { return };
+    // SAFETY: we have one thread, and neither child returns from here.
+    unsafe {
+        match libc::fork() {
+            // As an orphan it is no child of the program's, whose `wait` would otherwise never end.
+            0 if libc::fork() == 0 => {
+                close_all_but(announce.as_raw_fd());
+                if h5jet::help_other_ranks(&place, settings.threads()) {
+                    let _ = announce.write(&[0]);
+                    await_end(rank);
+                }
+                libc::_exit(0)
+            }
+            0 => libc::_exit(0),
+            ..0 => {}
+            child => drop(libc::waitpid(child, std::ptr::null_mut(), 0)),
+        }
+    }
+    drop(announce);
+    let _ = ready.read(&mut [0]);
+}
+
+/// Launchers wait for a rank's pipes and sockets to close.
+///
+/// # Safety
+/// No other descriptor may be used again.
+unsafe fn close_all_but(kept: i32) {
+    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd != kept) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::close(fd) };
+    }
+    // Lest a message go to whatever takes a standard stream's number.
+    while let Ok(null) = std::fs::File::open("/dev/null")
+        && null.as_raw_fd() <= 2
+    {
+        std::mem::forget(null);
+    }
+}
+
+fn await_end(process: Pid) {
+    let watched = pidfd_open(process, PidfdFlags::empty());
+    // Linux has had those only since 5.3.
+    if watched.and_then(|fd| poll(&mut [PollFd::new(&fd, PollFlags::IN)], None)).is_err() {
+        while test_kill_process(process).is_ok() {
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Encodes, ahead of need, the chunks that HDF5 is expected to filter in a collective write.
+//!
+//! Those are the chunks that this rank covers. A guess is the output of the first compressing stage, and a checksum of its
+//! input. It is used only if HDF5 brings the very bytes that gathering the chunk again gives: that is quicker than keeping
+//! them in fresh memory. Each hit makes room for another guess.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use libdeflater::crc32;
+
+use super::{Error, Plan, tasks};
+use crate::cluster::{Occupied, Partition};
+use crate::codec::{Stage, ranks};
+use crate::grid::{Dims, Piece, Transfer};
+use crate::memory::{Buffer, Buffers};
+use crate::pool::{Lane, Task, Team};
+use crate::report::{Count, Direction};
+
+/// A miss is compared with every guess.
+const MAX_GUESSES: usize = 4096;
+
+/// One dataset's share of the call.
+#[derive(Clone)]
+pub struct Share {
+    pub plan: Arc<Plan>,
+    /// None if this rank has nothing to write, or we cannot tell what.
+    pub transfer: Option<Arc<Transfer>>,
+}
+
+enum State {
+    Coming(Task<Result<State, Error>>),
+    /// Another node has the task.
+    Lent(u32),
+    Ready(u32, Buffer),
+    Failed,
+}
+
+struct Guess {
+    share: usize,
+    piece: Piece,
+    state: State,
+    was_hit: bool,
+}
+
+pub struct Forecast {
+    shares: Vec<Share>,
+    later: VecDeque<(usize, Piece)>,
+    /// Hits go to the back, if they are kept at all.
+    guesses: VecDeque<Guess>,
+    /// How many guesses the budget has room for, and how many are made at a time.
+    room: usize,
+    window: usize,
+    /// Where there may be guesses that nobody has begun.
+    unbegun: std::ops::Range<usize>,
+    /// While this rank has guesses to make, its helpers leave it the core.
+    occupied: Option<Occupied>,
+    pub(super) buffers: Arc<Buffers>,
+    pub(super) lane: Lane,
+}
+
+impl Share {
+    /// The stages before the first that compresses, and that one.
+    fn stages(&self) -> Option<(&[Stage], &Stage)> {
+        let stages = self.plan.pipeline.stages();
+        self.plan.pipeline.compressor().map(|position| (&stages[..position], &stages[position]))
+    }
+
+    fn travels(&self) -> bool {
+        self.stages().is_some_and(|(_, stage)| stage.travels(self.plan.bytes()))
+    }
+
+    /// Gives `work` the compressing stage, what that will be given, and a spare buffer.
+    fn with_input<T>(
+        &self,
+        team: Team,
+        piece: &Piece,
+        buffers: &Arc<Buffers>,
+        work: impl FnOnce(&Stage, &[u8], Buffer) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (Some(transfer), Some((mut leading, compressor))) = (&self.transfer, self.stages()) else {
+            return Err(Error::Unusual);
+        };
+        let (_lease, [mut input, mut spare]) = buffers.lease(self.plan.capacity())?;
+        if !transfer.is_verbatim(piece) {
+            input.set_len(self.plan.bytes());
+            self.plan.gather(transfer, piece, &mut input)?;
+        } else if let Some(first) = leading.split_off_first() {
+            transfer.gather_verbatim(piece, |raw| first.encode(team, raw, &mut input, false))??;
+        } else {
+            return transfer.gather_verbatim(piece, |raw| work(compressor, raw, spare))?;
+        }
+        for stage in leading {
+            stage.encode(team, &input, &mut spare, false)?;
+            std::mem::swap(&mut input, &mut spare);
+        }
+        work(compressor, &input, spare)
+    }
+}
+
+impl Forecast {
+    /// It may use `memory` bytes.
+    pub(super) fn new(shares: Vec<Share>, memory: usize, buffers: Arc<Buffers>, lane: Lane) -> Forecast {
+        let mut later = VecDeque::new();
+        for (number, share) in shares.iter().enumerate().filter(|(_, share)| share.stages().is_some()) {
+            let pieces = share.transfer.iter().flat_map(|transfer| transfer.pieces());
+            later.extend(pieces.filter(|piece| piece.covers).map(|piece| (number, piece)));
+        }
+        let room = MAX_GUESSES.min(memory / shares.iter().map(|share| share.plan.cost).max().unwrap_or(1));
+        let (guesses, occupied) = (VecDeque::new(), later.front().and_then(|_| ranks::occupy()));
+        Forecast { shares, later, guesses, room, window: 0, unbegun: 0..0, occupied, buffers, lane }
+    }
+
+    pub fn shares(&self) -> &[Share] {
+        &self.shares
+    }
+
+    /// Whether there is room for every guess at once.
+    pub fn fits(&self) -> bool {
+        self.guesses.len() + self.later.len() <= self.room
+    }
+
+    /// How many guesses other nodes could make after [`Forecast::begin_all`].
+    pub fn travellers(&self) -> u64 {
+        let all = self.guesses.iter().map(|guess| guess.share).chain(self.later.iter().map(|(share, _)| *share));
+        all.take(self.room).filter(|share| self.shares[*share].travels()).count() as u64
+    }
+
+    /// Keeps enough guesses going for the other threads, the node's other ranks and the device, if there are any.
+    pub fn begin(&mut self) {
+        let helped = self.shares.iter().filter(|share| tasks::has_help(&self.lane, &share.plan));
+        let depth = helped.map(|share| tasks::depth(&self.lane, &share.plan, Direction::Write)).max();
+        self.window = self.room.min(depth.unwrap_or(0));
+        self.fill();
+    }
+
+    /// Begins as many guesses as there is room for.
+    pub fn begin_all(&mut self) {
+        self.window = self.room;
+        self.fill();
+    }
+
+    fn fill(&mut self) {
+        while let Some((number, piece)) = self.later.pop_front_if(|_| self.guesses.len() < self.window) {
+            let (share, buffers, own) = (self.shares[number].clone(), self.buffers.clone(), piece.clone());
+            let task = tasks::submit(&mut self.lane, &self.shares[number].plan, Direction::Write, move |team| {
+                share.with_input(team, &own, &buffers, |stage, input, mut output| {
+                    stage.encode(team, input, &mut output, false)?;
+                    Ok(State::Ready(crc32(input), output.compact()))
+                })
+            });
+            self.guesses.push_back(Guess { share: number, piece, state: State::Coming(task), was_hit: false });
+        }
+        self.unbegun.end = self.guesses.len();
+        self.lane.nudge();
+    }
+
+    /// The share and output of the guess whose stage is `wanted` and whose input is `input`. With `keep`, the guess stays,
+    /// in case another chunk has the same bytes.
+    pub(super) fn find(
+        &mut self,
+        wanted: impl Fn(&Stage) -> bool,
+        input: &[u8],
+        keep: bool,
+    ) -> Option<(usize, Buffer)> {
+        let sum = self.guesses.front().map(|_| crc32(input))?;
+        let position = self.guesses.iter_mut().position(|guess| {
+            let share = &self.shares[guess.share];
+            let is_wanted = share.stages().is_some_and(|(_, stage)| wanted(stage));
+            if is_wanted && let State::Coming(_) = guess.state {
+                let State::Coming(task) = std::mem::replace(&mut guess.state, State::Failed) else { unreachable!() };
+                guess.state = self.lane.finish(task).ok().and_then(Result::ok).unwrap_or(State::Failed);
+            }
+            let is_same = |_: &Stage, known: &[u8], _| Ok(known == input);
+            is_wanted
+                && matches!(guess.state, State::Ready(known, _) if known == sum)
+                && share.with_input(self.lane.team(), &guess.piece, &self.buffers, is_same) == Ok(true)
+        });
+        // One that half the window has passed is for a chunk that another rank was given, or that we got wrong.
+        let is_passed = position.is_some_and(|position| position > self.window / 2) && !self.later.is_empty();
+        let hit = position.and_then(|position| self.guesses.remove(position));
+        self.guesses.pop_front_if(|front| !keep && (is_passed || matches!(front.state, State::Failed)));
+        self.fill();
+        self.occupied.take_if(|_| self.guesses.is_empty());
+        let Guess { share, piece, state: State::Ready(sum, output), .. } = hit? else { return None };
+        if keep {
+            let mut copy = self.buffers.take(output.len()).ok()?;
+            copy.copy_from(&output);
+            self.guesses.push_back(Guess { share, piece, state: State::Ready(sum, copy), was_hit: true });
+        }
+        Some((share, output))
+    }
+
+    /// The share and index of each chunk that was guessed and never asked for.
+    pub fn missed(&self) -> impl Iterator<Item = (usize, &Dims)> {
+        self.guesses.iter().filter(|guess| !guess.was_hit).map(|guess| (guess.share, &guess.piece.index))
+    }
+}
+
+/// This rank works from the front, and lends from the back. A ticket is a position, so this is for before the first `find`.
+impl Partition for Forecast {
+    fn work(&mut self) -> bool {
+        let guesses = &self.guesses;
+        let worked = self.unbegun.any(|position| matches!(&guesses[position].state, State::Coming(task) if task.run()));
+        self.occupied.take_if(|_| !worked);
+        worked
+    }
+
+    fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
+        let position = self.unbegun.clone().rfind(|position| {
+            let Guess { share, state, .. } = &self.guesses[*position];
+            self.shares[*share].travels() && matches!(state, State::Coming(task) if task.cancel())
+        })?;
+        let (guess, mut task) = (&mut self.guesses[position], Vec::new());
+        let lent =
+            self.shares[guess.share].with_input(self.lane.team(), &guess.piece, &self.buffers, |stage, input, _| {
+                let trailer = stage.trailer();
+                // With room for what the link adds.
+                task.try_reserve_exact(input.len() + trailer.len() + 64).or(Err(Error::Unusual))?;
+                [input, &trailer].into_iter().for_each(|part| task.extend_from_slice(part));
+                Ok(State::Lent(crc32(input)))
+            });
+        guess.state = lent.unwrap_or(State::Failed);
+        matches!(guess.state, State::Lent(_)).then_some((position as u64, task))
+    }
+
+    fn redeem(&mut self, ticket: u64, result: Option<&[u8]>) {
+        if let Some(guess) = self.guesses.get_mut(ticket as usize)
+            && let (State::Lent(sum), Some(result)) = (std::mem::replace(&mut guess.state, State::Failed), result)
+            && let Ok(mut output) = self.buffers.take(result.len())
+        {
+            output.copy_from(result);
+            guess.state = State::Ready(sum, output);
+            for count in [Count::ChunksByOtherRanks, Count::ChunksByOtherNodes] {
+                self.shares[guess.share].plan.tally.add(count, 1);
+            }
+        }
+    }
+
+    fn is_done(&mut self) -> bool {
+        self.guesses.iter().rev().all(|guess| !matches!(&guess.state, State::Coming(task) if !task.is_done()))
+    }
+}

@@ -1,0 +1,102 @@
+//! Answers for a collective write's filters, one stage at a time, as HDF5 calls them.
+
+use super::Engine;
+use super::forecast::{Forecast, Share};
+use crate::codec::{Filter, Stage};
+use crate::memory::Buffer;
+use crate::report::Count;
+
+/// What HDF5 asks of a filter. It does not say for which dataset or chunk.
+pub struct Question<'a> {
+    pub id: u32,
+    pub parameters: &'a [u32],
+    pub decodes: bool,
+    pub input: &'a [u8],
+}
+
+pub struct Substitute {
+    pub forecast: Forecast,
+    /// Whether chunks that were not forecast get their cheapest encoding, as they will be written again.
+    pub skimps: bool,
+    /// The share and stage of the last chunk's last step, and whether it has been skimped.
+    previous: Option<(usize, usize, bool)>,
+    output: Option<Buffer>,
+}
+
+impl Engine {
+    /// Its forecast has not begun. It takes the room of clean chunks.
+    pub fn substitute(&mut self, shares: Vec<Share>) -> Substitute {
+        self.cache.trim_clean(0);
+        let forecast = Forecast::new(shares, self.clean_room(), self.buffers.clone(), self.lane.another());
+        Substitute { forecast, skimps: false, previous: None, output: None }
+    }
+}
+
+impl Question<'_> {
+    fn is_for(&self, stage: &Stage) -> bool {
+        stage.recipe.id == self.id && stage.recipe.parameters == self.parameters
+    }
+}
+
+impl Substitute {
+    /// The stage's output; none if the real filter is to run.
+    pub fn answer(&mut self, question: &Question) -> Option<&[u8]> {
+        self.output = None;
+        let (mut number, position) = self.place(question)?;
+        let plan = self.forecast.shares()[number].plan.clone();
+        let (stages, is_compressor) = (plan.pipeline.stages(), plan.pipeline.compressor() == Some(position));
+        let stage = &stages[position];
+        if question.decodes {
+            let output = self.output.insert(self.forecast.buffers.take(plan.capacity()).ok()?);
+            (!matches!(stage.filter, Filter::Foreign(_))).then(|| stage.decode(question.input, output).ok())??;
+            plan.tally.add(Count::FetchedBytes, if position + 1 == stages.len() { question.input.len() } else { 0 });
+            plan.tally.add(Count::ChunksDecoded, (position == 0).into());
+            return self.output.as_deref().filter(|output| !output.is_empty());
+        }
+        let mut skimped = position > 0 && matches!(self.previous, Some((.., true)));
+        let wanted = |stage: &Stage| question.is_for(stage);
+        match is_compressor.then(|| self.forecast.find(wanted, question.input, self.skimps)).flatten() {
+            Some((share, output)) => (number, self.output) = (share, Some(output)),
+            None => {
+                let cheapest = stage.cheapest().filter(|_| self.skimps);
+                skimped |= cheapest.is_some();
+                let output = self.output.insert(self.forecast.buffers.take(plan.capacity()).ok()?);
+                // Other people's filters are no quicker for being called by us.
+                (!matches!(stage.filter, Filter::Foreign(_) | Filter::HostDeflate(_))).then_some(())?;
+                cheapest
+                    .as_ref()
+                    .unwrap_or(stage)
+                    .encode(self.forecast.lane.team(), question.input, output, true)
+                    .ok()?;
+            }
+        }
+        self.previous = Some((number, position, skimped));
+        let (output, plan) = (self.output.as_deref()?, &self.forecast.shares()[number].plan);
+        if position + 1 == plan.pipeline.stages().len() && !skimped {
+            plan.tally.add(Count::ChunksEncoded, 1);
+            plan.tally.add(Count::RawBytes, plan.bytes());
+            plan.tally.add(Count::StoredBytes, output.len());
+        }
+        Some(output).filter(|output| !output.is_empty())
+    }
+
+    /// The share and stage that fit a question. Any that does gives a right answer, but deflate does better for knowing
+    /// the shuffle before it.
+    fn place(&self, question: &Question) -> Option<(usize, usize)> {
+        let shares = self.forecast.shares();
+        let before = self.previous.and_then(|(share, position, _)| shares[share].plan.pipeline.stages().get(position));
+        let fitting = shares.iter().enumerate().flat_map(|(number, Share { plan, .. })| {
+            let stages = plan.pipeline.stages();
+            let fits = move |position: &usize| {
+                let is_sized = !question.decodes && stages[..*position].iter().all(|stage| stage.filter.permutes());
+                question.is_for(&stages[*position]) && (!is_sized || question.input.len() == plan.bytes())
+            };
+            (0..stages.len()).filter(fits).map(move |position| {
+                let follows = position > 0 && before.is_some_and(|before| before.recipe == stages[position - 1].recipe);
+                let likelihood = if question.decodes { 0 } else { 2 * u8::from(follows) + u8::from(position == 0) };
+                ((likelihood, plan.capacity()), (number, position))
+            })
+        });
+        fitting.max_by_key(|(merit, _)| *merit).map(|(_, place)| place)
+    }
+}

@@ -1,0 +1,167 @@
+//! What only parallel HDF5 has.
+
+use std::ffi::c_int;
+use std::ptr::{null, null_mut};
+
+use super::abi::{self, Hid, Location, Object};
+use super::call::{Owned, word};
+use super::mpi::Mpi;
+use super::{Call, Failed, Handle, ok};
+use crate::cluster::{Broken, Link};
+use crate::grid::{Dims, volume};
+use crate::hdf5;
+
+/// `H5FD_MPIO_COLLECTIVE` and `H5P_FORCE_FALSE`, which a serial HDF5's headers lack.
+const COLLECTIVE: c_int = 1;
+const NEVER_COLLECTIVE: c_int = -1;
+
+/// Sets a file's flag and the API context's, and leaves their old values in their place.
+type SwapMode = unsafe extern "C" fn(Object, *mut c_int, *mut bool);
+
+/// While it lives, this rank reads a file's metadata by itself. The program may have asked for that to be collective, and
+/// the other ranks are not asking what we are.
+pub struct Alone<'c> {
+    swap: Option<(SwapMode, Handle)>,
+    flags: (c_int, bool),
+    _call: &'c Call,
+}
+
+impl Alone<'_> {
+    fn swap(&mut self) {
+        // SAFETY: the file is open, and we are inside a call.
+        self.swap.inspect(|(swap, file)| unsafe { swap(file.object(), &mut self.flags.0, &mut self.flags.1) });
+    }
+}
+
+impl Drop for Alone<'_> {
+    fn drop(&mut self) {
+        self.swap();
+    }
+}
+
+impl Call {
+    /// None if this is an MPI file whose metadata we cannot safely read.
+    pub fn alone(&self, dataset: Handle) -> Option<Alone<'_>> {
+        let file = self.file_of(dataset, abi::ID_DATASET).ok().filter(|file| self.driver_has(*file, abi::DRIVER_MPI));
+        let swap = match file {
+            // SAFETY: that has been its signature since 1.14.0.
+            Some(file) => Some((unsafe { self.host.library.function("H5F_set_coll_metadata_reads") }.ok()?, file)),
+            None => None,
+        };
+        let mut alone = Alone { swap, flags: (NEVER_COLLECTIVE, false), _call: self };
+        alone.swap();
+        Some(alone)
+    }
+
+    pub fn is_collective(&self) -> bool {
+        self.transfer_property(c"io_xfer_mode") == Some(COLLECTIVE as usize)
+    }
+
+    pub fn mpi(&self) -> Result<Mpi, String> {
+        Mpi::find(self.host.library)
+    }
+
+    /// Collective: a link between the ranks that have a file open.
+    pub fn link(&self, mpi: Mpi, file: Handle) -> Result<Link, Broken> {
+        // SAFETY: the file is open on an MPI driver, and the function returns its communicator.
+        unsafe {
+            let get = self.host.library.function::<unsafe extern "C" fn(Object) -> usize>("H5F_mpi_get_comm");
+            let group = get.map_err(|name| Broken(format!("this HDF5 lacks {name}")))?(file.object());
+            mpi.connect(group)
+        }
+    }
+
+    /// Why HDF5 is certain to refuse a write, before it has joined the other ranks.
+    pub fn objection(
+        &self,
+        dataset: Handle,
+        [datatype, memory, file]: [Hid; 3],
+        is_null: bool,
+    ) -> Option<&'static str> {
+        let in_file = match file {
+            abi::SPACE_ALL => self.selected_count(self.dataset_get(dataset, abi::DATASET_GET_SPACE).ok()?.id)?,
+            _ => self.selected_count(file)?,
+        };
+        let (stored, mut data) = (self.datatype(dataset).ok()?, null_mut::<u8>());
+        // SAFETY: each accepts any id; the second returns a function's address, or null.
+        let (is_outside, converts) = unsafe {
+            let is_outside = |space| self.selected_count(space).is_some() && (self.api().H5Sselect_valid)(space) == 0;
+            let path = hdf5!(self.host.library, H5Tfind(datatype, stored.id, &raw mut data) -> isize);
+            (is_outside(memory) || is_outside(file), path != Ok(0))
+        };
+        [
+            (is_outside, "a selection is not within its extent"),
+            (self.selected_count(memory).is_some_and(|count| count != in_file), "the two selections differ in size"),
+            (is_null && in_file > 0, "there is no buffer"),
+            (!converts, "the memory type cannot be converted to the dataset's"),
+        ]
+        .into_iter()
+        .find_map(|(applies, why)| applies.then_some(why))
+    }
+
+    /// What names a dataset on every rank, for as long as it is open.
+    pub fn token(&self, dataset: Handle) -> Result<[u64; 2], Failed> {
+        let _alone = self.alone(dataset).ok_or(Failed)?;
+        self.info(dataset).map(|info| bytemuck::cast(info.token))
+    }
+
+    /// Another handle to a dataset, which is ours to close.
+    pub fn reopen(&self, dataset: Handle, mut token: [u64; 2]) -> Result<Handle, Failed> {
+        let (_context, _alone, mut kind) = (self.isolate()?, self.alone(dataset).ok_or(Failed)?, 0);
+        let at = Location { by: abi::BY_TOKEN, words: [word(&mut token), 0, 0, 0], ..Location::DATASET };
+        // SAFETY: the dataset is open, and the token its own.
+        let object = unsafe { (self.native().object.open)(dataset.object(), &at, &mut kind, self.list, null_mut()) };
+        if object.is_null() { Err(Failed) } else { Ok(Handle(object as usize)) }
+    }
+
+    /// Prepares to read one element of each of some chunks and to write it back, which makes HDF5 filter them again.
+    /// `list` is HDF5's default.
+    pub fn touch(&self, dataset: Handle, list: Hid, origins: impl Iterator<Item = Dims>) -> Result<Touch<'_>, Failed> {
+        let (api, library) = (self.api(), self.host.library);
+        let (datatype, file) = (self.datatype(dataset)?, self.dataset_get(dataset, abi::DATASET_GET_SPACE)?);
+        let (extent, _) = self.extents_of(file.id)?;
+        let points: Vec<u64> = origins.filter(|at| at.iter().zip(&extent).all(|(x, len)| x < len)).flatten().collect();
+        let count = points.len() / extent.len().max(1);
+        let values = vec![0; volume(&[count.max(1) as u64, datatype.type_size() as u64]).ok_or(Failed)? as usize];
+        // SAFETY: the ids are ours, and there are `count` points of the dataset's rank.
+        unsafe {
+            let (memory, list) = ((api.H5Screate_simple)(1, &(count as u64), null()), (api.H5Pcopy)(list));
+            let (memory, list) = (self.own(memory)?, self.own(list)?);
+            hdf5!(library, H5Pset_dxpl_mpio(list.id, COLLECTIVE) -> c_int).or(Err(Failed))?;
+            match count {
+                0 => hdf5!(library, H5Sselect_none(file.id) -> c_int),
+                _ => hdf5!(library, H5Sselect_elements(file.id, abi::SELECT_SET, count, points.as_ptr()) -> c_int),
+            }
+            .or(Err(Failed))?;
+            Ok(Touch { dataset, ids: [datatype, memory, file, list], values })
+        }
+    }
+}
+
+pub struct Touch<'c> {
+    dataset: Handle,
+    ids: [Owned<'c>; 4],
+    values: Vec<u8>,
+}
+
+impl Touch<'_> {
+    /// Collective. The error is HDF5's cause.
+    pub fn read(&mut self) -> Result<(), String> {
+        self.run(self.ids[0].call.native().dataset.read)
+    }
+
+    /// The same, and only for after a read that succeeded.
+    pub fn write(&mut self) -> Result<(), String> {
+        self.run(self.ids[0].call.native().dataset.write)
+    }
+
+    fn run(&mut self, io: abi::Io) -> Result<(), String> {
+        let call = self.ids[0].call.isolate().map_err(|failed| failed.to_string())?;
+        let [mut datatype, mut memory, mut file, list] = self.ids.each_ref().map(|owned| owned.id);
+        let (mut object, mut buffer) = (self.dataset.object(), self.values.as_mut_ptr().cast());
+        // SAFETY: the buffer holds the selected elements, in the dataset's own type.
+        let status =
+            unsafe { io(1, &mut object, &mut datatype, &mut memory, &mut file, list, &mut buffer, null_mut()) };
+        ok(status).map(drop).map_err(|Failed| call.take_errors().cause)
+    }
+}

@@ -1,0 +1,126 @@
+//! Puts functions of ours in the place of registered filters', for the length of one call.
+//!
+//! Each does exactly one stage, as a function of its input and parameters alone, and passes on to the real filter whatever
+//! it is unsure of. So a wrong guess about what HDF5 will filter costs only time.
+
+use std::cell::Cell;
+use std::ffi::{c_uint, c_void};
+use std::ptr::NonNull;
+use std::slice::from_raw_parts;
+use std::sync::OnceLock;
+
+use super::{Call, abi};
+use crate::codec::foreign::Function;
+use crate::engine::{Question, Substitute};
+use crate::pool::Panic;
+
+/// Filter functions carry no context, so each real one keeps a slot, with its id, for good.
+static REAL: [OnceLock<(u32, Function)>; SLOTS.len()] = [const { OnceLock::new() }; _];
+
+macro_rules! slots {
+    ($($slot:literal)*) => { [$(filter::<$slot>),*] };
+}
+const SLOTS: [Function; 32] =
+    slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+
+thread_local! {
+    static CURRENT: Cell<Option<NonNull<Substitute>>> = const { Cell::new(None) };
+}
+
+/// The slots that are in HDF5's table, until [`Call::restore_filters`].
+#[derive(Default)]
+pub struct Swapped(Vec<usize>);
+
+impl Call {
+    /// None if this HDF5 does not show its filters, or the slots have run out.
+    pub fn swap_filters(&self, mut ids: impl Iterator<Item = u32>) -> Option<Swapped> {
+        let mut swapped = Swapped::default();
+        let complete = ids.try_for_each(|id| {
+            let real = self.registered_filter(id)?.function;
+            if !SLOTS.iter().any(|ours| std::ptr::fn_addr_eq(*ours, real)) {
+                let is_free_or_same = |slot: &OnceLock<(u32, Function)>| {
+                    let (known, function) = *slot.get_or_init(|| (id, real));
+                    known == id && std::ptr::fn_addr_eq(function, real)
+                };
+                let slot = REAL.iter().position(is_free_or_same)?;
+                self.replace_function(id, real, SLOTS[slot]);
+                swapped.0.push(slot);
+            }
+            Some(())
+        });
+        if complete.is_none() {
+            self.restore_filters(std::mem::take(&mut swapped));
+        }
+        complete.map(|()| swapped)
+    }
+
+    pub fn restore_filters(&self, swapped: Swapped) {
+        for slot in swapped.0 {
+            REAL[slot].get().inspect(|(id, real)| self.replace_function(*id, SLOTS[slot], *real));
+        }
+    }
+
+    /// HDF5 moves its table when it grows, so the entry is found afresh.
+    fn replace_function(&self, id: u32, old: Function, new: Function) {
+        // SAFETY: the class is HDF5's own copy, and only the thread inside HDF5 uses it.
+        if let Some(function) = self.filter_class(id).map(|class| unsafe { &mut (*class.cast_mut()).function })
+            && *function == old as usize
+        {
+            *function = new as usize;
+        }
+    }
+}
+
+/// Runs `work`, during which `substitute` answers for the swapped filters on this thread. `work` must not unwind.
+pub fn substituting<T>(substitute: &mut Substitute, work: impl FnOnce() -> T) -> T {
+    let before = CURRENT.replace(Some(substitute.into()));
+    let result = work();
+    CURRENT.set(before);
+    result
+}
+
+unsafe extern "C" fn filter<const SLOT: usize>(
+    flags: c_uint,
+    count: usize,
+    parameters: *const c_uint,
+    len: usize,
+    size: *mut usize,
+    buffer: *mut *mut c_void,
+) -> usize {
+    let Some(&(id, real)) = REAL[SLOT].get() else { return 0 };
+    // Any other flag, such as the one that switches checksums off, is for the real filter.
+    let is_plain = flags & !(abi::FILTER_OPTIONAL | abi::FILTER_REVERSE) == 0 && len > 0;
+    // SAFETY: HDF5 passes what `Function` describes. The substitute outlives its place in `CURRENT`, and is taken out of
+    // it while in use.
+    unsafe {
+        let answer = |mut substitute: NonNull<Substitute>| {
+            let question = Question {
+                id,
+                parameters: if count == 0 { &[] } else { from_raw_parts(parameters, count) },
+                decodes: flags & abi::FILTER_REVERSE != 0,
+                input: from_raw_parts((*buffer).cast(), len),
+            };
+            hand_back(substitute.as_mut().answer(&question)?, len, &mut *size, &mut *buffer)
+        };
+        let current = CURRENT.take();
+        let answered = Panic::catch(|| current.filter(|_| is_plain).and_then(answer));
+        // After a panic it is asked no more.
+        CURRENT.set(current.filter(|_| answered.is_ok()));
+        answered.ok().flatten().unwrap_or_else(|| real(flags, count, parameters, len, size, buffer))
+    }
+}
+
+/// # Safety
+/// `buffer` must be from `malloc`, with at least `room` bytes.
+unsafe fn hand_back(output: &[u8], room: usize, size: &mut usize, buffer: &mut *mut c_void) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if output.len() > room {
+            let larger = NonNull::new(libc::malloc(output.len()))?;
+            libc::free(std::mem::replace(buffer, larger.as_ptr()));
+            *size = output.len();
+        }
+        buffer.copy_from_nonoverlapping(output.as_ptr().cast(), output.len());
+    }
+    Some(output.len()).filter(|len| *len > 0)
+}

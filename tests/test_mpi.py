@@ -1,0 +1,182 @@
+"""Collective writes on parallel HDF5. Serial stock HDF5 reads every file."""
+
+import os
+
+import h5py
+import numpy as np
+import pytest
+from ranks import GZIP, H5JET, MPICH, NOTHING, Job, Script, random_script
+from support import ROOT
+
+# Each with how many ranks count as a node.
+MODES = {"off": ("off", None), "node": ("node", None), "all": ("all", None), "apart": ("all", 1), "pairs": ("all", 2)}
+SEEDS = int(os.environ.get("MPI_SEEDS", "1"))
+WIDTH = 32768
+
+
+@pytest.fixture(params=MPICH)
+def job(request, run, tmp_path_factory):
+    return Job(run, request.param, tmp_path_factory.getbasetemp())
+
+
+def settings(mode, **more):
+    return {"ranks": MODES[mode][0], "per_node": MODES[mode][1], **more}
+
+
+def rows(first, count):
+    return (first, 1, count, 0, WIDTH)
+
+
+def lone_writer(ranks, filters="2 1:9", chunks=96):
+    script = Script(ranks).create(0, (2 * chunks, WIDTH), (2, WIDTH), filters)
+    return script.write({0: [rows(0, 2 * chunks)]})("close")
+
+
+def row_by_row(ranks, count, filters=GZIP, how="new"):
+    """Each rank has two chunks of its own, and writes `count` of their 16 rows."""
+    script = Script(ranks, how).create(0, (16 * ranks, WIDTH), (8, WIDTH), filters)
+    for row in range(count):
+        script.write({0: [rows(16 * rank + row, 1) for rank in range(ranks)]})
+    return script
+
+
+def play_random_scripts(job, ranks, mode):
+    for seed in range(SEEDS):
+        seed = 10 * seed + list(MODES).index(mode)
+        extra = {"threads": 1 + seed % 3, "memory": ["256M", "1M"][seed // 3 % 2]}
+        outcome = job.play(random_script(seed, ranks), **settings(mode, **extra))
+        assert all(row["writes"]["forwarded"] == 0 for row in outcome.report["datasets"]), seed
+        assert outcome.total("chunks_encoded") > 0 and outcome.report["notices"] == [], seed
+        assert job.largest_chunk() < 0.9, seed
+
+
+@pytest.mark.parametrize(
+    "ranks, mode", [(n, mode) for n in (1, 2, 3, 4) for mode in MODES if n > (MODES[mode][1] or 0)]
+)
+def test_ragged_edges_shared_chunks_empty_selections_overwrites_and_several_datasets(job, ranks, mode):
+    play_random_scripts(job, ranks, mode)
+
+
+@pytest.mark.parametrize("job", ["openmpi"], indirect=True)
+def test_open_mpi(job):
+    play_random_scripts(job, 3, "pairs")
+    outcome = job.play(lone_writer(3), **settings("pairs"))
+    assert outcome.total("chunks_by_other_ranks") > outcome.total("chunks_by_other_nodes") > 0
+    assert job.play(row_by_row(2, 16)("close"), ranks="all").total("chunks_encoded") == 4
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_idle_ranks_compress_for_a_busy_one_and_the_file_is_the_same(job, mode):
+    def chunks():
+        with h5py.File(job.run.folder / "x.h5") as file:
+            return [file["a"].id.read_direct_chunk((row, 0)) for row in range(0, 192, 2)]
+
+    job.play(lone_writer(1), threads=3)
+    expected, outcome = chunks(), job.play(lone_writer(4), **settings(mode))
+    remote = outcome.total("chunks_by_other_nodes")
+    local = outcome.total("chunks_by_other_ranks") - remote
+    assert (local > 0, remote > 0) == (mode in ("node", "all", "pairs"), mode in ("apart", "pairs"))
+    assert outcome.total("chunks_encoded") == 96 and chunks() == expected
+
+
+@pytest.mark.parametrize("mode", ["node", "apart"])
+def test_a_write_larger_than_the_budget_stays_within_it(job, mode):
+    outcome = job.play(lone_writer(2), **settings(mode, memory="4M", threads=2))
+    assert outcome.total("chunks_encoded") == 96 and outcome.total("chunks_by_other_ranks") > 0
+    assert max(report["peak_bytes"] for report in outcome.value) <= 5 << 20
+
+
+@pytest.mark.parametrize("filters", [GZIP, "2 32015:3 3"])
+@pytest.mark.parametrize("mode, passes", [("off", 8), ("all", 1), ("apart", 1)])
+def test_a_chunk_that_many_calls_fill_is_compressed_once(job, filters, mode, passes):
+    outcome = job.play(row_by_row(3, 16, filters)("close"), **settings(mode))
+    assert outcome.total("chunks_encoded") == 6 * passes and job.largest_chunk() < 0.5
+
+
+@pytest.mark.parametrize("end", ["close", "reopen 0 flush close", ""])
+def test_chunks_left_incomplete_are_compressed_when_the_file_or_hdf5_closes(job, end):
+    outcome = job.play(row_by_row(2, 11, how="shared")("stored 0")(end), ranks="all")
+    assert int(outcome.stdout) > 2 << 20 and job.largest_chunk() < 0.5 and outcome.total("chunks_encoded") == 4
+
+
+def test_a_call_that_completes_some_chunks_and_begins_others_compresses_each_once(job):
+    script = Script(2).create(0, (48, WIDTH), (8, WIDTH))
+    for first, count in [(0, 3), (3, 18), (21, 3)]:
+        script.write({0: [rows(first, count), rows(24 + first, count)]})
+    outcome = job.play(script("stored 0")("close"), ranks="all")
+    assert outcome.total("chunks_encoded") == 6 and int(outcome.stdout) < 3 << 20
+
+
+def test_no_more_than_the_budget_is_left_uncompressed(job):
+    script = Script(2).create(0, (8 * 24, WIDTH), (8, WIDTH))
+    for chunk in range(24):
+        script.write({0: [rows(8 * chunk, 1)]})("stored 0")
+    sizes = map(int, job.play(script("close"), ranks="all", memory="2M").stdout.split())
+    assert 2 << 20 < max(sizes) < 10 << 20
+
+
+def test_a_dataset_with_incomplete_chunks_may_shrink_or_be_deleted(job):
+    script = row_by_row(2, 3).create(1, (32, WIDTH), (8, WIDTH)).write({1: [rows(1, 1), rows(25, 1)]})
+    script.delete(0).create(2, (32, WIDTH), (8, WIDTH)).write({2: [rows(0, 32)]}).resize(1, 24)
+    job.play(script("close"), ranks="all")
+    assert job.largest_chunk() < 0.5
+
+
+@pytest.mark.parametrize("mode", ["off", "node", "apart"])
+@pytest.mark.parametrize("how", ["new", "shared"])
+def test_no_read_is_stale(job, mode, how):
+    script = Script(2, how).create(0, (16, WIDTH), (8, WIDTH))
+    for step in range(10):
+        script.write({0: [rows(step % 8, 1), rows(8, 8) if step % 3 else NOTHING]})("check 0 -1")
+        # HDF5 keeps what a rank reads by itself in a cache that collective writes ignore, until the dataset is closed.
+        script("check 0", step % 2 if how == "new" else -1)("reopen 0")
+    job.play(script("close"), **settings(mode))
+
+
+@pytest.mark.parametrize("mode", ["all", "apart"])
+def test_an_error_on_one_rank_fails_the_call_on_all(job, mode):
+    script, parts = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300"), [rows(8 * n, 8) for n in range(3)]
+    faults = ["outside", "count", "null", "type"]
+    for number, fault in enumerate(faults):
+        script.write({0: parts}, fault, number % 3).write({0: parts})
+    outcome = job.play(script("close"), **settings(mode, parallel_filters=300, timeout=60))
+    assert outcome.stdout.split() == ["-1"] * 3 * len(faults)
+    assert "rank 1's part of the collective write is not valid" in outcome.stderr
+    assert "the two selections differ in size" in outcome.stderr
+
+
+@pytest.mark.parametrize("vouched", ["300", "none"])
+def test_a_filter_that_fails_on_one_rank_fails_the_call_on_all(job, vouched):
+    script, parts = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300"), [rows(8 * n, 8) for n in range(3)]
+    (job.run.folder / "script").write_text("\n".join(script.write({0: parts}, "filter", 1)("close").lines))
+    outcome = job(3, job.compile("ranks.c"), "script", ranks="all", parallel_filters=vouched, timeout=60)
+    assert outcome.stdout.split() == ["-1"] * 3 and "the collective write failed on rank 1" in outcome.stderr
+
+
+def test_exact_deflate_gives_stocks_chunks(job):
+    def chunks(**options):
+        job.play(row_by_row(2, 4).write({0: [rows(8, 8), rows(24, 8)]})("close"), **options)
+        with h5py.File(job.run.folder / "x.h5") as file:
+            return [file["a"].id.read_direct_chunk((row, 0)) for row in range(0, 32, 8)]
+
+    assert chunks(connector=False) == chunks(deflate="exact", ranks="all", threads=2) != chunks()
+
+
+def test_another_mpi_gets_the_node_and_a_notice(job):
+    other = job.compile("other_mpi.c", "-shared", "-fPIC")
+    (job.run.folder / "script").write_text("\n".join(lone_writer(4).lines))
+    outcome = job(4, "env", f"LD_PRELOAD={other}", job.compile("ranks.c"), "script", **settings("pairs"))
+    assert outcome.total("chunks_by_other_ranks") > 0 == outcome.total("chunks_by_other_nodes")
+    assert len(outcome.report["notices"]) == 4 and "this is Other MPI 9" in outcome.report["notices"][0]
+
+
+@pytest.mark.parametrize("source, libraries", [("ranks.c", ()), ("ranks.f90", ("-lhdf5_fortran", "-lmpifort"))])
+def test_the_benchmarks_programs_under_the_command(job, source, libraries):
+    values = np.random.default_rng(0).integers(0, 99, 8 << 20).astype("f4")
+    values.tofile(job.run.folder / "input.bin")
+    program = job.compile(ROOT / "scripts/bench" / source, *libraries)
+    for case, reach in [("lone", "node"), ("serial", "node"), ("rows", "all")]:
+        outcome = job(2, H5JET, "run", "--ranks", reach, "--", program, case, connector=False)
+        with h5py.File(job.run.folder / "x.h5") as file:
+            assert np.array_equal(file["x"][...].ravel(), values)
+        assert outcome.total("chunks_encoded") == 32 and (case == "rows" or outcome.total("chunks_by_other_ranks") > 0)
