@@ -52,21 +52,24 @@ class Job:
         report = {key: [item for one in reports for item in one[key]] for key in ("datasets", "notices")}
         return Outcome(outcome.status, outcome.stdout, outcome.stderr, report, reports)
 
+    def start(self, script, *arguments, before=(), **settings):
+        (self.run.folder / "script").write_text("\n".join(script.lines))
+        return self(script.ranks, *before, self.compile("ranks.c"), "script", *arguments, **settings)
+
     def play(self, script, **settings):
         """Runs a script, and has serial stock HDF5 compare the file with the script's model."""
-        (self.run.folder / "script").write_text("\n".join(script.lines))
-        outcome = self(script.ranks, self.compile("ranks.c"), "script", **settings)
+        outcome = self.start(script, **settings)
         with h5py.File(self.run.folder / "x.h5") as file:
             assert sorted(file) == sorted("abcd"[d] for d in script.models)
             for d, model in script.models.items():
                 np.testing.assert_array_equal(file["abcd"[d]][...], model)
         return outcome
 
-    def largest_chunk(self):
+    def largest_chunk(self, *names):
         """Its stored size, as a share of its raw size."""
         shares = []
         with h5py.File(self.run.folder / "x.h5") as file:
-            for x in file.values():
+            for x in map(file.get, names or file):
                 x.id.chunk_iter(lambda chunk, x=x: shares.append(chunk.size / 4 / np.prod(x.chunks)))
         return max(shares, default=0)
 
@@ -143,8 +146,10 @@ def random_script(seed, ranks):
             chosen = rng.permutation(3)[: rng.choice([1, 1, 2, 3])]
             parts = {d: random_parts(rng, script.models[d].shape, ranks) for d in chosen}
             script.write(parts, zeros=rng.random() < 0.1)
-        elif action < 0.75:
+        elif action < 0.7:
             script("flush")("check", d, -1)
+        elif action < 0.75:
+            script("check", d, -1 if script.lines[0] == "open shared" else rng.integers(ranks))("reopen", d)
         elif action < 0.82:
             script.resize(d, len(script.models[d]) + rng.integers(1, 9))
         elif action < 0.9:

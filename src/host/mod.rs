@@ -22,6 +22,7 @@ mod operation;
 mod outside;
 mod parallel;
 mod plugin_path;
+mod rescue;
 mod rewrite;
 mod space;
 mod stand_ins;
@@ -50,7 +51,9 @@ pub(crate) use module::Module;
 pub use mpi::Mpi;
 pub(crate) use operation::{DatasetEffect, DirectChunk, Effect};
 pub(crate) use outside::Opener;
+pub(crate) use parallel::Token;
 pub(crate) use plugin_path::Moment;
+pub(crate) use rescue::Rescue;
 pub(crate) use space::Target;
 pub(crate) use substitutes::{Swapped, substituting};
 

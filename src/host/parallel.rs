@@ -1,9 +1,9 @@
 //! What only parallel HDF5 has.
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
 use std::ptr::{null, null_mut};
 
-use super::abi::{self, Hid, Location, Object};
+use super::abi::{self, Args, Hid, Location, Object, ObjectInfo};
 use super::call::{Owned, word};
 use super::mpi::Mpi;
 use super::{Call, Failed, Handle, ok};
@@ -14,6 +14,9 @@ use crate::hdf5;
 /// `H5FD_MPIO_COLLECTIVE` and `H5P_FORCE_FALSE`, which a serial HDF5's headers lack.
 const COLLECTIVE: c_int = 1;
 const NEVER_COLLECTIVE: c_int = -1;
+
+/// What names a dataset in its file, on every rank.
+pub type Token = [u64; 2];
 
 /// Sets a file's flag and the API context's, and leaves their old values in their place.
 type SwapMode = unsafe extern "C" fn(Object, *mut c_int, *mut bool);
@@ -42,8 +45,11 @@ impl Drop for Alone<'_> {
 impl Call {
     /// None if this is an MPI file whose metadata we cannot safely read.
     pub fn alone(&self, dataset: Handle) -> Option<Alone<'_>> {
-        let file = self.file_of(dataset, abi::ID_DATASET).ok().filter(|file| self.driver_has(*file, abi::DRIVER_MPI));
-        let swap = match file {
+        self.alone_in(self.file_of(dataset, abi::ID_DATASET).ok())
+    }
+
+    fn alone_in(&self, file: Option<Handle>) -> Option<Alone<'_>> {
+        let swap = match file.filter(|file| self.driver_has(*file, abi::DRIVER_MPI)) {
             // SAFETY: that has been its signature since 1.14.0.
             Some(file) => Some((unsafe { self.host.library.function("H5F_set_coll_metadata_reads") }.ok()?, file)),
             None => None,
@@ -99,19 +105,52 @@ impl Call {
         .find_map(|(applies, why)| applies.then_some(why))
     }
 
-    /// What names a dataset on every rank, for as long as it is open.
-    pub fn token(&self, dataset: Handle) -> Result<[u64; 2], Failed> {
+    pub fn token(&self, dataset: Handle) -> Result<Token, Failed> {
         let _alone = self.alone(dataset).ok_or(Failed)?;
         self.info(dataset).map(|info| bytemuck::cast(info.token))
     }
 
-    /// Another handle to a dataset, which is ours to close.
-    pub fn reopen(&self, dataset: Handle, mut token: [u64; 2]) -> Result<Handle, Failed> {
-        let (_context, _alone, mut kind) = (self.isolate()?, self.alone(dataset).ok_or(Failed)?, 0);
-        let at = Location { by: abi::BY_TOKEN, words: [word(&mut token), 0, 0, 0], ..Location::DATASET };
-        // SAFETY: the dataset is open, and the token its own.
-        let object = unsafe { (self.native().object.open)(dataset.object(), &at, &mut kind, self.list, null_mut()) };
-        if object.is_null() { Err(Failed) } else { Ok(Handle(object as usize)) }
+    /// It fails for a dataset that has none.
+    pub fn path(&self, dataset: Handle) -> Result<String, Failed> {
+        let _alone = self.alone(dataset).ok_or(Failed)?;
+        Some(self.object_name(dataset, abi::ID_DATASET)).filter(|name| !name.is_empty()).ok_or(Failed)
+    }
+
+    /// A handle, which is ours to close. A deleted object's token still leads to its header, so it must first be found by
+    /// a link: at `path` or, more slowly, anywhere.
+    pub fn open_if_linked(&self, file: Handle, path: &str, mut token: Token) -> Result<Handle, Failed> {
+        // In the context of the program's call, without which HDF5 cannot search.
+        let _alone = self.alone_in(Some(file)).ok_or(Failed)?;
+        let (path, wanted) = (CString::new(path).or(Err(Failed))?, bytemuck::cast::<_, [u8; 16]>(token));
+        let at = |by, word| Location { object_type: abi::ID_FILE, by, words: [word, 0, 0, 0] };
+        let (by_name, by_token) = (at(abi::BY_NAME, path.as_ptr() as usize), at(abi::BY_TOKEN, word(&mut token)));
+        let get = |at: &Location, operation, words: &[usize]| {
+            // SAFETY: the file is open, and each operation is given what it expects.
+            unsafe {
+                (self.native().object.get)(file.object(), at, &mut Args::new(operation, words), self.list, null_mut())
+                    >= 0
+            }
+        };
+        let (mut info, mut name_len, mut kind) = (ObjectInfo::default(), 0usize, 0);
+        let is_at_path = get(&by_name, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])
+            && (info.file, info.token) == (self.file_number(file, abi::ID_FILE)?, wanted);
+        let is_linked =
+            is_at_path || get(&by_token, abi::OBJECT_GET_NAME, &[0, 0, word(&mut name_len)]) && name_len > 0;
+        let is_dataset =
+            is_linked && get(&by_token, abi::OBJECT_GET_TYPE, &[word(&mut kind)]) && kind == abi::OBJECT_IS_DATASET;
+        let (_context, open) = (self.isolate()?, self.native().object.open);
+        // SAFETY: the token is a living dataset's.
+        let object = is_dataset.then(|| unsafe { open(file.object(), &by_token, &mut kind, self.list, null_mut()) });
+        object.filter(|object| !object.is_null()).map(|object| Handle(object as usize)).ok_or(Failed)
+    }
+
+    /// Whether the program may have.
+    pub fn has_open_datasets(&self, file: Handle) -> bool {
+        let mut count = 1usize;
+        let words = [abi::DATASET_IDS as usize, word(&mut count)];
+        // SAFETY: these are the fields of the operation's argument.
+        unsafe { self.operate(self.native().file.get, file.object(), abi::FILE_GET_OBJECT_COUNT, &words) }.is_err()
+            || count > 0
     }
 
     /// Prepares to read one element of each of some chunks and to write it back, which makes HDF5 filter them again.

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::slice::from_raw_parts;
 use std::sync::OnceLock;
 
-use super::{Call, abi};
+use super::{Call, Rescue, abi};
 use crate::codec::foreign::Function;
 use crate::engine::{Question, Substitute};
 use crate::pool::Panic;
@@ -23,8 +23,10 @@ macro_rules! slots {
 const SLOTS: [Function; 32] =
     slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
 
+type Current = (NonNull<Substitute>, Option<NonNull<Rescue>>);
+
 thread_local! {
-    static CURRENT: Cell<Option<NonNull<Substitute>>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<Current>> = const { Cell::new(None) };
 }
 
 /// The slots that are in HDF5's table, until [`Call::restore_filters`].
@@ -72,8 +74,8 @@ impl Call {
 }
 
 /// Runs `work`, during which `substitute` answers for the swapped filters on this thread. `work` must not unwind.
-pub fn substituting<T>(substitute: &mut Substitute, work: impl FnOnce() -> T) -> T {
-    let before = CURRENT.replace(Some(substitute.into()));
+pub fn substituting<T>(substitute: &mut Substitute, rescue: Option<&mut Rescue>, work: impl FnOnce() -> T) -> T {
+    let before = CURRENT.replace(Some((substitute.into(), rescue.map(From::from))));
     let result = work();
     CURRENT.set(before);
     result
@@ -90,29 +92,39 @@ unsafe extern "C" fn filter<const SLOT: usize>(
     let Some(&(id, real)) = REAL[SLOT].get() else { return 0 };
     // Any other flag, such as the one that switches checksums off, is for the real filter.
     let is_plain = flags & !(abi::FILTER_OPTIONAL | abi::FILTER_REVERSE) == 0 && len > 0;
-    // SAFETY: HDF5 passes what `Function` describes. The substitute outlives its place in `CURRENT`, and is taken out of
-    // it while in use.
+    let decodes = flags & abi::FILTER_REVERSE != 0;
+    // SAFETY: HDF5 passes what `Function` describes. What is in `CURRENT` outlives its place there, and is taken out of it
+    // while in use.
     unsafe {
-        let answer = |mut substitute: NonNull<Substitute>| {
-            let question = Question {
-                id,
-                parameters: if count == 0 { &[] } else { from_raw_parts(parameters, count) },
-                decodes: flags & abi::FILTER_REVERSE != 0,
-                input: from_raw_parts((*buffer).cast(), len),
-            };
-            hand_back(substitute.as_mut().answer(&question)?, len, &mut *size, &mut *buffer)
-        };
-        let current = CURRENT.take();
-        let answered = Panic::catch(|| current.filter(|_| is_plain).and_then(answer));
-        // After a panic it is asked no more.
-        CURRENT.set(current.filter(|_| answered.is_ok()));
-        answered.ok().flatten().unwrap_or_else(|| real(flags, count, parameters, len, size, buffer))
+        let real = |size: &mut usize, buffer: &mut *mut c_void| real(flags, count, parameters, len, size, buffer);
+        let (size, buffer) = (&mut *size, &mut *buffer);
+        let Some((mut substitute, rescue)) = CURRENT.take() else { return real(size, buffer) };
+        let answered = Panic::catch(|| {
+            let passed = rescue.and_then(|mut rescue| rescue.as_mut().pass((id, decodes), len, size, buffer));
+            passed.or_else(|| {
+                let parameters = if count == 0 { &[] } else { from_raw_parts(parameters, count) };
+                let question =
+                    is_plain.then(|| Question { id, parameters, decodes, input: from_raw_parts(buffer.cast(), len) });
+                hand_back(substitute.as_mut().answer(&question?)?, len, size, buffer)
+            })
+        });
+        let result = answered.ok().flatten().unwrap_or_else(|| match rescue {
+            Some(mut rescue) => rescue.as_mut().guard((id, flags), (len, size, buffer), real),
+            None => real(size, buffer),
+        });
+        CURRENT.set(Some((substitute, rescue)));
+        result
     }
 }
 
 /// # Safety
 /// `buffer` must be from `malloc`, with at least `room` bytes.
-unsafe fn hand_back(output: &[u8], room: usize, size: &mut usize, buffer: &mut *mut c_void) -> Option<usize> {
+pub(super) unsafe fn hand_back(
+    output: &[u8],
+    room: usize,
+    size: &mut usize,
+    buffer: &mut *mut c_void,
+) -> Option<usize> {
     // SAFETY: the caller's promise.
     unsafe {
         if output.len() > room {

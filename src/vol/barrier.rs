@@ -84,6 +84,9 @@ impl State {
         }
         // SAFETY: the effect points to one number for each dimension.
         let read = |numbers: *const u64, rank| Dims::from_slice(unsafe { std::slice::from_raw_parts(numbers, rank) });
+        if let DatasetEffect::Resize(extent) = effect {
+            self.parties.before_resize(call, handle, |rank| read(extent, rank));
+        }
         match effect {
             DatasetEffect::Resize(extent) => self.before_resize(call, id, handle, |rank| read(extent, rank)),
             DatasetEffect::ReadChunk(_) | DatasetEffect::WriteChunk(_) => self.yield_custody(call, id, false),

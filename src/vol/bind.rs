@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::collective::Parallel;
 use super::compress::Record;
 use super::filters::Filters;
 use super::state::State;
@@ -19,11 +20,20 @@ const DEFAULT_CACHE: usize = 8 << 20;
 
 pub enum Binding {
     Accelerate(Box<Bound>),
-    /// It has filters and is on an MPI driver, where only a collective write is ours to speed up.
-    Parallel(Result<Box<Bound>, Reason>),
+    Parallel(Box<Parallel>),
     Forward(Reason),
     /// Not accelerated, and we have had no need to ask whether it is virtual.
     Unchunked(Reason),
+}
+
+impl Binding {
+    pub fn bound(&self) -> Option<&Bound> {
+        match self {
+            Binding::Accelerate(bound) => Some(bound),
+            Binding::Parallel(parallel) => parallel.bound.as_ref().ok(),
+            Binding::Forward(_) | Binding::Unchunked(_) => None,
+        }
+    }
 }
 
 pub struct Bound {
@@ -69,10 +79,10 @@ impl State {
         };
         let binding = match call.index_kind(handle) {
             None => Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked)),
-            Some(kind) if access == Err(Reason::Mpi) => match self.plan(call, id, handle, kind, Ok(())) {
-                Err(Reason::NoFilters) => Binding::Forward(Reason::Mpi),
-                bound => Binding::Parallel(bound.map(Box::new)),
-            },
+            Some(kind) if access == Err(Reason::Mpi) => {
+                let parallel = Parallel::new(call, handle, self.plan(call, id, handle, kind, Ok(())));
+                parallel.map_or(Binding::Forward(Reason::Mpi), |parallel| Binding::Parallel(Box::new(parallel)))
+            }
             Some(kind) => match access.and_then(|writable| self.plan(call, id, handle, kind, writable)) {
                 Ok(bound) => {
                     self.engine.open(id, bound.plan.clone());

@@ -134,7 +134,8 @@ impl State {
             self.files.values().all(|file| file.number != number)
                 && self.by_identity.range(Identity::within(number)).next().is_none()
         };
-        if !self.losses.is_empty() && unused() {
+        if (!self.losses.is_empty() || self.parties.knows(number)) && unused() {
+            self.parties.forget(number);
             self.losses.retain(|identity, _| identity.file != number);
         }
     }

@@ -141,7 +141,7 @@ impl State {
             // HDF5's cache does not outlast a handle.
             self.dataset(id).trickle.note(None);
         }
-        if let Some(Binding::Accelerate(bound) | Binding::Parallel(Ok(bound))) = &self.datasets[&id].binding
+        if let Some(bound) = self.datasets[&id].binding.as_ref().and_then(Binding::bound)
             && !self.engine.inherits(id)
             && !bound.filters.still_hold(call, new_handle)
         {
@@ -152,8 +152,9 @@ impl State {
         if !self.engine.is_empty() {
             self.resolve_layout(call, id, handle);
         }
-        if direction == Direction::Write {
-            self.adopt(call, id);
+        match direction {
+            Direction::Write => self.adopt(call, id),
+            Direction::Read => self.before_read(call, id, handle),
         }
         self.check_dataset(id).map(|()| id)
     }

@@ -1,11 +1,12 @@
-/* Plays the script in its argument on every rank. Datasets hold rows of integers, and every rank keeps a model of each.
+/* Plays the script in its first argument on every rank. A second names a rank that lacks the FAILING filter.
+   Datasets hold rows of integers, and every rank keeps a model of each.
 
    open HOW                  new, old, or shared (new, with collective metadata)
    create D ROWS COLUMNS CHUNK_ROWS CHUNK_COLUMNS ALLOCATION FILTER... .
    write STAMP FAULT RANK D... .  then, for each dataset and rank: FIRST STEP ROWS LEFT COLUMNS
    check D RANK              that rank reads it all by itself; with -1, all read together
    stored D                  rank 0 prints its stored size
-   resize D ROWS, reopen D, delete D, flush, close */
+   resize D ROWS, reopen D, delete D, move D, flush, close */
 #include "check.h"
 
 enum { MOST = 4, FAILING = 300 };
@@ -29,7 +30,17 @@ static const char *name(int d) { return (const char *[]){"a", "b", "c", "d"}[d];
 static size_t volume(int d) { return datasets[d].shape[0] * datasets[d].shape[1]; }
 
 static size_t filter(unsigned flags, size_t n, const unsigned *values, size_t len, size_t *size, void **buffer) {
-    return failing && !(flags & H5Z_FLAG_REVERSE) ? 0 : len;
+    if (failing && !(flags & H5Z_FLAG_REVERSE)) return 0;
+    for (size_t i = 0; i < len; i++) ((char *)*buffer)[i] ^= 1;
+    return len;
+}
+
+/* The model of one that another program made is blank. */
+static void open_dataset(int d) {
+    hid_t space = OK(H5Dget_space(datasets[d].id = OK(H5Dopen2(file, name(d), H5P_DEFAULT))));
+    OK(H5Sget_simple_extent_dims(space, datasets[d].shape, NULL));
+    if (!datasets[d].model) datasets[d].model = calloc(volume(d), sizeof(int));
+    OK(H5Sclose(space));
 }
 
 static void open_file(const char *how) {
@@ -39,7 +50,7 @@ static void open_file(const char *how) {
     OK(H5Pset_coll_metadata_write(access, !strcmp(how, "shared")));
     file = OK(strcmp(how, "old") ? H5Fcreate("x.h5", H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen("x.h5", H5F_ACC_RDWR, access));
     for (int d = 0; d < MOST; d++)
-        if (datasets[d].model) datasets[d].id = OK(H5Dopen2(file, name(d), H5P_DEFAULT));
+        if (OK(H5Lexists(file, name(d), H5P_DEFAULT))) open_dataset(d);
     OK(H5Pclose(access));
 }
 
@@ -124,7 +135,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     EXPECT(script = fopen(argv[1], "r"));
-    OK(H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, FAILING, 1, 1, "failing", NULL, NULL, filter}));
+    if (argc < 3 || atoi(argv[2]) != rank) OK(H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, FAILING, 1, 1, "failing", NULL, NULL, filter}));
     OK(H5Pset_dxpl_mpio(together = OK(H5Pcreate(H5P_DATASET_XFER)), H5FD_MPIO_COLLECTIVE));
     for (char command[32]; *strcpy(command, word());) {
         int d;
@@ -139,7 +150,11 @@ int main(int argc, char **argv) {
             if (rank == 0) printf("%lu\n", (unsigned long)size);
         } else if (!strcmp(command, "reopen")) {
             OK(H5Dclose(datasets[d = number()].id));
-            datasets[d].id = OK(H5Dopen2(file, name(d), H5P_DEFAULT));
+            open_dataset(d);
+        } else if (!strcmp(command, "move")) {
+            d = number();
+            OK(H5Lmove(file, name(d), file, name(MOST - 1), H5P_DEFAULT, H5P_DEFAULT));
+            datasets[MOST - 1] = datasets[d], datasets[d].model = NULL;
         } else if (!strcmp(command, "delete")) {
             OK(H5Dclose(datasets[d = number()].id));
             OK(H5Ldelete(file, name(d), H5P_DEFAULT));

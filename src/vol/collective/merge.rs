@@ -4,21 +4,23 @@
 //! chunk has been written, while the data merges in the file, in its cheapest valid encoding. A filter is not told which
 //! chunk it has, so a call skimps on all its partial chunks or on none. Those that it skimps on are *owed*, until a call
 //! that does not, or [`Merger::finish`].
+//!
+//! HDF5 does not update a rank's chunk cache when a collective write moves a chunk. So we keep no dataset open, which would
+//! keep that cache, and move no chunk of a dataset that may have one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::cluster::{Link, Map};
 use crate::config;
 use crate::engine::{Engine, Forecast, Plan, Share};
 use crate::host::abi::Hid;
-use crate::host::{Call, Handle, substituting};
+use crate::host::{Call, Failed, Handle, Token, substituting};
 use crate::vol::state::Failure;
 
 /// Of one rank in one call, and in one rank's partition.
-const MAX_CHUNKS: u64 = 1 << 16;
+const MAX_CHUNKS: usize = 1 << 16;
 
-type Token = [u64; 2];
 /// A token, and then a chunk's index.
 type Key = Vec<u64>;
 
@@ -29,12 +31,10 @@ struct Coverage {
     usable: u64,
 }
 
-/// What should be finished as soon as a call is over.
-#[derive(Clone, Copy)]
-pub enum Due {
-    Nothing,
-    Complete,
-    All,
+/// A dataset, as we last saw it. It may since have been deleted, and its token given to another.
+struct Known {
+    name: String,
+    plan: Arc<Plan>,
 }
 
 #[derive(Default)]
@@ -42,10 +42,20 @@ pub struct Merger {
     coverage: Map<Coverage>,
     /// The chunks that this rank will finish, and whether each is complete.
     owed: BTreeMap<Key, bool>,
-    /// The same on every rank. With a handle of our own, no dataset is deleted and no token reused.
-    held: BTreeMap<Token, (Handle, Arc<Plan>)>,
+    /// The datasets that any rank may owe chunks of. It is the same on all.
+    known: BTreeMap<Token, Known>,
     /// Those of the current call's shares.
     tokens: Vec<Token>,
+}
+
+/// What [`Merger::finish`] works with.
+pub struct Finishing<'a> {
+    pub call: &'a Call,
+    pub file: Handle,
+    /// HDF5's default.
+    pub list: Hid,
+    pub link: &'a mut Link,
+    pub engine: &'a mut Engine,
 }
 
 fn key(token: &Token, index: &[u64]) -> Key {
@@ -59,7 +69,8 @@ impl Merger {
         let pieces = shares.iter().flat_map(|share| &share.transfer).flat_map(|transfer| transfer.pieces());
         // Every covered chunk must be in the forecast, to be told from the rest.
         let can_skimp = shares.iter().all(|share| share.plan.pipeline.can_skimp()) && forecast.fits();
-        can_skimp.then(|| pieces.filter(|piece| !piece.covers).count() as u64).filter(|count| *count <= MAX_CHUNKS)
+        let count = can_skimp.then(|| pieces.filter(|piece| !piece.covers).count());
+        count.filter(|count| *count <= MAX_CHUNKS).map(|count| count as u64)
     }
 
     /// Collective. Takes note of a call's partial chunks, and says whether to skimp on them.
@@ -67,131 +78,114 @@ impl Merger {
         &mut self,
         call: &Call,
         link: &mut Link,
-        datasets: &[Handle],
-        shares: &[Share],
+        (datasets, shares): (&[Handle], &[Share]),
+        may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<bool, Failure> {
-        let tokens: Result<Vec<_>, _> = datasets.iter().map(|dataset| call.token(*dataset)).collect();
-        let mut is_able = tokens.is_ok();
-        self.tokens = tokens.unwrap_or_default();
+        let met = datasets.iter().zip(shares).map(|(dataset, Share { plan, .. })| {
+            let (token, name) = (call.token(*dataset)?, call.path(*dataset)?);
+            Ok((token, Known { name, plan: plan.clone() }))
+        });
+        let met: Vec<_> = met.collect::<Result<_, Failed>>().unwrap_or_default();
+        self.tokens = met.iter().map(|(token, _)| *token).collect();
+        let is_able = !met.is_empty() && !self.tokens.iter().any(may_be_cached);
         let changes = self.tokens.iter().zip(shares).flat_map(|(token, Share { plan, transfer })| {
             let pieces = transfer.iter().flat_map(|transfer| transfer.pieces()).filter(|piece| !piece.covers);
             pieces.map(move |piece| (key(token, &piece.index), [piece.elements, plan.grid.usable(&piece.index)]))
         });
+        if self.coverage.count() > MAX_CHUNKS {
+            self.coverage = Map::default();
+        }
         let changed = self.coverage.update(link, changes, |coverage, [elements, usable]| {
             *coverage = Coverage { written: coverage.written.saturating_add(elements), usable };
         })?;
         let is_complete = |key: &Key| self.coverage.find(key).is_some_and(|found| found.written >= found.usable);
-        let changed: Vec<_> = changed.into_iter().map(|key| (is_complete(&key), key)).collect();
-        let mut opened = BTreeMap::new();
-        for ((token, dataset), share) in self.tokens.iter().zip(datasets).zip(shares) {
-            if !self.held.contains_key(token) && !opened.contains_key(token) {
-                is_able &=
-                    call.reopen(*dataset, *token).map(|own| opened.insert(*token, (own, share.plan.clone()))).is_ok();
-            }
+        let (complete, incomplete): (Vec<_>, Vec<_>) = changed.into_iter().partition(is_complete);
+        complete.iter().for_each(|key| self.coverage.erase(key));
+        for key in complete.iter().chain(&incomplete) {
+            self.owed.remove(key);
         }
-        let complete = changed.iter().filter(|(is_complete, _)| *is_complete).count() as u64;
-        let largest = shares.iter().map(|share| share.plan.pipeline.chunk_bytes() as u64).max().unwrap_or(0);
-        let own = [is_able.into(), complete, changed.len() as u64 - complete, config::memory() as u64 / largest.max(1)];
-        let add = |sums: [u64; 4], own: [u64; 4]| std::array::from_fn(|i| sums[i] + own[i]);
-        let [able, complete, incomplete, room] = link.gather(own)?.into_iter().fold([0; 4], add);
+        let largest = shares.iter().map(|share| share.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
+        let bytes = |key: &Key| self.known.get(&key[..2]).map_or(0, |known| known.plan.pipeline.chunk_bytes());
+        let open = self.owed.keys().map(bytes).sum::<usize>() + incomplete.len() * largest;
+        let own = [is_able.into(), complete.len(), incomplete.len(), open, config::memory()].map(|n| n as u64);
+        let add = |sums: [u64; 5], own: [u64; 5]| std::array::from_fn(|i| sums[i].saturating_add(own[i]));
+        let [able, all_complete, all_incomplete, open, room] = link.gather(own)?.into_iter().fold([0; 5], add);
         // Finishing a complete chunk afterwards costs a pass of its own.
-        let skimps = able == link.size() as u64 && 8 * incomplete > complete && incomplete <= room;
-        for (is_complete, key) in changed {
-            if is_complete {
-                self.coverage.erase(&key);
-            }
-            if skimps {
-                self.owed.insert(key, is_complete)
-            } else {
-                self.owed.remove(&key)
-            };
-        }
-        match skimps {
-            true => self.held.append(&mut opened),
-            // The program still has them open, so this involves no other rank.
-            false => opened.into_values().for_each(|(own, _)| drop(close(call, own))),
+        let skimps = able == link.size() as u64 && 8 * all_incomplete > all_complete && open <= room;
+        if skimps {
+            self.known.extend(met);
+            self.owed.extend(complete.into_iter().map(|key| (key, true)));
+            self.owed.extend(incomplete.into_iter().map(|key| (key, false)));
         }
         Ok(skimps)
     }
 
-    /// For after HDF5's call. `skimped` is its forecast, if it skimped.
-    pub fn conclude(&mut self, skimped: Option<&Forecast>) -> Due {
-        for (share, index) in skimped.into_iter().flat_map(Forecast::missed) {
-            self.owed.insert(key(&self.tokens[share], index), true);
-        }
-        if skimped.is_none() && self.coverage.count() as u64 <= MAX_CHUNKS {
-            return Due::Nothing;
-        }
-        let bytes = |key: &Key| self.held.get(&key[..2]).map_or(0, |(_, plan)| plan.pipeline.chunk_bytes());
-        // Chunks fall to their owners by chance, so some have more than their share.
-        if self.owed.keys().map(bytes).sum::<usize>() > 2 * config::memory()
-            || self.coverage.count() as u64 > MAX_CHUNKS
-        {
-            Due::All
-        } else if self.owed.values().any(|is_complete| *is_complete) {
-            Due::Complete
-        } else {
-            Due::Nothing
-        }
+    /// For after a call that skimped. Says whether this rank now owes a complete chunk.
+    pub fn conclude(&mut self, forecast: &Forecast) -> bool {
+        self.owed.extend(forecast.missed().map(|(share, index)| (key(&self.tokens[share], index), true)));
+        self.owed.values().any(|is_complete| *is_complete)
     }
 
-    /// Collective. Has HDF5 filter the complete owed chunks again, or `all`, and then closes our handles too.
-    pub fn finish(
-        &mut self,
-        call: &Call,
-        list: Hid,
-        link: &mut Link,
-        engine: &mut Engine,
-        all: bool,
-    ) -> Result<(), Failure> {
-        let due: BTreeSet<_> =
-            self.owed.extract_if(.., |_, is_complete| all || *is_complete).map(|(key, _)| key).collect();
-        let mut outcome = self.held.iter().try_for_each(|(token, (dataset, plan))| {
-            let own: Vec<_> = due.iter().filter_map(|key| key.strip_prefix(token)).collect();
-            let batch = (config::memory() / 2 / plan.pipeline.chunk_bytes()).max(1);
-            let rounds = link.gather([own.len().div_ceil(batch) as u64])?.into_iter().max().map_or(0, |[most]| most);
-            let mut batches = own.chunks(batch);
-            let refilter = |_| refilter(call, list, link, engine, (*dataset, plan), batches.next().unwrap_or_default());
-            plan.tally.timed(|| (0..rounds).try_for_each(refilter)).map_err(|cause| blame(call, *dataset, &cause))
-        });
-        if all {
-            self.coverage = Map::default();
-            for (own, _) in std::mem::take(&mut self.held).into_values() {
-                outcome = outcome.and(close(call, own));
+    /// Collective. Has HDF5 filter again the complete chunks of the call that has just skimped.
+    pub fn finish_complete(&mut self, mut with: Finishing) -> Result<(), Failure> {
+        std::mem::take(&mut self.tokens).iter().try_for_each(|token| self.finish(&mut with, token, false, true))
+    }
+
+    /// Collective. The same for all that is owed, as the file closes.
+    pub fn finish_all(mut self, mut with: Finishing, may_be_cached: impl Fn(&Token) -> bool) -> Result<(), Failure> {
+        let tokens: Vec<_> = self.known.keys().copied().collect();
+        tokens.iter().try_for_each(|token| self.finish(&mut with, token, true, !may_be_cached(token)))
+    }
+
+    fn finish(&mut self, with: &mut Finishing, token: &Token, all: bool, is_safe: bool) -> Result<(), Failure> {
+        let (Known { name, plan }, call) = (&self.known[token], with.call);
+        let of_dataset = token.to_vec()..key(token, &[u64::MAX]);
+        let due = self.owed.extract_if(of_dataset, |_, is_complete| all || *is_complete);
+        let due: Vec<_> = due.map(|(key, _)| key).filter(|key| key.len() == 2 + plan.grid.chunk.len()).collect();
+        let batch = (config::memory() / 2 / plan.pipeline.chunk_bytes()).max(1);
+        let [rounds] = with.link.gather([due.len().div_ceil(batch) as u64])?.into_iter().max().unwrap_or([0]);
+        if rounds == 0 {
+            return Ok(());
+        }
+        let dataset = is_safe.then(|| call.open_if_linked(with.file, name, *token).ok()).flatten();
+        let is_same = dataset.is_some_and(|dataset| has_plan(call, dataset, plan).unwrap_or(false));
+        let outcome = match (dataset, with.link.gather([is_same.into()])?.contains(&[0])) {
+            (Some(dataset), false) => {
+                let mut batches = due.chunks(batch);
+                let refilter = |_| refilter(with, dataset, plan, batches.next().unwrap_or_default());
+                plan.tally.timed(|| (0..rounds).try_for_each(refilter))
             }
-        }
-        outcome
+            // If it is still there, it is right, and only larger than it might be.
+            _ => Ok(()),
+        };
+        let closed = dataset.map_or(Ok(()), |own| call.isolate().map_err(|e| e.to_string())?.close_dataset(own));
+        outcome.and(closed).map_err(|cause| format!("cannot store the merged chunks of dataset {name}: {cause}"))
     }
 }
 
-fn blame(call: &Call, dataset: Handle, cause: &str) -> Failure {
-    let name = call.isolate().ok().and_then(|_context| call.alone(dataset).map(|_alone| call.dataset_name(dataset)));
-    format!("cannot store the merged chunks of dataset {}: {cause}", name.unwrap_or_default())
+/// Whether writing back its own values is sure to change none.
+fn has_plan(call: &Call, dataset: Handle, plan: &Plan) -> Result<bool, Failed> {
+    let (_context, _alone) = (call.isolate()?, call.alone(dataset).ok_or(Failed)?);
+    let (creation, datatype) = (call.creation(dataset)?, call.datatype(dataset)?);
+    let listed = creation.filters()?.into_iter().map(|listed| (listed.id, listed.parameters));
+    let planned = plan.pipeline.stages().iter().map(|stage| (stage.recipe.id, Some(stage.recipe.parameters.clone())));
+    let same_elements = datatype.is_plain_type()? && datatype.type_size() as u64 == plan.element_bytes();
+    Ok(listed.eq(planned) && creation.chunk()? == plan.grid.chunk && same_elements)
 }
 
-fn close(call: &Call, own: Handle) -> Result<(), Failure> {
-    call.isolate().map_err(|failed| failed.to_string())?.close_dataset(own)
-}
-
-/// Collective. No rank takes a step unless the last succeeded on all.
-fn refilter(
-    call: &Call,
-    list: Hid,
-    link: &mut Link,
-    engine: &mut Engine,
-    (dataset, plan): (Handle, &Arc<Plan>),
-    indices: &[&[u64]],
-) -> Result<(), Failure> {
+/// Collective. No rank takes a step unless the last succeeded on all. Nothing is lost unless the write fails.
+fn refilter(with: &mut Finishing, dataset: Handle, plan: &Arc<Plan>, chunks: &[Key]) -> Result<(), Failure> {
     fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
         let failed = link.gather([own.is_err().into()])?.iter().position(|[failed]| *failed != 0);
         own.and_then(|value| failed.map_or(Ok(value), |rank| Err(format!("it failed on rank {rank}"))))
     }
-    let touch = call.touch(dataset, list, indices.iter().map(|index| plan.grid.origin(index)));
-    let mut touch = agreed(link, touch.map_err(|failed| failed.to_string()))?;
+    let Finishing { call, list, link, engine, .. } = with;
+    let touch = call.touch(dataset, *list, chunks.iter().map(|key| plan.grid.origin(&key[2..])));
+    let Ok(mut touch) = agreed(link, touch.map_err(|failed| failed.to_string())) else { return Ok(()) };
     let mut substitute = engine.substitute(vec![Share { plan: plan.clone(), transfer: None }]);
     let swapped = call.swap_filters(plan.pipeline.stages().iter().map(|stage| stage.recipe.id)).unwrap_or_default();
-    let read = agreed(link, substituting(&mut substitute, || touch.read()));
-    let written = read.and_then(|()| agreed(link, substituting(&mut substitute, || touch.write())));
+    let read = agreed(link, substituting(&mut substitute, None, || touch.read()));
+    let written = read.map_or(Ok(()), |()| agreed(link, substituting(&mut substitute, None, || touch.write())));
     call.restore_filters(swapped);
     written
 }

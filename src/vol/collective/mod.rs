@@ -9,17 +9,45 @@ use std::sync::Arc;
 
 use tracing::debug;
 
-use super::bind::Binding;
+use super::bind::{Binding, Bound};
 use super::io::Part;
 use super::state::{Failure, State};
 use crate::config;
 use crate::engine::{Id, Plan, Share, Substitute};
-use crate::grid::Loan;
+use crate::grid::{Loan, volume};
 use crate::host::abi::Status;
-use crate::host::{Call, Handle, Swapped, Target, substituting};
+use crate::host::{Call, Handle, Listed, Rescue, Swapped, Target, substituting};
 use crate::report::{Direction, Reason, Tally};
 use crate::trace::{Activity, span};
+use party::Outlook;
 pub use party::Parties;
+
+/// A dataset with filters on an MPI driver, where only a collective write is ours to speed up.
+pub struct Parallel {
+    pub bound: Result<Bound, Reason>,
+    listed: Vec<Listed>,
+    chunk_bytes: usize,
+    /// Whether [`Parties::note_cached`] has been told of it.
+    was_read: bool,
+}
+
+impl Parallel {
+    /// None if it has no filters.
+    pub fn new(call: &Call, dataset: Handle, bound: Result<Bound, Reason>) -> Option<Parallel> {
+        let creation = call.creation(dataset).ok()?;
+        let listed = creation.filters().ok().filter(|listed| !listed.is_empty())?;
+        let chunk_bytes = volume(&creation.chunk().ok()?)? as usize * call.datatype(dataset).ok()?.type_size();
+        Some(Parallel { bound, listed, chunk_bytes, was_read: false })
+    }
+
+    fn plan(&self) -> Result<Arc<Plan>, Reason> {
+        self.bound.as_ref().map_err(|reason| *reason).and_then(|bound| bound.writable.map(|()| bound.plan.clone()))
+    }
+
+    fn lacks_filter(&self, call: &Call) -> bool {
+        self.listed.iter().any(|filter| !filter.is_optional() && !call.has_filter(filter.id))
+    }
+}
 
 /// A call between its beginning and its conclusion, while HDF5 has it.
 pub struct Collective {
@@ -27,6 +55,7 @@ pub struct Collective {
     /// The dataset of each of the substitute's shares.
     datasets: Vec<Handle>,
     swapped: Swapped,
+    rescue: Option<Rescue>,
     /// The file, if its ranks have agreed on this call and will on its outcome.
     party: Option<Handle>,
     tally: Arc<Tally>,
@@ -37,7 +66,7 @@ pub struct Collective {
 impl Collective {
     pub fn run(&mut self, forward: impl FnOnce() -> Status) -> Status {
         let _span = span(Activity::Write);
-        self.tally.timed(|| substituting(&mut self.substitute, forward))
+        self.tally.timed(|| substituting(&mut self.substitute, self.rescue.as_mut(), forward))
     }
 }
 
@@ -53,21 +82,24 @@ impl State {
         parts: &[Part],
         ids: &[Id],
     ) -> Result<Option<Collective>, Failure> {
-        let is_parallel = |id: &Id| matches!(self.datasets[id].binding, Some(Binding::Parallel(_)));
-        let Some(first) = ids.iter().position(is_parallel).filter(|_| call.is_collective()) else { return Ok(None) };
-        let plans: Vec<_> = ids.iter().map(|id| self.parallel_plan(*id)).collect();
-        let stages = plans.iter().flatten().flat_map(|plan| plan.pipeline.stages());
-        let swapped = call.swap_filters(stages.map(|stage| stage.recipe.id));
-        // Whether we know of every chunk that this rank will touch.
+        let Some(first) = ids.iter().position(|id| self.parallel(*id).is_some()).filter(|_| call.is_collective())
+        else {
+            return Ok(None);
+        };
+        let parallels = || ids.iter().filter_map(|id| self.parallel(*id));
+        // Filters that we cannot speed up may still have to be rescued.
+        let concerned = parallels().filter(|parallel| party::is_wanted() || parallel.plan().is_ok());
+        let swapped = call.swap_filters(concerned.flat_map(|parallel| &parallel.listed).map(|filter| filter.id));
         let (mut shares, mut datasets, mut loans, mut is_known) = (Vec::new(), Vec::new(), Vec::new(), true);
-        for ((part, id), plan) in parts.iter().zip(ids).zip(plans) {
+        for (part, id) in parts.iter().zip(ids) {
+            let parallel = self.parallel(*id);
+            let plan = parallel.map_or(Err(Reason::Mpi), Parallel::plan);
             match plan.and_then(|plan| swapped.as_ref().map(|_| plan).ok_or(Reason::Mpi)) {
                 Ok(plan) => {
                     // SAFETY: the caller's promise.
                     let loan = unsafe { lend(call, &plan, part) };
                     // The first write to a dataset that is allocated late also filters every chunk's fill.
-                    let is_late =
-                        matches!(&self.datasets[id].binding, Some(Binding::Parallel(Ok(b))) if b.allocates_late);
+                    let is_late = parallel.iter().flat_map(|parallel| &parallel.bound).any(|b| b.allocates_late);
                     is_known &= !is_late && matches!(loan, Ok(_) | Err(Reason::EmptySelection));
                     plan.tally.accelerated(Direction::Write);
                     shares.push(Share { plan, transfer: loan.as_deref().ok().cloned() });
@@ -75,24 +107,34 @@ impl State {
                     loans.extend(loan);
                 }
                 Err(reason) => {
-                    is_known &= !matches!(self.datasets[id].binding, Some(Binding::Parallel(_)));
+                    is_known &= parallel.is_none();
                     self.datasets[id].tally.forwarded(Direction::Write, reason);
                 }
             }
         }
         debug!(datasets = shares.len(), is_known, "standing in for the filters of a collective write");
+        let outlook = party::is_wanted().then(|| {
+            let objection = |part: &Part| {
+                let ids = [part.memory_type, part.memory_space, part.file_space];
+                call.objection(part.dataset, ids, part.buffer.is_null())
+            };
+            let lack =
+                parallels().any(|parallel| parallel.lacks_filter(call)).then_some("a required filter is missing");
+            let chunk_bytes = swapped.as_ref().and(parallels().map(|parallel| parallel.chunk_bytes).max());
+            Outlook { objection: lack.or_else(|| parts.iter().find_map(objection)), is_known, chunk_bytes }
+        });
         let (mut substitute, tally) = (self.engine.substitute(shares), self.datasets[&ids[first]].tally.clone());
         substitute.forecast.begin();
-        let swapped = swapped.unwrap_or_default();
+        let (swapped, timed) = (swapped.unwrap_or_default(), tally.clone());
         let mut collective =
-            Collective { substitute, datasets, swapped, party: None, tally: tally.clone(), _loans: loans };
-        match tally.timed(|| self.agree(call, parts, parts[first].dataset, is_known, &mut collective)) {
-            Ok(()) => Ok(Some(collective)),
-            Err(failure) => {
-                call.restore_filters(collective.swapped);
-                Err(failure)
-            }
+            Collective { substitute, datasets, swapped, rescue: None, party: None, tally, _loans: loans };
+        if let Some(outlook) = outlook
+            && let Err(failure) = timed.timed(|| self.agree(call, parts[first].dataset, outlook, &mut collective))
+        {
+            call.restore_filters(collective.swapped);
+            return Err(failure);
         }
+        Ok(Some(collective))
     }
 
     /// Fails only if HDF5's call, whose `status` is given, has not.
@@ -106,15 +148,16 @@ impl State {
         collective.tally.clone().timed(|| self.agree_on_outcome(call, collective, status >= 0))
     }
 
-    fn parallel_plan(&self, id: Id) -> Result<Arc<Plan>, Reason> {
-        match &self.datasets[&id].binding {
-            Some(Binding::Parallel(Ok(bound))) => bound.writable.map(|()| bound.plan.clone()),
-            Some(Binding::Parallel(Err(reason)) | Binding::Forward(reason) | Binding::Unchunked(reason)) => {
-                Err(*reason)
-            }
-            // HDF5 refuses datasets of two files.
-            Some(Binding::Accelerate(_)) | None => Err(Reason::InvalidCall),
+    pub fn before_read(&mut self, call: &Call, id: Id, handle: Handle) {
+        if let Some(Binding::Parallel(parallel)) = &mut self.dataset(id).binding
+            && !std::mem::replace(&mut parallel.was_read, true)
+        {
+            self.parties.note_cached(call, handle);
         }
+    }
+
+    fn parallel(&self, id: Id) -> Option<&Parallel> {
+        if let Some(Binding::Parallel(parallel)) = &self.datasets[&id].binding { Some(parallel) } else { None }
     }
 }
 

@@ -3,27 +3,28 @@
 //! Every rank must take the same steps. So whatever may differ between them is gathered first, and each step is chosen
 //! from what was gathered.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Collective;
-use super::merge::Merger;
+use super::merge::{Finishing, Merger};
 use crate::cluster::{Broken, Link, Load, share};
 use crate::codec::ranks;
 use crate::config::{Ranks, Settings};
-use crate::host::{Call, FileNumber, Handle, Mpi, abi};
+use crate::grid::Dims;
+use crate::host::{Call, FileNumber, Handle, Mpi, Token, abi};
 use crate::pool::Team;
-use crate::vol::io::Part;
 use crate::vol::state::{Failure, State};
 
-/// How long a rank whose write has failed waits to tell the others. HDF5 may be holding them, waiting for it.
+/// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The ranks that share one of the program's file handles.
-pub(super) struct Party {
-    pub link: Link,
-    pub merger: Merger,
+struct Party {
+    file: Handle,
     number: FileNumber,
+    link: Link,
+    merger: Merger,
 }
 
 #[derive(Default)]
@@ -31,7 +32,28 @@ pub struct Parties {
     /// None until it is needed, and then none inside if it is not one that we know.
     mpi: Option<Option<Mpi>>,
     /// Oldest first, which is the same order on every rank.
-    parties: Vec<(Handle, Party)>,
+    parties: Vec<Party>,
+    cached: Cached,
+}
+
+/// The datasets that may have chunks in HDF5's cache on this rank. With no token, that is any of the file's.
+#[derive(Default)]
+struct Cached(BTreeSet<(FileNumber, Option<Token>)>);
+
+impl Cached {
+    fn has(&self, file: FileNumber, token: &Token) -> bool {
+        [None, Some(*token)].into_iter().any(|token| self.0.contains(&(file, token)))
+    }
+}
+
+/// What this rank knows of its part in a call.
+pub(super) struct Outlook {
+    /// Why HDF5 would refuse it.
+    pub objection: Option<&'static str>,
+    /// Whether the forecast has every chunk that it will touch.
+    pub is_known: bool,
+    /// The size of its largest chunk, if we stand in for all its filters.
+    pub chunk_bytes: Option<usize>,
 }
 
 impl From<Broken> for Failure {
@@ -40,18 +62,44 @@ impl From<Broken> for Failure {
     }
 }
 
+pub(super) fn is_wanted() -> bool {
+    Settings::get().ranks == Ranks::All
+}
+
 impl Parties {
     fn mpi(&mut self, call: &Call) -> Option<Mpi> {
         let unknown = |name: &String| {
-            let notice =
-                format!("H5JET_RANKS=all needs MPICH or Open MPI, and this is {name}: ranks help on their node only");
-            crate::report::notice(&notice);
+            let notice = format!("H5JET_RANKS=all needs MPICH or Open MPI, and this is {name}");
+            crate::report::notice(&format!("{notice}: ranks help on their own node only"));
         };
         *self.mpi.get_or_insert_with(|| call.mpi().inspect_err(unknown).ok())
     }
 
-    fn of(&mut self, file: Handle) -> Option<&mut Party> {
-        self.parties.iter_mut().find(|(known, _)| *known == file).map(|(_, party)| party)
+    /// For before a read or a shrink of a dataset, which may leave chunks in HDF5's cache.
+    pub(super) fn note_cached(&mut self, call: &Call, dataset: Handle) {
+        if is_wanted()
+            && call.is_mpi(dataset, abi::ID_DATASET).unwrap_or(false)
+            && let Ok(file) = call.file_number(dataset, abi::ID_DATASET)
+        {
+            self.cached.0.insert((file, call.token(dataset).ok()));
+        }
+    }
+
+    /// `new` gives the extent, for a rank.
+    pub fn before_resize(&mut self, call: &Call, dataset: Handle, new: impl Fn(usize) -> Dims) {
+        let shrinks = |(old, _): (Dims, Dims)| new(old.len()).iter().zip(&old).any(|(new, old)| new < old);
+        if is_wanted() && call.extents(dataset).map_or(true, shrinks) {
+            self.note_cached(call, dataset);
+        }
+    }
+
+    pub fn knows(&self, file: FileNumber) -> bool {
+        self.cached.0.range((file, None)..(file + 1, None)).next().is_some()
+    }
+
+    /// For when nothing in the file is open any more.
+    pub fn forget(&mut self, file: FileNumber) {
+        self.cached.0.retain(|(other, _)| *other != file);
     }
 
     /// A forked child has no part in MPI.
@@ -62,95 +110,94 @@ impl Parties {
 }
 
 impl State {
-    /// Collective, if it has to be made. Only a file whose close we will see has one.
-    fn party(&mut self, call: &Call, dataset: Handle) -> Result<Option<Handle>, Failure> {
-        let file = call.file_of(dataset, abi::ID_DATASET).ok().filter(|_| Settings::get().ranks == Ranks::All);
+    /// Its position. Collective, if it has to be made. Only a file whose close we will see has one.
+    fn party(&mut self, call: &Call, dataset: Handle) -> Result<Option<usize>, Failure> {
+        let file = call.file_of(dataset, abi::ID_DATASET).ok().filter(|_| !self.shutting_down);
         let known = file.and_then(|file| Some((file, self.files.get(&file).filter(|file| !file.closing)?.number)));
-        let (Some((file, number)), false) = (known, self.shutting_down) else { return Ok(None) };
-        let Some(mpi) = self.parties.mpi(call) else { return Ok(None) };
-        if self.parties.of(file).is_none() {
-            self.parties.parties.push((file, Party { link: call.link(mpi, file)?, merger: Merger::default(), number }));
+        let Some(((file, number), mpi)) = known.zip(self.parties.mpi(call)) else { return Ok(None) };
+        let parties = &mut self.parties.parties;
+        if parties.iter().all(|party| party.file != file) {
+            parties.push(Party { file, number, link: call.link(mpi, file)?, merger: Merger::default() });
         }
-        Ok(Some(file))
+        Ok(parties.iter().position(|party| party.file == file))
     }
 
     /// Fails on every rank if HDF5 would refuse the call on any. Otherwise merges partial chunks, and shares out the rest.
     pub(super) fn agree(
         &mut self,
         call: &Call,
-        parts: &[Part],
         dataset: Handle,
-        is_known: bool,
+        outlook: Outlook,
         collective: &mut Collective,
     ) -> Result<(), Failure> {
-        collective.party = self.party(call, dataset)?;
-        let Some(Party { link, merger, .. }) = collective.party.and_then(|file| self.parties.of(file)) else {
-            return Ok(());
-        };
-        let objection = parts.iter().find_map(|part| {
-            call.objection(part.dataset, [part.memory_type, part.memory_space, part.file_space], part.buffer.is_null())
-        });
+        let Some(position) = self.party(call, dataset)? else { return Ok(()) };
+        let Party { file, number, link, merger } = &mut self.parties.parties[position];
         let forecast = &mut collective.substitute.forecast;
-        let partial = is_known.then(|| Merger::partial_chunks(forecast)).flatten();
+        let partial = outlook.is_known.then(|| Merger::partial_chunks(forecast)).flatten().unwrap_or(u64::MAX);
         let node = ranks::node().unwrap_or(2 * link.rank() as u64);
-        let all =
-            link.gather([objection.is_some().into(), partial.unwrap_or(u64::MAX), node, forecast.travellers()])?;
+        let all = link.gather([outlook.objection.is_some().into(), partial, node, forecast.travellers()])?;
         if let Some(rank) = all.iter().position(|[objects, ..]| *objects != 0) {
-            return Err(objection
-                .map_or_else(|| format!("rank {rank}'s part of the collective write is not valid"), From::from));
+            let theirs = || format!("rank {rank}'s part of the collective write is not valid");
+            return Err(outlook.objection.map_or_else(theirs, From::from));
         }
         if all.iter().map(|[_, partial, ..]| *partial).max().is_some_and(|most| (1..u64::MAX).contains(&most)) {
-            collective.substitute.skimps = merger.merge(call, link, &collective.datasets, forecast.shares())?;
+            let (written, cached) = ((&collective.datasets[..], forecast.shares()), &self.parties.cached);
+            collective.substitute.skimps = merger.merge(call, link, written, |token| cached.has(*number, token))?;
         }
         let loads: Vec<_> = all.iter().map(|&[.., node, tasks]| Load { node, tasks }).collect();
-        let (forecast, is_uneven) = (&mut collective.substitute.forecast, Load::is_uneven(&loads));
+        let is_uneven = Load::is_uneven(&loads);
         if is_uneven || collective.substitute.skimps {
             forecast.begin_all();
         }
         if is_uneven {
             share(link, &loads, forecast, |task| ranks::run(Team::ALONE, task))?;
         }
+        collective.party = Some(*file);
+        // A lone rank cannot hang, and HDF5 may take its write through the chunk cache.
+        collective.rescue = outlook.chunk_bytes.filter(|_| link.size() > 1).and_then(|bytes| call.begin_rescue(bytes));
         Ok(())
     }
 
     pub(super) fn agree_on_outcome(
         &mut self,
         call: &Call,
-        collective: Collective,
+        mut collective: Collective,
         succeeded: bool,
     ) -> Result<(), Failure> {
-        let Some(party) = collective.party.and_then(|file| self.parties.of(file)) else { return Ok(()) };
-        let is_due = party.merger.conclude(collective.substitute.skimps.then_some(&collective.substitute.forecast));
+        let failure = collective.rescue.take().and_then(|rescue| call.end_rescue(rescue));
+        let Some(Party { file, link, merger, .. }) =
+            self.parties.parties.iter_mut().find(|party| Some(party.file) == collective.party)
+        else {
+            return Ok(());
+        };
+        let is_due = collective.substitute.skimps && merger.conclude(&collective.substitute.forecast);
         drop(collective);
         if !succeeded {
-            let _ = party.link.announce([1, 0], PATIENCE);
+            let _ = link.announce([1, 0], PATIENCE);
             return Ok(());
         }
-        let all = party.link.gather([0, is_due as u64])?;
+        let all = link.gather([failure.is_some().into(), is_due.into()])?;
         if let Some(rank) = all.iter().position(|[failed, _]| *failed != 0) {
-            return Err(format!("the collective write failed on rank {rank}"));
+            return Err(failure.unwrap_or_else(|| format!("the collective write failed on rank {rank}")));
         }
-        match (all.iter().map(|[_, due]| *due).max(), self.default_list) {
-            (Some(due @ 1..), Some(list)) => {
-                party.merger.finish(call, list, &mut party.link, &mut self.engine, due > 1)
-            }
-            _ => Ok(()),
+        match self.default_list.filter(|_| all.iter().any(|[_, is_due]| *is_due != 0)) {
+            Some(list) => merger.finish_complete(Finishing { call, file: *file, list, link, engine: &mut self.engine }),
+            None => Ok(()),
         }
     }
 
     /// Collective. Compresses what a file still owes, or what all do, and lets go of its ranks.
-    pub fn disband(&mut self, call: &Call, file: Option<Handle>) {
-        let leaving = self.parties.parties.extract_if(.., |(known, _)| file.is_none_or(|file| file == *known));
-        let mut failures = BTreeMap::new();
-        for (_, mut party) in leaving {
+    pub fn disband(&mut self, call: &Call, only: Option<Handle>) {
+        let leaving = self.parties.parties.extract_if(.., |party| only.is_none_or(|file| file == party.file));
+        for Party { file, number, mut link, merger } in leaving.collect::<Vec<_>>() {
             // A program that ends without closing its files may have ended MPI first.
-            if let (Some(list), false) =
-                (self.default_list, self.parties.mpi.flatten().is_none_or(|mpi| mpi.is_finalized()))
-                && let Err(failure) = party.merger.finish(call, list, &mut party.link, &mut self.engine, true)
-            {
-                failures.insert(party.number, failure);
+            let is_alive = self.parties.mpi.flatten().is_some_and(|mpi| !mpi.is_finalized());
+            let Some(list) = self.default_list.filter(|_| is_alive) else { continue };
+            let with = Finishing { call, file, list, link: &mut link, engine: &mut self.engine };
+            let may_be_cached = |token: &Token| self.parties.cached.has(number, token) && call.has_open_datasets(file);
+            if let Err(failure) = merger.finish_all(with, may_be_cached) {
+                self.record_file_loss(number, failure);
             }
         }
-        failures.into_iter().for_each(|(number, failure)| self.record_file_loss(number, failure));
     }
 }

@@ -14,7 +14,7 @@ SEEDS = int(os.environ.get("MPI_SEEDS", "1"))
 WIDTH = 32768
 
 
-@pytest.fixture(params=MPICH)
+@pytest.fixture(params=MPICH, ids=["1.14", "2.2"])
 def job(request, run, tmp_path_factory):
     return Job(run, request.param, tmp_path_factory.getbasetemp())
 
@@ -112,14 +112,21 @@ def test_no_more_than_the_budget_is_left_uncompressed(job):
     for chunk in range(24):
         script.write({0: [rows(8 * chunk, 1)]})("stored 0")
     sizes = map(int, job.play(script("close"), ranks="all", memory="2M").stdout.split())
-    assert 2 << 20 < max(sizes) < 10 << 20
+    assert 3 << 20 < max(sizes) < 6 << 20
 
 
-def test_a_dataset_with_incomplete_chunks_may_shrink_or_be_deleted(job):
+def test_a_dataset_with_incomplete_chunks_may_shrink_move_or_be_deleted(job):
     script = row_by_row(2, 3).create(1, (32, WIDTH), (8, WIDTH)).write({1: [rows(1, 1), rows(25, 1)]})
     script.delete(0).create(2, (32, WIDTH), (8, WIDTH)).write({2: [rows(0, 32)]}).resize(1, 24)
-    job.play(script("close"), ranks="all")
-    assert job.largest_chunk() < 0.5
+    script.create(0, (9, 99), (2, 50), "")
+    script.models[3] = script.models.pop(1)
+    job.play(script("move 1")("close"), ranks="all")
+    assert max(job.largest_chunk("c"), job.largest_chunk("d")) < 0.5
+
+
+def test_a_new_dataset_in_the_place_of_one_with_incomplete_chunks_is_left_alone(job):
+    script = row_by_row(2, 3).delete(0).create(0, (32, WIDTH), (16, WIDTH // 2))
+    assert job.play(script("close"), ranks="all").total("chunks_encoded") == 0 == job.largest_chunk()
 
 
 @pytest.mark.parametrize("mode", ["off", "node", "apart"])
@@ -133,13 +140,23 @@ def test_no_read_is_stale(job, mode, how):
     job.play(script("close"), **settings(mode))
 
 
+@pytest.mark.parametrize("end", ["close", ""])
+def test_a_rank_that_has_cached_a_chunk_is_not_misled_by_our_moving_it(job, end):
+    script = row_by_row(2, 3)("check 0 0")("check 0 1").create(1, (32, WIDTH), (8, WIDTH))
+    script.write({1: [rows(0, 3)]}).write({1: [rows(3, 6)]})("check 0 -1")("check 1 1")
+    job.play(script(end), ranks="all")
+    assert (job.largest_chunk() < 0.5) == (end == "close")
+
+
+THIRDS = [rows(8 * n, 8) for n in range(3)]
+
+
 @pytest.mark.parametrize("mode", ["all", "apart"])
-def test_an_error_on_one_rank_fails_the_call_on_all(job, mode):
-    script, parts = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300"), [rows(8 * n, 8) for n in range(3)]
-    faults = ["outside", "count", "null", "type"]
+def test_an_invalid_call_on_one_rank_fails_on_all(job, mode):
+    script, faults = Script(3).create(0, (24, WIDTH), (8, WIDTH)), ["outside", "count", "null", "type"]
     for number, fault in enumerate(faults):
-        script.write({0: parts}, fault, number % 3).write({0: parts})
-    outcome = job.play(script("close"), **settings(mode, parallel_filters=300, timeout=60))
+        script.write({0: THIRDS}, fault, number % 3).write({0: THIRDS})
+    outcome = job.play(script("close"), **settings(mode, timeout=60))
     assert outcome.stdout.split() == ["-1"] * 3 * len(faults)
     assert "rank 1's part of the collective write is not valid" in outcome.stderr
     assert "the two selections differ in size" in outcome.stderr
@@ -147,10 +164,37 @@ def test_an_error_on_one_rank_fails_the_call_on_all(job, mode):
 
 @pytest.mark.parametrize("vouched", ["300", "none"])
 def test_a_filter_that_fails_on_one_rank_fails_the_call_on_all(job, vouched):
-    script, parts = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300"), [rows(8 * n, 8) for n in range(3)]
-    (job.run.folder / "script").write_text("\n".join(script.write({0: parts}, "filter", 1)("close").lines))
-    outcome = job(3, job.compile("ranks.c"), "script", ranks="all", parallel_filters=vouched, timeout=60)
+    script = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300").write({0: THIRDS})
+    script.write({0: [rows(8 * n, 2) for n in range(3)]}, "filter", 1)("check 0 -1").write({0: THIRDS})("check 0 -1")
+    outcome = job.start(script("close"), ranks="all", parallel_filters=vouched, timeout=60)
     assert outcome.stdout.split() == ["-1"] * 3 and "the collective write failed on rank 1" in outcome.stderr
+    assert "filter returned failure: 300" in outcome.stderr
+
+
+def test_a_filter_that_one_rank_lacks_fails_the_call_on_all(job):
+    script = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300")
+    job.start(script("close"), connector=False)
+    script.lines = ["open old"]
+    outcome = job.start(script.write({0: THIRDS}, "lack")("close"), 2, ranks="all", timeout=60)
+    assert outcome.stdout.split() == ["-1"] * 3 and "a required filter is missing" in outcome.stderr
+
+
+@pytest.mark.parametrize("filters", [GZIP, f"{GZIP} 3", "2 307:1"])
+def test_a_damaged_chunk_on_one_rank_fails_the_call_on_all_and_stays_as_it_was(job, filters):
+    script = Script(3).create(0, (24, WIDTH), (8, WIDTH), filters).write({0: THIRDS})
+    job.play(script("close"))
+    with h5py.File(job.run.folder / "x.h5", "a") as file:
+        damaged = bytearray(file["a"].id.read_direct_chunk((8, 0))[1])
+        damaged[100:200] = b"damage" * 9
+        file["a"].id.write_direct_chunk((8, 0), damaged)
+    script.lines = ["open old"]
+    outcome = job.start(
+        script.write({0: [rows(8 * n, 1) for n in range(3)]}, "damage")("close"), ranks="all", timeout=60
+    )
+    assert outcome.stdout.split() == ["-1"] * 3 and "filter returned failure during read" in outcome.stderr
+    with h5py.File(job.run.folder / "x.h5") as file:
+        assert file["a"].id.read_direct_chunk((8, 0)) == (0, damaged)
+        assert all(np.array_equal(file["a"][part], script.models[0][part]) for part in (np.s_[:8], np.s_[16:]))
 
 
 def test_exact_deflate_gives_stocks_chunks(job):
@@ -164,8 +208,7 @@ def test_exact_deflate_gives_stocks_chunks(job):
 
 def test_another_mpi_gets_the_node_and_a_notice(job):
     other = job.compile("other_mpi.c", "-shared", "-fPIC")
-    (job.run.folder / "script").write_text("\n".join(lone_writer(4).lines))
-    outcome = job(4, "env", f"LD_PRELOAD={other}", job.compile("ranks.c"), "script", **settings("pairs"))
+    outcome = job.play(lone_writer(4), before=["env", f"LD_PRELOAD={other}"], **settings("pairs"))
     assert outcome.total("chunks_by_other_ranks") > 0 == outcome.total("chunks_by_other_nodes")
     assert len(outcome.report["notices"]) == 4 and "this is Other MPI 9" in outcome.report["notices"][0]
 
