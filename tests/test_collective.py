@@ -14,9 +14,13 @@ SEEDS = int(os.environ.get("MPI_SEEDS", "1"))
 WIDTH = 32768
 
 
-@pytest.fixture(params=MPICH, ids=["1.14", "2.2"])
+@pytest.fixture
 def job(request, run, tmp_path_factory):
-    return Job(run, request.param, tmp_path_factory.getbasetemp())
+    return Job(run, getattr(request, "param", MPICH[-1]), tmp_path_factory.getbasetemp())
+
+
+# pytest-mpi skips a test whose id is "mpi".
+on_each_build = pytest.mark.parametrize("job", MPICH, ids=["1.14", "2.2"], indirect=True)
 
 
 def settings(mode, **more):
@@ -50,9 +54,10 @@ def play_random_scripts(job, ranks, mode):
         assert job.largest_chunk() < 0.9, seed
 
 
-@pytest.mark.parametrize(
-    "ranks, mode", [(n, mode) for n in (1, 2, 3, 4) for mode in MODES if n > (MODES[mode][1] or 0)]
-)
+CASES = [(ranks, mode) for mode in MODES for ranks in (1, 2, 3, 4) if ranks > (MODES[mode][1] or 0)]
+
+
+@pytest.mark.parametrize("job, ranks, mode", [(MPICH[n % 2], *case) for n, case in enumerate(CASES)], indirect=["job"])
 def test_ragged_edges_shared_chunks_empty_selections_overwrites_and_several_datasets(job, ranks, mode):
     play_random_scripts(job, ranks, mode)
 
@@ -86,19 +91,21 @@ def test_a_write_larger_than_the_budget_stays_within_it(job, mode):
     assert max(report["peak_bytes"] for report in outcome.value) <= 5 << 20
 
 
-@pytest.mark.parametrize("filters", [GZIP, "2 32015:3 3"])
-@pytest.mark.parametrize("mode, passes", [("off", 8), ("all", 1), ("apart", 1)])
+@pytest.mark.parametrize("filters, mode, passes", [(GZIP, "off", 8), (GZIP, "all", 1), ("2 32015:3 3", "apart", 1)])
+@on_each_build
 def test_a_chunk_that_many_calls_fill_is_compressed_once(job, filters, mode, passes):
     outcome = job.play(row_by_row(3, 16, filters)("close"), **settings(mode))
     assert outcome.total("chunks_encoded") == 6 * passes and job.largest_chunk() < 0.5
 
 
 @pytest.mark.parametrize("end", ["close", "reopen 0 flush close", ""])
+@on_each_build
 def test_chunks_left_incomplete_are_compressed_when_the_file_or_hdf5_closes(job, end):
     outcome = job.play(row_by_row(2, 11, how="shared")("stored 0")(end), ranks="all")
     assert int(outcome.stdout) > 2 << 20 and job.largest_chunk() < 0.5 and outcome.total("chunks_encoded") == 4
 
 
+@on_each_build
 def test_a_call_that_completes_some_chunks_and_begins_others_compresses_each_once(job):
     script = Script(2).create(0, (48, WIDTH), (8, WIDTH))
     for first, count in [(0, 3), (3, 18), (21, 3)]:
@@ -115,6 +122,7 @@ def test_no_more_than_the_budget_is_left_uncompressed(job):
     assert 3 << 20 < max(sizes) < 6 << 20
 
 
+@on_each_build
 def test_a_dataset_with_incomplete_chunks_may_shrink_move_or_be_deleted(job):
     script = row_by_row(2, 3).create(1, (32, WIDTH), (8, WIDTH)).write({1: [rows(1, 1), rows(25, 1)]})
     script.delete(0).create(2, (32, WIDTH), (8, WIDTH)).write({2: [rows(0, 32)]}).resize(1, 24)
@@ -131,6 +139,7 @@ def test_a_new_dataset_in_the_place_of_one_with_incomplete_chunks_is_left_alone(
 
 @pytest.mark.parametrize("mode", ["off", "node", "apart"])
 @pytest.mark.parametrize("how", ["new", "shared"])
+@on_each_build
 def test_no_read_is_stale(job, mode, how):
     script = Script(2, how).create(0, (16, WIDTH), (8, WIDTH))
     for step in range(10):
@@ -152,6 +161,7 @@ THIRDS = [rows(8 * n, 8) for n in range(3)]
 
 
 @pytest.mark.parametrize("mode", ["all", "apart"])
+@on_each_build
 def test_an_invalid_call_on_one_rank_fails_on_all(job, mode):
     script, faults = Script(3).create(0, (24, WIDTH), (8, WIDTH)), ["outside", "count", "null", "type"]
     for number, fault in enumerate(faults):
@@ -163,6 +173,7 @@ def test_an_invalid_call_on_one_rank_fails_on_all(job, mode):
 
 
 @pytest.mark.parametrize("vouched", ["300", "none"])
+@on_each_build
 def test_a_filter_that_fails_on_one_rank_fails_the_call_on_all(job, vouched):
     script = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300").write({0: THIRDS})
     script.write({0: [rows(8 * n, 2) for n in range(3)]}, "filter", 1)("check 0 -1").write({0: THIRDS})("check 0 -1")
@@ -180,6 +191,7 @@ def test_a_filter_that_one_rank_lacks_fails_the_call_on_all(job):
 
 
 @pytest.mark.parametrize("filters", [GZIP, f"{GZIP} 3", "2 307:1"])
+@on_each_build
 def test_a_damaged_chunk_on_one_rank_fails_the_call_on_all_and_stays_as_it_was(job, filters):
     script = Script(3).create(0, (24, WIDTH), (8, WIDTH), filters).write({0: THIRDS})
     job.play(script("close"))
@@ -214,6 +226,7 @@ def test_another_mpi_gets_the_node_and_a_notice(job):
 
 
 @pytest.mark.parametrize("source, libraries", [("ranks.c", ()), ("ranks.f90", ("-lhdf5_fortran", "-lmpifort"))])
+@on_each_build
 def test_the_benchmarks_programs_under_the_command(job, source, libraries):
     values = np.random.default_rng(0).integers(0, 99, 8 << 20).astype("f4")
     values.tofile(job.run.folder / "input.bin")

@@ -134,6 +134,11 @@ impl Queue {
         self.others().map(|partition| partition.helpers.load(SeqCst) as usize).sum()
     }
 
+    /// Whether any of them is in a rank that has no work of its own.
+    pub fn has_vacancy(&self) -> bool {
+        self.others().any(|partition| partition.helpers.load(SeqCst) > 0 && partition.occupied.load(SeqCst) == 0)
+    }
+
     /// While the result is held, the rank has work of its own, and its helpers take on nothing.
     pub fn occupy(&self) -> Occupied {
         Counted::new(&self.own().occupied)

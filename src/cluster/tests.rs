@@ -73,7 +73,9 @@ fn a_rank_with_work_of_its_own_does_not_help() {
     thread::spawn(|| helper.help(0, reversed));
     let occupied = helper.occupy();
     assert_eq!(owner.delegate(&[b"ab"], 2, LONG, || panic!("taken"), <[u8]>::len), None);
+    assert!(!owner.has_vacancy());
     drop(occupied);
+    assert!(owner.has_vacancy());
     assert_eq!(insist(owner, b"ab", LONG).unwrap(), b"ba");
 }
 

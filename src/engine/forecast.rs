@@ -152,6 +152,7 @@ impl Forecast {
             self.guesses.push_back(Guess { share: number, piece, state: State::Coming(task), was_hit: false });
         }
         self.unbegun.end = self.guesses.len();
+        self.occupied.take_if(|_| self.guesses.is_empty() && self.later.is_empty());
         self.lane.nudge();
     }
 
@@ -163,10 +164,17 @@ impl Forecast {
         input: &[u8],
         keep: bool,
     ) -> Option<(usize, Buffer)> {
-        let sum = self.guesses.front().map(|_| crc32(input))?;
+        let is_wanted = |guess: &Guess| self.shares[guess.share].stages().is_some_and(|(_, stage)| wanted(stage));
+        // This is most likely the next chunk. If nobody has begun its guess, it is quicker to do without.
+        let is_unbegun = |guess: &mut Guess| !keep && matches!(&guess.state, State::Coming(task) if task.cancel());
+        if self.guesses.pop_front_if(|front| is_wanted(front) && is_unbegun(front)).is_some() || self.guesses.is_empty()
+        {
+            self.fill();
+            return None;
+        }
+        let sum = crc32(input);
         let position = self.guesses.iter_mut().position(|guess| {
-            let share = &self.shares[guess.share];
-            let is_wanted = share.stages().is_some_and(|(_, stage)| wanted(stage));
+            let (share, is_wanted) = (&self.shares[guess.share], is_wanted(guess));
             if is_wanted && let State::Coming(_) = guess.state {
                 let State::Coming(task) = std::mem::replace(&mut guess.state, State::Failed) else { unreachable!() };
                 guess.state = self.lane.finish(task).ok().and_then(Result::ok).unwrap_or(State::Failed);
@@ -180,8 +188,11 @@ impl Forecast {
         let is_passed = position.is_some_and(|position| position > self.window / 2) && !self.later.is_empty();
         let hit = position.and_then(|position| self.guesses.remove(position));
         self.guesses.pop_front_if(|front| !keep && (is_passed || matches!(front.state, State::Failed)));
+        if hit.is_none() {
+            // HDF5 takes chunks that are already stored in the order of their addresses.
+            self.window = self.room.min(2 * self.window);
+        }
         self.fill();
-        self.occupied.take_if(|_| self.guesses.is_empty());
         let Guess { share, piece, state: State::Ready(sum, output), .. } = hit? else { return None };
         if keep {
             let mut copy = self.buffers.take(output.len()).ok()?;

@@ -25,6 +25,8 @@ pub use task::run;
 const MAX_LENT: usize = 64;
 /// A rank that waits in MPI spins, and takes as much of its core as any one helper does.
 const HELPERS_PER_CORE: usize = 2;
+/// How long a carrier waits at the gate before it looks again.
+const PAUSE: Duration = Duration::from_millis(10);
 
 static QUEUE: OnceLock<Option<Queue>> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -124,8 +126,12 @@ fn lead() -> usize {
 }
 
 fn enter() -> bool {
+    if !queue().is_some_and(Queue::has_vacancy) {
+        std::thread::sleep(PAUSE);
+        return false;
+    }
     let (mut unaided, most) = (UNAIDED.0.lock(), lead());
-    UNAIDED.1.wait_while_for(&mut unaided, |unaided| *unaided >= most, Duration::from_millis(20));
+    UNAIDED.1.wait_while_for(&mut unaided, |unaided| *unaided >= most, PAUSE);
     ADMITTED.set(*unaided < most);
     *unaided += usize::from(ADMITTED.get());
     ADMITTED.get()
