@@ -97,10 +97,10 @@ class Script:
                 self.models[d][y, x] = 0 if zeros else self.stamp * 100000 + y * 7 + x * x % 2**32 // 64 % 251
         return self
 
-    def resize(self, d, rows):
-        old = self.models[d]
+    def resize(self, d, rows, columns=None):
+        old = self.models[d][:, :columns]
         self.models[d] = np.vstack([old[:rows], np.full((max(0, rows - len(old)), old.shape[1]), -7, "i4")])
-        return self("resize", d, rows)
+        return self("resize", d, *self.models[d].shape)
 
     def delete(self, d):
         del self.models[d]
@@ -131,7 +131,7 @@ def random_parts(rng, shape, ranks):
 
 def random_script(seed, ranks):
     rng = np.random.default_rng([seed, ranks])
-    script = Script(ranks, rng.choice(["new", "shared"]))
+    script = Script(ranks, rng.choice(["new", "shared", "latest"]))
 
     def create(d):
         chunks = [(4, 2100), (8, 4000), (3, 700)][rng.integers(3)]

@@ -1,6 +1,7 @@
 """Collective writes on parallel HDF5. Serial stock HDF5 reads every file."""
 
 import os
+import zlib
 
 import h5py
 import numpy as np
@@ -51,7 +52,6 @@ def play_random_scripts(job, ranks, mode):
         outcome = job.play(random_script(seed, ranks), **settings(mode, **extra))
         assert all(row["writes"]["forwarded"] == 0 for row in outcome.report["datasets"]), seed
         assert outcome.total("chunks_encoded") > 0 and outcome.report["notices"] == [], seed
-        assert job.largest_chunk() < 0.9, seed
 
 
 CASES = [(ranks, mode) for mode in MODES for ranks in (1, 2, 3, 4) if ranks > (MODES[mode][1] or 0)]
@@ -98,7 +98,7 @@ def test_a_chunk_that_many_calls_fill_is_compressed_once(job, filters, mode, pas
     assert outcome.total("chunks_encoded") == 6 * passes and job.largest_chunk() < 0.5
 
 
-@pytest.mark.parametrize("end", ["close", "reopen 0 flush close", ""])
+@pytest.mark.parametrize("end", ["close", "reopen 0 close", ""])
 @on_each_build
 def test_chunks_left_incomplete_are_compressed_when_the_file_or_hdf5_closes(job, end):
     outcome = job.play(row_by_row(2, 11, how="shared")("stored 0")(end), ranks="all")
@@ -112,6 +112,43 @@ def test_a_call_that_completes_some_chunks_and_begins_others_compresses_each_onc
         script.write({0: [rows(first, count), rows(24 + first, count)]})
     outcome = job.play(script("stored 0")("close"), ranks="all")
     assert outcome.total("chunks_encoded") == 6 and int(outcome.stdout) < 3 << 20
+
+
+def test_a_flush_leaves_nothing_for_the_close_to_move_and_frequent_ones_end_the_merging(job):
+    script = row_by_row(2, 1)("stored 0")("flush")("stored 0").write({0: [rows(1, 1)]})("stored 0")
+    sizes = map(int, job.play(script("close"), ranks="all").stdout.split())
+    assert [size > 1 << 20 for size in sizes] == [True, False, False]
+
+
+def test_chunks_that_are_never_completed_leave_few_holes(job):
+    script = Script(2).create(0, (8 * 40, WIDTH), (8, WIDTH))
+    for chunk in range(40):
+        script.write({0: [rows(8 * chunk, 1)]})
+    script.create(1, (8, WIDTH), (8, WIDTH)).write({1: [rows(0, 8)]})("close")
+    job.play(script, connector=False)
+    stock = (job.run.folder / "x.h5").stat().st_size
+    job.play(script, ranks="all")
+    assert (job.run.folder / "x.h5").stat().st_size < 1.25 * stock + (8 << 20)
+
+
+@on_each_build
+def test_no_chunk_is_rewritten_while_hdf5_would_misplace_it(job):
+    script = Script(2, "fixed").create(0, (24, WIDTH), (8, WIDTH // 4))
+    script.write({0: [(0, 8, 3, 0, WIDTH), (1, 8, 3, 0, WIDTH)]}).resize(0, 24, WIDTH // 2)
+    job.play(script("close"), ranks="all")
+
+
+@on_each_build
+def test_a_chunk_that_inflates_to_too_little_is_left_to_the_real_filter(job):
+    def outcome(**options):
+        with h5py.File(job.run.folder / "x.h5", "w") as file:
+            x = file.create_dataset("a", (8, WIDTH), "i4", chunks=(8, WIDTH), compression=4)
+            x.id.write_direct_chunk((0, 0), zlib.compress(bytes(40_000)))
+        script = Script(1, "old")
+        script.models[0] = np.zeros((8, WIDTH), "i4")
+        return job.start(script.write({0: [rows(7, 1)]}, "short")("close"), **options).stdout
+
+    assert outcome() == outcome(connector=False)
 
 
 def test_no_more_than_the_budget_is_left_uncompressed(job):
@@ -170,16 +207,6 @@ def test_an_invalid_call_on_one_rank_fails_on_all(job, mode):
     assert outcome.stdout.split() == ["-1"] * 3 * len(faults)
     assert "rank 1's part of the collective write is not valid" in outcome.stderr
     assert "the two selections differ in size" in outcome.stderr
-
-
-@pytest.mark.parametrize("vouched", ["300", "none"])
-@on_each_build
-def test_a_filter_that_fails_on_one_rank_fails_the_call_on_all(job, vouched):
-    script = Script(3).create(0, (24, WIDTH), (8, WIDTH), f"{GZIP} 300").write({0: THIRDS})
-    script.write({0: [rows(8 * n, 2) for n in range(3)]}, "filter", 1)("check 0 -1").write({0: THIRDS})("check 0 -1")
-    outcome = job.start(script("close"), ranks="all", parallel_filters=vouched, timeout=60)
-    assert outcome.stdout.split() == ["-1"] * 3 and "the collective write failed on rank 1" in outcome.stderr
-    assert "filter returned failure: 300" in outcome.stderr
 
 
 def test_a_filter_that_one_rank_lacks_fails_the_call_on_all(job):

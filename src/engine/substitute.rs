@@ -49,6 +49,7 @@ impl Substitute {
         if question.decodes {
             let output = self.output.insert(self.forecast.buffers.take(plan.capacity()).ok()?);
             (!matches!(stage.filter, Filter::Foreign(_))).then(|| stage.decode(question.input, output).ok())??;
+            (position > 0 || output.len() == plan.bytes()).then_some(())?;
             plan.tally.add(Count::FetchedBytes, if position + 1 == stages.len() { question.input.len() } else { 0 });
             plan.tally.add(Count::ChunksDecoded, (position == 0).into());
             return self.output.as_deref().filter(|output| !output.is_empty());

@@ -144,6 +144,14 @@ impl Call {
         object.filter(|object| !object.is_null()).map(|object| Handle(object as usize)).ok_or(Failed)
     }
 
+    /// The space that a file takes, holes included.
+    pub fn file_size(&self, file: Handle) -> Result<u64, Failed> {
+        let mut size = 0u64;
+        let (mut place, optional) = (word(&mut size), self.native().file.optional);
+        // SAFETY: the operation's argument is the address of a size.
+        unsafe { self.operate(optional, file.object(), abi::FILE_SIZE, &[word(&mut place)]) }.map(|_| size)
+    }
+
     /// Whether the program may have.
     pub fn has_open_datasets(&self, file: Handle) -> bool {
         let mut count = 1usize;

@@ -1,22 +1,17 @@
-//! Carries a collective write through a filter's failure, so that the ranks can fail it together afterwards.
+//! Carries a collective write past a damaged chunk, so that the ranks can fail it together afterwards.
 //!
 //! Left to itself, HDF5 returns on the rank where a filter fails, and the others wait for it for good. Here a chunk that
-//! cannot be encoded is stored without that filter, as its mask then says. One that cannot be decoded is given a blank to
-//! be updated, and gets its old bytes back when HDF5 brings that blank to be encoded.
+//! cannot be decoded is given a blank to be updated, and gets its old bytes back when HDF5 brings that blank to be encoded.
+//!
+//! Nothing safe can stand in for a chunk that cannot be encoded. If it went without the filter, HDF5 would not record that
+//! unless its size changed, and would otherwise skip the filter for good.
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::slice::from_raw_parts;
 
+use super::Call;
 use super::substitutes::hand_back;
-use super::{Call, abi};
 use crate::codec::id;
-use crate::hdf5;
-
-thread_local! {
-    /// A mandatory filter has just failed to encode.
-    static EXCUSED: Cell<bool> = const { Cell::new(false) };
-}
 
 pub struct Rescue {
     chunk_bytes: usize,
@@ -25,31 +20,11 @@ pub struct Rescue {
     pub failure: Option<String>,
 }
 
-type Callback = extern "C" fn(c_int, *mut c_void, usize, *mut c_void) -> c_int;
-
-extern "C" fn excuse(_: c_int, _: *mut c_void, _: usize, _: *mut c_void) -> c_int {
-    if EXCUSED.take() { abi::CALLBACK_CONTINUES } else { abi::CALLBACK_FAILS }
-}
-
 impl Call {
     /// For a call whose largest chunk has `chunk_bytes`. None if the program has a callback for such failures.
-    pub fn begin_rescue(&self, chunk_bytes: usize) -> Option<Rescue> {
-        let is_set = self.transfer_property(c"filter_cb") == Some(0) && self.set_callback(Some(excuse));
-        is_set.then_some(Rescue { chunk_bytes, blanks: Vec::new(), failure: None })
-    }
-
-    /// Leaves the program's transfer list as it was.
-    pub fn end_rescue(&self, rescue: Rescue) -> Option<String> {
-        self.set_callback(None);
-        rescue.failure
-    }
-
-    fn set_callback(&self, callback: Option<Callback>) -> bool {
-        // Sets the program's errors aside.
-        self.api();
-        let data = std::ptr::null_mut::<c_void>();
-        // SAFETY: these are its arguments, and our library is never unloaded.
-        unsafe { hdf5!(self.host.library, H5Pset_filter_callback(self.list, callback, data) -> c_int) }.is_ok()
+    pub fn rescue(&self, chunk_bytes: usize) -> Option<Rescue> {
+        let is_ours = self.transfer_property(c"filter_cb") == Some(0);
+        is_ours.then_some(Rescue { chunk_bytes, blanks: Vec::new(), failure: None })
     }
 }
 
@@ -73,31 +48,24 @@ impl Rescue {
         Some(unsafe { hand_back(&self.blanks.swap_remove(position).2, len, size, buffer) }.unwrap_or(0))
     }
 
-    /// Runs the `real` filter, and stands in if that fails.
+    /// Decodes with the `real` filter, and stands in if that fails.
     ///
     /// # Safety
     /// As for [`Rescue::pass`].
-    pub(super) unsafe fn guard(
+    pub(super) unsafe fn decode(
         &mut self,
-        (id, flags): (u32, u32),
+        id: u32,
         (len, size, buffer): (usize, &mut usize, &mut *mut c_void),
         real: impl FnOnce(&mut usize, &mut *mut c_void) -> usize,
     ) -> usize {
         // SAFETY: the caller's promise. A filter that fails may have spoilt them.
-        let stored = (flags & abi::FILTER_REVERSE != 0).then(|| unsafe { from_raw_parts(buffer.cast(), len) }.to_vec());
-        match (real(size, buffer), stored) {
-            (0, Some(stored)) => {
-                self.failure = Some(format!("filter returned failure during read: {}", id::name(id)));
-                // SAFETY: HDF5 frees whatever a filter leaves, even after a failure.
-                let blank = unsafe { hand_back(&vec![0; self.chunk_bytes], 0, size, buffer) };
-                blank.inspect(|_| self.blanks.push((*buffer as usize, id, stored))).unwrap_or(0)
-            }
-            (0, None) if flags & abi::FILTER_OPTIONAL == 0 => {
-                self.failure = Some(format!("filter returned failure: {}", id::name(id)));
-                EXCUSED.set(true);
-                0
-            }
-            (len, _) => len,
+        let stored = unsafe { from_raw_parts(buffer.cast(), len) }.to_vec();
+        if let decoded @ 1.. = real(size, buffer) {
+            return decoded;
         }
+        self.failure = Some(format!("filter returned failure during read: {}", id::name(id)));
+        // SAFETY: HDF5 frees whatever a filter leaves, even after a failure.
+        let blank = unsafe { hand_back(&vec![0; self.chunk_bytes], 0, size, buffer) };
+        blank.inspect(|_| self.blanks.push((*buffer as usize, id, stored))).unwrap_or(0)
     }
 }

@@ -108,8 +108,8 @@ unsafe extern "C" fn filter<const SLOT: usize>(
                 hand_back(substitute.as_mut().answer(&question?)?, len, size, buffer)
             })
         });
-        let result = answered.ok().flatten().unwrap_or_else(|| match rescue {
-            Some(mut rescue) => rescue.as_mut().guard((id, flags), (len, size, buffer), real),
+        let result = answered.ok().flatten().unwrap_or_else(|| match rescue.filter(|_| decodes) {
+            Some(mut rescue) => rescue.as_mut().decode(id, (len, size, buffer), real),
             None => real(size, buffer),
         });
         CURRENT.set(Some((substitute, rescue)));
@@ -128,9 +128,11 @@ pub(super) unsafe fn hand_back(
     // SAFETY: the caller's promise.
     unsafe {
         if output.len() > room {
-            let larger = NonNull::new(libc::malloc(output.len()))?;
+            // HDF5 counts on room for a whole chunk, even if this one turns out short.
+            let room = output.len().max(*size);
+            let larger = NonNull::new(libc::malloc(room))?;
             libc::free(std::mem::replace(buffer, larger.as_ptr()));
-            *size = output.len();
+            *size = room;
         }
         buffer.copy_from_nonoverlapping(output.as_ptr().cast(), output.len());
     }

@@ -202,6 +202,9 @@ callbacks! {
         if c.host.decline_search(args) {
             return 0;
         }
+        if let Effect::Flush(kind) = Effect::file_specific(args) {
+            c.tell(list, |state, call| state.before_file_flush(call, Handle::new(object), kind));
+        }
         let forward = || (c.host.native.file.specific)(object, args, list, request);
         let status = guard(c, Effect::file_specific(args), object, list, forward);
         if status >= 0 && let Some(file) = Args::reopened(args) {

@@ -1,15 +1,15 @@
-/* Plays the script in its first argument on every rank. A second names a rank that lacks the FAILING filter.
+/* Plays the script in its first argument on every rank. A second names a rank that lacks the FLIP filter.
    Datasets hold rows of integers, and every rank keeps a model of each.
 
-   open HOW                  new, old, or shared (new, with collective metadata)
+   open HOW                  old; or new, shared (with collective metadata) or latest (format), or fixed (and no growth)
    create D ROWS COLUMNS CHUNK_ROWS CHUNK_COLUMNS ALLOCATION FILTER... .
    write STAMP FAULT RANK D... .  then, for each dataset and rank: FIRST STEP ROWS LEFT COLUMNS
    check D RANK              that rank reads it all by itself; with -1, all read together
    stored D                  rank 0 prints its stored size
-   resize D ROWS, reopen D, delete D, move D, flush, close */
+   resize D ROWS COLUMNS, reopen D, delete D, move D, flush, close */
 #include "check.h"
 
-enum { MOST = 4, FAILING = 300 };
+enum { MOST = 4, FLIP = 300 };
 
 static struct {
     hid_t id;
@@ -17,7 +17,7 @@ static struct {
     int *model;
 } datasets[MOST];
 static hid_t file, together;
-static int rank, ranks, failing;
+static int rank, ranks, fixed;
 static FILE *script;
 
 static const char *word(void) {
@@ -30,7 +30,6 @@ static const char *name(int d) { return (const char *[]){"a", "b", "c", "d"}[d];
 static size_t volume(int d) { return datasets[d].shape[0] * datasets[d].shape[1]; }
 
 static size_t filter(unsigned flags, size_t n, const unsigned *values, size_t len, size_t *size, void **buffer) {
-    if (failing && !(flags & H5Z_FLAG_REVERSE)) return 0;
     for (size_t i = 0; i < len; i++) ((char *)*buffer)[i] ^= 1;
     return len;
 }
@@ -47,6 +46,7 @@ static void open_file(const char *how) {
     hid_t access = OK(H5Pcreate(H5P_FILE_ACCESS));
     OK(H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL));
     OK(H5Pset_all_coll_metadata_ops(access, !strcmp(how, "shared")));
+    if ((fixed = !strcmp(how, "fixed")) || !strcmp(how, "latest")) OK(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
     OK(H5Pset_coll_metadata_write(access, !strcmp(how, "shared")));
     file = OK(strcmp(how, "old") ? H5Fcreate("x.h5", H5F_ACC_TRUNC, H5P_DEFAULT, access) : H5Fopen("x.h5", H5F_ACC_RDWR, access));
     for (int d = 0; d < MOST; d++)
@@ -58,13 +58,13 @@ static void create_dataset(int d) {
     hsize_t *shape = datasets[d].shape, chunk[2];
     shape[0] = number(), shape[1] = number(), chunk[0] = number(), chunk[1] = number();
     hid_t creation = OK(H5Pcreate(H5P_DATASET_CREATE));
-    hid_t space = OK(H5Screate_simple(2, shape, (hsize_t[]){H5S_UNLIMITED, shape[1]}));
+    hid_t space = OK(H5Screate_simple(2, shape, (hsize_t[]){fixed ? shape[0] : H5S_UNLIMITED, shape[1]}));
     OK(H5Pset_chunk(creation, 2, chunk));
     OK(H5Pset_fill_value(creation, H5T_NATIVE_INT, &(int){-7}));
     OK(H5Pset_alloc_time(creation, number()));
     for (const char *next; strcmp(next = word(), ".");) {
         unsigned id, level, found = sscanf(next, "%u:%u", &id, &level);
-        OK(H5Pset_filter(creation, id, id == FAILING ? H5Z_FLAG_MANDATORY : H5Z_FLAG_OPTIONAL, found - 1, &level));
+        OK(H5Pset_filter(creation, id, id == FLIP ? H5Z_FLAG_MANDATORY : H5Z_FLAG_OPTIONAL, found - 1, &level));
     }
     datasets[d].id = OK(H5Dcreate2(file, name(d), H5T_NATIVE_INT, space, H5P_DEFAULT, creation, H5P_DEFAULT));
     datasets[d].model = malloc(volume(d) * sizeof(int));
@@ -103,11 +103,9 @@ static void write_datasets(void) {
     if (faulty && !strcmp(fault, "count")) memory[0] = OK(H5Screate(H5S_SCALAR));
     if (faulty && !strcmp(fault, "null")) buffers[0] = NULL;
     if (faulty && !strcmp(fault, "type")) types[0] = H5T_C_S1;
-    failing = faulty && !strcmp(fault, "filter");
     herr_t status = H5Dwrite_multi(count, ids, types, memory, spaces, together, buffers);
     if (strcmp(fault, "none")) printf("%d\n", status), fflush(stdout);
     else OK(status);
-    failing = 0;
     for (int i = 0; i < count; i++) OK(H5Sclose(spaces[i]));
 }
 
@@ -122,9 +120,10 @@ static void check(int d) {
     free(found);
 }
 
+/* The model is right only if the columns stay as they are. */
 static void resize(int d) {
     size_t before = volume(d);
-    datasets[d].shape[0] = number();
+    datasets[d].shape[0] = number(), datasets[d].shape[1] = number();
     OK(H5Dset_extent(datasets[d].id, datasets[d].shape));
     datasets[d].model = realloc(datasets[d].model, volume(d) * sizeof(int));
     for (size_t i = before; i < volume(d); i++) datasets[d].model[i] = -7;
@@ -135,7 +134,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     EXPECT(script = fopen(argv[1], "r"));
-    if (argc < 3 || atoi(argv[2]) != rank) OK(H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, FAILING, 1, 1, "failing", NULL, NULL, filter}));
+    if (argc < 3 || atoi(argv[2]) != rank) OK(H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, FLIP, 1, 1, "flip", NULL, NULL, filter}));
     OK(H5Pset_dxpl_mpio(together = OK(H5Pcreate(H5P_DATASET_XFER)), H5FD_MPIO_COLLECTIVE));
     for (char command[32]; *strcpy(command, word());) {
         int d;

@@ -8,7 +8,7 @@
 //! HDF5 does not update a rank's chunk cache when a collective write moves a chunk. So we keep no dataset open, which would
 //! keep that cache, and move no chunk of a dataset that may have one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::cluster::{Link, Map};
@@ -20,6 +20,10 @@ use crate::vol::state::Failure;
 
 /// Of one rank in one call, and in one rank's partition.
 const MAX_CHUNKS: usize = 1 << 16;
+/// Skimped chunks leave holes, unless later ones fill them. So they may take only this and a quarter of the rest of the file.
+const SLACK: u64 = 8 << 20;
+/// A dataset that is flushed after fewer skimped calls than this would be quicker without.
+const WORTHWHILE_CALLS: u32 = 3;
 
 /// A token, and then a chunk's index.
 type Key = Vec<u64>;
@@ -35,6 +39,7 @@ struct Coverage {
 struct Known {
     name: String,
     plan: Arc<Plan>,
+    skimped_calls: u32,
 }
 
 #[derive(Default)]
@@ -44,6 +49,9 @@ pub struct Merger {
     owed: BTreeMap<Key, bool>,
     /// The datasets that any rank may owe chunks of. It is the same on all.
     known: BTreeMap<Token, Known>,
+    flushed_often: BTreeSet<Token>,
+    /// The most bytes that have been skimped at once, on all ranks together.
+    most_open: u64,
     /// Those of the current call's shares.
     tokens: Vec<Token>,
 }
@@ -77,17 +85,23 @@ impl Merger {
     pub fn merge(
         &mut self,
         call: &Call,
+        file: Handle,
         link: &mut Link,
         (datasets, shares): (&[Handle], &[Share]),
         may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<bool, Failure> {
+        let mut is_able = true;
         let met = datasets.iter().zip(shares).map(|(dataset, Share { plan, .. })| {
             let (token, name) = (call.token(*dataset)?, call.path(*dataset)?);
-            Ok((token, Known { name, plan: plan.clone() }))
+            let skimped_calls = self.known.get(&token).map_or(0, |known| known.skimped_calls).saturating_add(1);
+            is_able &= can_be_rewritten(call, *dataset, plan)?
+                && !may_be_cached(&token)
+                && !self.flushed_often.contains(&token);
+            Ok((token, Known { name, plan: plan.clone(), skimped_calls }))
         });
         let met: Vec<_> = met.collect::<Result<_, Failed>>().unwrap_or_default();
         self.tokens = met.iter().map(|(token, _)| *token).collect();
-        let is_able = !met.is_empty() && !self.tokens.iter().any(may_be_cached);
+        is_able &= !met.is_empty();
         let changes = self.tokens.iter().zip(shares).flat_map(|(token, Share { plan, transfer })| {
             let pieces = transfer.iter().flat_map(|transfer| transfer.pieces()).filter(|piece| !piece.covers);
             pieces.map(move |piece| (key(token, &piece.index), [piece.elements, plan.grid.usable(&piece.index)]))
@@ -106,13 +120,16 @@ impl Merger {
         }
         let largest = shares.iter().map(|share| share.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
         let bytes = |key: &Key| self.known.get(&key[..2]).map_or(0, |known| known.plan.pipeline.chunk_bytes());
-        let open = self.owed.keys().map(bytes).sum::<usize>() + incomplete.len() * largest;
-        let own = [is_able.into(), complete.len(), incomplete.len(), open, config::memory()].map(|n| n as u64);
+        let open = self.owed.keys().map(bytes).sum::<usize>() + (complete.len() + incomplete.len()) * largest;
+        let rest = call.file_size(file).unwrap_or(0).saturating_sub(self.most_open);
+        let room = (SLACK + rest / 4).div_ceil(link.size() as u64).min(config::memory() as u64);
+        let own = [is_able.into(), complete.len() as u64, incomplete.len() as u64, open as u64, room];
         let add = |sums: [u64; 5], own: [u64; 5]| std::array::from_fn(|i| sums[i].saturating_add(own[i]));
         let [able, all_complete, all_incomplete, open, room] = link.gather(own)?.into_iter().fold([0; 5], add);
         // Finishing a complete chunk afterwards costs a pass of its own.
         let skimps = able == link.size() as u64 && 8 * all_incomplete > all_complete && open <= room;
         if skimps {
+            self.most_open = self.most_open.max(open);
             self.known.extend(met);
             self.owed.extend(complete.into_iter().map(|key| (key, true)));
             self.owed.extend(incomplete.into_iter().map(|key| (key, false)));
@@ -131,14 +148,19 @@ impl Merger {
         std::mem::take(&mut self.tokens).iter().try_for_each(|token| self.finish(&mut with, token, false, true))
     }
 
-    /// Collective. The same for all that is owed, as the file closes.
-    pub fn finish_all(mut self, mut with: Finishing, may_be_cached: impl Fn(&Token) -> bool) -> Result<(), Failure> {
+    /// Collective. The same for all that is owed, as the file is flushed or closed.
+    pub fn finish_all(&mut self, mut with: Finishing, may_be_cached: impl Fn(&Token) -> bool) -> Result<(), Failure> {
         let tokens: Vec<_> = self.known.keys().copied().collect();
-        tokens.iter().try_for_each(|token| self.finish(&mut with, token, true, !may_be_cached(token)))
+        let outcome = tokens.iter().try_for_each(|token| self.finish(&mut with, token, true, !may_be_cached(token)));
+        let in_vain =
+            std::mem::take(&mut self.known).into_iter().filter(|(_, known)| known.skimped_calls < WORTHWHILE_CALLS);
+        self.flushed_often.extend(in_vain.map(|(token, _)| token));
+        self.owed.clear();
+        outcome
     }
 
     fn finish(&mut self, with: &mut Finishing, token: &Token, all: bool, is_safe: bool) -> Result<(), Failure> {
-        let (Known { name, plan }, call) = (&self.known[token], with.call);
+        let (Known { name, plan, .. }, call) = (&self.known[token], with.call);
         let of_dataset = token.to_vec()..key(token, &[u64::MAX]);
         let due = self.owed.extract_if(of_dataset, |_, is_complete| all || *is_complete);
         let due: Vec<_> = due.map(|(key, _)| key).filter(|key| key.len() == 2 + plan.grid.chunk.len()).collect();
@@ -170,7 +192,21 @@ fn has_plan(call: &Call, dataset: Handle, plan: &Plan) -> Result<bool, Failed> {
     let listed = creation.filters()?.into_iter().map(|listed| (listed.id, listed.parameters));
     let planned = plan.pipeline.stages().iter().map(|stage| (stage.recipe.id, Some(stage.recipe.parameters.clone())));
     let same_elements = datatype.is_plain_type()? && datatype.type_size() as u64 == plan.element_bytes();
-    Ok(listed.eq(planned) && creation.chunk()? == plan.grid.chunk && same_elements)
+    Ok(listed.eq(planned)
+        && creation.chunk()? == plan.grid.chunk
+        && same_elements
+        && can_be_rewritten(call, dataset, plan)?)
+}
+
+/// In the newer formats, a collective write files a chunk under the wrong index unless chunks are numbered alike in the
+/// current extent and in the largest. The program may never write in that state, so we must not.
+fn can_be_rewritten(call: &Call, dataset: Handle, plan: &Plan) -> Result<bool, Failed> {
+    let (extent, max) = call.extents(dataset)?;
+    let (now, most) = (plan.grid.counts(&extent), plan.grid.counts(&max));
+    let is_unlimited = |d: &usize| max[*d] == u64::MAX;
+    // The slowest dimension has no bearing on the numbers, and an unlimited one is made the slowest.
+    let slowest = (0..now.len()).find(is_unlimited).unwrap_or(0);
+    Ok((0..now.len()).all(|d| d == slowest || is_unlimited(&d) || now[d] == most[d]))
 }
 
 /// Collective. No rank takes a step unless the last succeeded on all. Nothing is lost unless the write fails.

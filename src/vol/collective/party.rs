@@ -142,7 +142,8 @@ impl State {
         }
         if all.iter().map(|[_, partial, ..]| *partial).max().is_some_and(|most| (1..u64::MAX).contains(&most)) {
             let (written, cached) = ((&collective.datasets[..], forecast.shares()), &self.parties.cached);
-            collective.substitute.skimps = merger.merge(call, link, written, |token| cached.has(*number, token))?;
+            collective.substitute.skimps =
+                merger.merge(call, *file, link, written, |token| cached.has(*number, token))?;
         }
         let loads: Vec<_> = all.iter().map(|&[.., node, tasks]| Load { node, tasks }).collect();
         let is_uneven = Load::is_uneven(&loads);
@@ -154,7 +155,7 @@ impl State {
         }
         collective.party = Some(*file);
         // A lone rank cannot hang, and HDF5 may take its write through the chunk cache.
-        collective.rescue = outlook.chunk_bytes.filter(|_| link.size() > 1).and_then(|bytes| call.begin_rescue(bytes));
+        collective.rescue = outlook.chunk_bytes.filter(|_| link.size() > 1).and_then(|bytes| call.rescue(bytes));
         Ok(())
     }
 
@@ -164,7 +165,7 @@ impl State {
         mut collective: Collective,
         succeeded: bool,
     ) -> Result<(), Failure> {
-        let failure = collective.rescue.take().and_then(|rescue| call.end_rescue(rescue));
+        let failure = collective.rescue.take().and_then(|rescue| rescue.failure);
         let Some(Party { file, link, merger, .. }) =
             self.parties.parties.iter_mut().find(|party| Some(party.file) == collective.party)
         else {
@@ -186,18 +187,30 @@ impl State {
         }
     }
 
-    /// Collective. Compresses what a file still owes, or what all do, and lets go of its ranks.
-    pub fn disband(&mut self, call: &Call, only: Option<Handle>) {
-        let leaving = self.parties.parties.extract_if(.., |party| only.is_none_or(|file| file == party.file));
-        for Party { file, number, mut link, merger } in leaving.collect::<Vec<_>>() {
-            // A program that ends without closing its files may have ended MPI first.
-            let is_alive = self.parties.mpi.flatten().is_some_and(|mpi| !mpi.is_finalized());
-            let Some(list) = self.default_list.filter(|_| is_alive) else { continue };
-            let with = Finishing { call, file, list, link: &mut link, engine: &mut self.engine };
-            let may_be_cached = |token: &Token| self.parties.cached.has(number, token) && call.has_open_datasets(file);
-            if let Err(failure) = merger.finish_all(with, may_be_cached) {
-                self.record_file_loss(number, failure);
-            }
+    /// Collective, as a file's flush is. What is flushed must not be moved by a close.
+    pub fn before_file_flush(&mut self, call: &Call, object: Handle, kind: i32) {
+        if let Some(number) = self.parties.parties.first().and_then(|_| call.file_number(object, kind).ok()) {
+            self.pay_debts(call, |party| party.number == number);
         }
+    }
+
+    /// Collective. Lets go of the ranks of a file, or of all.
+    pub fn disband(&mut self, call: &Call, only: Option<Handle>) {
+        let is_leaving = |party: &Party| only.is_none_or(|file| file == party.file);
+        self.pay_debts(call, is_leaving);
+        self.parties.parties.retain(|party| !is_leaving(party));
+    }
+
+    fn pay_debts(&mut self, call: &Call, chosen: impl Fn(&Party) -> bool) {
+        // A program that ends without closing its files may have ended MPI first.
+        let is_alive = self.parties.mpi.flatten().is_some_and(|mpi| !mpi.is_finalized());
+        let Some(list) = self.default_list.filter(|_| is_alive) else { return };
+        let (Parties { parties, cached, .. }, mut failures) = (&mut self.parties, Vec::new());
+        for Party { file, number, link, merger } in parties.iter_mut().filter(|party| chosen(party)) {
+            let with = Finishing { call, file: *file, list, link, engine: &mut self.engine };
+            let may_be_cached = |token: &Token| cached.has(*number, token) && call.has_open_datasets(*file);
+            failures.extend(merger.finish_all(with, may_be_cached).err().map(|failure| (*number, failure)));
+        }
+        failures.into_iter().for_each(|(number, failure)| self.record_file_loss(number, failure));
     }
 }
