@@ -52,7 +52,7 @@ impl Substitute {
             (position > 0 || output.len() == plan.bytes()).then_some(())?;
             plan.tally.add(Count::FetchedBytes, if position + 1 == stages.len() { question.input.len() } else { 0 });
             plan.tally.add(Count::ChunksDecoded, (position == 0).into());
-            return self.output.as_deref().filter(|output| !output.is_empty());
+            return self.output.as_deref();
         }
         let mut skimped = position > 0 && matches!(self.previous, Some((.., true)));
         let wanted = |stage: &Stage| question.is_for(stage);
@@ -78,7 +78,7 @@ impl Substitute {
             plan.tally.add(Count::RawBytes, plan.bytes());
             plan.tally.add(Count::StoredBytes, output.len());
         }
-        Some(output).filter(|output| !output.is_empty())
+        Some(output)
     }
 
     /// The share and stage that fit a question. Any that does gives a right answer, but deflate does better for knowing

@@ -11,7 +11,7 @@ mod workers;
 pub use lane::Lane;
 pub use task::{Panic, Task};
 pub use team::Team;
-pub use workers::{Gate, Pool, without_signals};
+pub use workers::{Gate, Pool, STACK, without_signals};
 
 #[cfg(test)]
 mod tests {

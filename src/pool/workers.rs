@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use super::task::Batch;
 
 /// What other people's filters are used to from a main thread.
-const STACK: usize = 8 << 20;
+pub const STACK: usize = 8 << 20;
 
 type Queued = Arc<Batch>;
 

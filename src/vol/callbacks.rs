@@ -202,11 +202,12 @@ callbacks! {
         if c.host.decline_search(args) {
             return 0;
         }
-        if let Effect::Flush(kind) = Effect::file_specific(args) {
+        let effect = Effect::file_specific(args);
+        if let Effect::Flush(kind) = effect {
             c.tell(list, |state, call| state.before_file_flush(call, Handle::new(object), kind));
         }
         let forward = || (c.host.native.file.specific)(object, args, list, request);
-        let status = guard(c, Effect::file_specific(args), object, list, forward);
+        let status = guard(c, effect, object, list, forward);
         if status >= 0 && let Some(file) = Args::reopened(args) {
             opened(c, file, list);
         }

@@ -190,7 +190,7 @@ impl State {
             return Err(Reason::LossyInCache);
         }
         let (extent, _) = call.extents(part.dataset)?;
-        let limit = (config::memory() / 8).max(1 << 20);
+        let limit = config::selection_limit();
         let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
         let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
         let copier = call.copier(part.dataset, part.memory_type, direction)?;

@@ -18,7 +18,7 @@ use crate::cluster::{MAX_HELPERS, Occupied, Queue};
 use crate::config::place::Place;
 use crate::config::{self, Ranks, Settings};
 use crate::memory::Buffer;
-use crate::pool::{Gate, Pool, Team, without_signals};
+use crate::pool::{Gate, Pool, STACK, without_signals};
 pub use task::run;
 
 /// Tasks of this process that others can have in hand at once.
@@ -71,13 +71,13 @@ fn open(place: &Place) -> std::io::Result<Queue> {
 /// Starts the rank's helpers, unless another process has. They sleep until there is a task, and never end.
 fn staff(queue: &'static Queue, cores: usize) -> bool {
     fn spawn(work: impl FnOnce() + Send + 'static) {
-        let thread = std::thread::Builder::new().name("h5jet helper".into()).stack_size(8 << 20);
+        let thread = std::thread::Builder::new().name("h5jet helper".into()).stack_size(STACK);
         let _ = without_signals(|| thread.spawn(work));
     }
     let serve = move |number| {
         crate::float_mode::FloatMode::DEFAULT.set();
         loop {
-            queue.help(number, |task, room| task::run_into(Team::ALONE, task, room));
+            queue.help(number, task::run_into);
         }
     };
     let (threads, (begun, has_begun)) = (MAX_HELPERS.min(cores * HELPERS_PER_CORE), std::sync::mpsc::channel());

@@ -36,15 +36,15 @@ fn unpack(task: &[u8]) -> Option<(Filter, &[u8])> {
 }
 
 /// Does a task, and returns the length of its result. Whatever goes wrong is left for the owner to meet.
-pub(super) fn run_into(team: Team, task: &[u8], room: &mut [u8]) -> Option<usize> {
-    Panic::catch(|| unpack(task).and_then(|(filter, input)| filter.encode_into(team, input, room).ok())).ok()?
+pub(super) fn run_into(task: &[u8], room: &mut [u8]) -> Option<usize> {
+    Panic::catch(|| unpack(task).and_then(|(filter, input)| filter.encode_into(Team::ALONE, input, room).ok())).ok()?
 }
 
-pub fn run(team: Team, task: &[u8]) -> Option<Vec<u8>> {
+pub fn run(task: &[u8]) -> Option<Vec<u8>> {
     let (mut result, room) = (Vec::new(), unpack(task).map(|(filter, input)| filter.bound(input.len()))?);
     result.try_reserve_exact(room).ok()?;
     result.resize(room, 0);
-    run_into(team, task, &mut result).map(|len| result.truncate(len)).map(|()| result)
+    run_into(task, &mut result).map(|len| result.truncate(len)).map(|()| result)
 }
 
 #[cfg(test)]
@@ -70,8 +70,8 @@ mod tests {
             };
             assert!(last.travels(input.len()) && !last.travels(100) && !first.travels(input.len()));
             last.encode(Team::ALONE, &input, &mut own, false).unwrap();
-            assert_eq!(run(Team::ALONE, &[&input[..], &last.trailer()].concat()).unwrap(), &own[..]);
+            assert_eq!(run(&[&input[..], &last.trailer()].concat()).unwrap(), &own[..]);
         }
-        assert!((0..40).all(|len| run(Team::ALONE, &vec![0xff; len]).is_none()));
+        assert!((0..40).all(|len| run(&vec![0xff; len]).is_none()));
     }
 }

@@ -165,7 +165,7 @@ impl State {
 /// As for [`State::begin_transfer`].
 #[allow(unsafe_code)]
 unsafe fn lend(call: &Call, plan: &Plan, part: &Part) -> Result<Loan, Reason> {
-    let ((extent, _), limit) = (call.extents(part.dataset)?, (config::memory() / 8).max(1 << 20));
+    let ((extent, _), limit) = (call.extents(part.dataset)?, config::selection_limit());
     let target = Target { grid: &plan.grid, extent: &extent, direction: Direction::Write, limit };
     let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
     let copier = call.copier(part.dataset, part.memory_type, Direction::Write)?;

@@ -13,7 +13,6 @@ use crate::codec::ranks;
 use crate::config::{Ranks, Settings};
 use crate::grid::Dims;
 use crate::host::{Call, FileNumber, Handle, Mpi, Token, abi};
-use crate::pool::Team;
 use crate::vol::state::{Failure, State};
 
 /// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
@@ -151,7 +150,7 @@ impl State {
             forecast.begin_all();
         }
         if is_uneven {
-            share(link, &loads, forecast, |task| ranks::run(Team::ALONE, task))?;
+            share(link, &loads, forecast, ranks::run)?;
         }
         collective.party = Some(*file);
         // A lone rank cannot hang, and HDF5 may take its write through the chunk cache.
