@@ -3,10 +3,9 @@
 caller=$PWD
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH "${!H5JET_@}"
-[ -n "$conda" ] || need micromamba "it fetches parallel HDF5; mamba or conda will also do"
 build
 cargo build --release --locked --example queue --target-dir "$root/target"
-parallel_tools
+scripts/fetch.sh hdf5-mpi hdf5-mpi-1.14 fortran
 venv bench h5py numpy
 cd "$caller"
 python "$root/scripts/bench/ranks.py" "$@"

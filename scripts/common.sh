@@ -29,22 +29,3 @@ venv() {
 }
 
 conda=$(command -v micromamba || command -v mamba || command -v conda || true)
-
-# from_conda NAME PACKAGE...: the tests skip what is missing, and say how to get it.
-from_conda() {
-  local folder=$tools/$1
-  shift
-  [ -n "$conda" ] && [ ! -e "$folder/.complete" ] || return 0
-  rm -rf "$folder"
-  if "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >/dev/null; then
-    touch "$folder/.complete"
-  else
-    echo "Could not install $* from conda-forge." >&2
-  fi
-}
-
-parallel_tools() {
-  from_conda hdf5-mpi 'hdf5=2.2.0=mpi_mpich*'
-  from_conda hdf5-mpi-1.14 'hdf5=1.14.6=mpi_mpich*'
-  from_conda fortran gfortran
-}

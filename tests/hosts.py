@@ -1,6 +1,7 @@
 """The builds of HDF5 that the tests run on."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from support import ROOT, TESTS
 
 TOOLS = ROOT / "target/tools"
-HOW = "install micromamba, mamba or conda and run scripts/test.sh"
+HOW = "install micromamba, mamba or conda"
 
 
 @dataclass
@@ -33,9 +34,19 @@ class Build:
         return program
 
 
+def fetched(name):
+    """The folder of a tool from conda-forge, which is installed on first use; None if it cannot be."""
+    if os.environ.get("QUICK_TESTS"):
+        pytest.skip("it needs conda, which --quick does without")
+    folder = TOOLS / name
+    is_there = (folder / ".complete").exists() or subprocess.run([ROOT / "scripts/fetch.sh", name]).returncode == 0
+    return folder if is_there else None
+
+
 def fortran():
-    own = TOOLS / "fortran/bin/gfortran"
-    return own if own.exists() else shutil.which("gfortran") or pytest.skip(f"no Fortran compiler: {HOW}")
+    if prefix := fetched("fortran"):
+        return prefix / "bin/gfortran"
+    return shutil.which("gfortran") or pytest.skip(f"no Fortran compiler: {HOW}")
 
 
 @cache
@@ -55,8 +66,7 @@ def on_path():
 
 
 def build(name):
-    prefix = TOOLS / f"hdf5-{name}"
-    if (prefix / ".complete").exists():
+    if prefix := fetched(f"hdf5-{name}"):
         return Build(prefix / "bin", prefix / "include", prefix / "lib")
     version, found = on_path()
     series = "2." if name.startswith("2.") else name[:4]
@@ -80,5 +90,6 @@ def module_path(prefix):
 
 
 def tool(name):
-    own = TOOLS / "shells/bin" / name
-    return own if own.exists() else shutil.which(name) or pytest.skip(f"no {name}: {HOW}")
+    if (prefix := fetched("shells")) and (prefix / "bin" / name).exists():
+        return prefix / "bin" / name
+    return shutil.which(name) or pytest.skip(f"no {name}: {HOW}")

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# scripts/fetch.sh NAME...: installs tools from conda-forge under target/tools. Tests call it for what they need.
+source "$(dirname "$0")/common.sh"
+[ -n "$conda" ] || need micromamba "it fetches builds of HDF5; mamba or conda will also do"
+
+# Tests run side by side, and may ask for the same tool.
+mkdir -p "$tools"
+exec 9>"$tools/.lock"
+flock 9
+
+for name; do
+  case $name in
+    hdf5-1.10) packages=('hdf5=1.10.6=nompi*') ;;
+    hdf5-1.12) packages=('hdf5=1.12.2=nompi*') ;;
+    hdf5-1.14.0 | hdf5-1.14.6) packages=("hdf5=${name#hdf5-}=nompi*") ;;
+    hdf5-2.2) packages=('hdf5=2.2.0=nompi*') ;;
+    hdf5-mpi) packages=('hdf5=2.2.0=mpi_mpich*') ;;
+    hdf5-mpi-1.14) packages=('hdf5=1.14.6=mpi_mpich*') ;;
+    hdf5-openmpi) packages=('hdf5=1.14.6=mpi_openmpi*') ;;
+    fortran) packages=(gfortran) ;;
+    shells) packages=(fish lua tcsh tk) ;;
+    *) echo "$name is not a tool that $0 knows." >&2 && exit 2 ;;
+  esac
+  folder=$tools/$name
+  [ ! -e "$folder/.complete" ] || continue
+  rm -rf "$folder"
+  "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" >/dev/null
+  touch "$folder/.complete"
+done
