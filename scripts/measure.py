@@ -93,6 +93,7 @@ def growth() -> None:
 
 
 def overlap() -> None:
+    subprocess.run([ROOT / "scripts/fetch.sh", "hdf5-2.2", "fortran"], check=True)
     hdf5, steps = ROOT / "target/tools/hdf5-2.2", 100
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "steps")

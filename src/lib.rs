@@ -18,6 +18,8 @@ pub mod log;
 mod memory;
 mod pool;
 pub mod report;
+mod room;
+mod threads;
 mod trace;
 pub mod vol;
 

@@ -4,11 +4,12 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::kernels::Kernels;
+pub use crate::marks::protect;
 use crate::planes::{Work, Writer, take_planes};
 use crate::predict::{self, Axes, Predictor};
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
-use crate::{BLOCK, DAMAGED, Flaw, Parameters, escapes, take};
+use crate::{BLOCK, DAMAGED, Flaw, Input, Parameters, escapes, take};
 
 /// In a block's first byte, beside its width.
 const HAS_ESCAPES: u8 = 0x80;
@@ -28,17 +29,17 @@ pub fn choose<W: Word>(_: impl Kernels, parameters: &Parameters, raw: &[u8]) -> 
     predict::choose::<W>(parameters, &Quantiser::new::<W>(parameters), cast_slice(raw))
 }
 
-/// `output` is as long as `raw`. Returns how much of it is used.
+/// `output` is as long as the chunk. Returns how much of it is used.
 #[inline(always)]
 pub fn encode<W: Word>(
     kernels: impl Kernels,
     parameters: &Parameters,
-    (axes, raw): (Axes, &[u8]),
+    (axes, input): (Axes, &Input),
     output: &mut [u8],
 ) -> Result<(Form, usize), Flaw> {
-    let (quantiser, values) = (Quantiser::new::<W>(parameters), cast_slice::<_, W::Bytes>(raw));
+    let (quantiser, raw) = (Quantiser::new::<W>(parameters), &input.raw[..]);
     let predictor = Predictor::<W>::new(parameters, axes)?;
-    if let Some(len) = encode_blocks(kernels, parameters, (quantiser, predictor), values, output) {
+    if let Some(len) = encode_blocks(kernels, parameters, (quantiser, predictor), input, output) {
         return Ok((Form::Blocks(axes), len));
     }
     output.copy_from_slice(raw);
@@ -46,8 +47,8 @@ pub fn encode<W: Word>(
     if parameters.element.is_big_endian {
         swap::<W>(values);
     }
-    for value in values {
-        *value = quantiser.settle::<W>(*value);
+    for (position, value) in values.iter_mut().enumerate() {
+        *value = if input.is_exact(position) { *value } else { quantiser.settle::<W>(*value) };
     }
     Ok((Form::Plain, raw.len()))
 }
@@ -58,9 +59,10 @@ fn encode_blocks<W: Word, K: Kernels>(
     kernels: K,
     parameters: &Parameters,
     (quantiser, mut predictor): (Quantiser, Predictor<W>),
-    values: &[W::Bytes],
+    input: &Input,
     output: &mut [u8],
 ) -> Option<usize> {
+    let (values, mut exact) = (cast_slice::<_, W::Bytes>(&input.raw), input.exact.chunks(BLOCK / 8));
     let (mut codes, mut residuals) = (Words([W::ZERO; _]), Words([W::ZERO; _]));
     let (mut work, mut planes, mut escaped, mut swapped) = (Work::new(), Writer::new(), Writer::new(), Vec::new());
     let (mut end, mut latest, mut hurried) = (2 * values.len().div_ceil(BLOCK), W::ZERO, false);
@@ -79,6 +81,14 @@ fn encode_blocks<W: Word, K: Kernels>(
             }
             for code in &*codes {
                 has_escapes |= *code == W::ESCAPE;
+            }
+        }
+        for (bits, codes) in
+            exact.next().unwrap_or_default().iter().zip(codes.chunks_mut(8)).filter(|(bits, _)| **bits != 0)
+        {
+            has_escapes = true;
+            for (bit, code) in codes.iter_mut().enumerate() {
+                *code = if bits >> bit & 1 != 0 { W::ESCAPE } else { *code };
             }
         }
         if has_escapes {

@@ -5,7 +5,7 @@ use zstd::zstd_safe::{self, CCtx, DCtx};
 use crate::body::{self, Form};
 use crate::kernels::Scalar;
 use crate::predict::ALL_AXES;
-use crate::{DAMAGED, Flaw, NO_MEMORY, Parameters, TOO_NEW, VERSION, with_room};
+use crate::{DAMAGED, Flaw, Input, Marks, NO_MEMORY, Parameters, TOO_NEW, VERSION, with_room};
 
 /// The checksum, the version and the flags.
 pub const HEADER: usize = 6;
@@ -21,6 +21,8 @@ pub struct Coder {
     decompressor: Option<DCtx<'static>>,
     only_scalar: bool,
 }
+
+const NOT_WHOLE: Flaw = "the data is not one whole chunk";
 
 /// Calls a function of [`body`] for the element's type, with the best kernels that there are.
 macro_rules! dispatch {
@@ -63,25 +65,35 @@ impl Coder {
 
     /// Returns the length that it used of `output`, which must have [`Parameters::most_bytes`].
     pub fn encode(&mut self, parameters: &Parameters, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-        self.encode_with(parameters, raw, output, |_, _| None)
+        self.encode_with(parameters, &raw.into(), output, |_, _| None)
     }
 
-    /// The same, but `device` is first given the axes and room for the body. It gives the body's length, or declines.
+    /// Readies a chunk to be encoded so that `marks` are kept.
+    pub fn protect<'a>(&self, parameters: &Parameters, marks: &Marks, raw: &'a [u8]) -> Result<Input<'a>, Flaw> {
+        if raw.len() != parameters.raw_bytes() {
+            return Err(NOT_WHOLE);
+        }
+        dispatch!(self, protect(parameters, marks, raw))
+    }
+
+    /// Like [`Coder::encode`], but `device` is first given the axes and room for the body. It gives the body's length, or
+    /// declines.
     pub fn encode_with(
         &mut self,
         parameters: &Parameters,
-        raw: &[u8],
+        input: &Input,
         output: &mut [u8],
         device: impl FnOnce(u8, &mut [u8]) -> Option<usize>,
     ) -> Result<usize, Flaw> {
+        let raw = &input.raw[..];
         if raw.len() != parameters.raw_bytes() {
-            return Err("the data is not one whole chunk");
+            return Err(NOT_WHOLE);
         }
         let (header, body) = output[..parameters.most_bytes()].split_at_mut(HEADER);
         let axes = dispatch!(self, choose(parameters, raw));
         let (form, mut len) = match device(axes, body) {
             Some(len) => (Form::Blocks(axes), len),
-            None => dispatch!(self, encode(parameters, (axes, raw), &mut *body))?,
+            None => dispatch!(self, encode(parameters, (axes, input), &mut *body))?,
         };
         let mut flags = if let Form::Blocks(axes) = form { axes } else { PLAIN };
         if parameters.options.zstd > 0 {

@@ -1,7 +1,7 @@
 //! FZ: lossy compression of floats that never passes an absolute error bound. `docs/fz.md` has the format.
 //!
 //! What a value decodes to depends on that value and the parameters alone, and decodes to itself in turn. So errors
-//! never add up, however often a chunk is rewritten. The thread must be in the default floating-point mode.
+//! never add up, however often a chunk is rewritten. [`Marks`] keep some values nearer still. The thread must be in the default floating-point mode.
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
@@ -12,6 +12,7 @@ mod body;
 mod chunk;
 mod escapes;
 mod kernels;
+mod marks;
 mod parameters;
 mod planes;
 mod predict;
@@ -21,6 +22,7 @@ pub mod trial;
 mod word;
 
 pub use chunk::Coder;
+pub use marks::{Input, Marks};
 pub use parameters::{Element, Options, Parameters};
 
 /// What is wrong with a chunk or with parameters.

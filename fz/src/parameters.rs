@@ -1,7 +1,6 @@
 //! What the user chooses, what the dataset adds, and their form as HDF5's filter parameters.
 
 use crate::quantise::Quantiser;
-use crate::word::Word;
 use crate::{Flaw, TOO_NEW, VERSION};
 
 const MAX_CHUNK_BYTES: u64 = 1 << 31;
@@ -10,6 +9,8 @@ const BIG_ENDIAN: u32 = 0x100;
 /// How many parameters are the user's, and how many there are in all.
 const CHOSEN: usize = 5;
 const STORED: usize = 12;
+/// A NaN, and so no sentinel at all to a decoder.
+const KEEP_EXTREMES: u64 = 0x7ff8_0000_0000_0001;
 
 /// What the user chooses.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +57,11 @@ impl Options {
             return Err("the Zstandard level must be from 1 to 22, or 0 for none");
         }
         Ok(Options { bound, zstd, sentinel: sentinel.unwrap_or(f64::NAN) })
+    }
+
+    /// Asks every encoder to keep each chunk's extremes. A sentinel leaves no room to ask.
+    pub fn keeping_extremes(self) -> Options {
+        Options { sentinel: if self.sentinel.is_nan() { f64::from_bits(KEEP_EXTREMES) } else { self.sentinel }, ..self }
     }
 
     /// From the parameters of a dataset that is being created, which may have been copied from another.
@@ -140,14 +146,9 @@ impl Parameters {
         if self.element.is_double { Quantiser::new::<u64>(self) } else { Quantiser::new::<u32>(self) }.constants()
     }
 
-    /// For each element in `raw`, its value and what that would come back as.
-    pub fn preview(&self, raw: &[u8]) -> impl Iterator<Item = (f64, f64)> {
-        fn settled<W: Word>(parameters: &Parameters, value: f64) -> f64 {
-            W::load(Quantiser::new::<W>(parameters).settle::<W>(W::store(value)))
-        }
-        let settled = if self.element.is_double { settled::<u64> } else { settled::<u32> };
-        let values = raw.chunks_exact(self.element.size()).map(|bytes| self.element.value(bytes));
-        values.map(move |value| (value, settled(self, value)))
+    /// Whether an encoder that knows nothing else of the dataset is to keep the default [`crate::Marks`].
+    pub fn keeps_extremes(&self) -> bool {
+        self.options.sentinel.to_bits() == KEEP_EXTREMES
     }
 
     /// Those that decide what a chunk's bytes mean, for its checksum.

@@ -42,7 +42,11 @@ impl Fz {
         let axes = stream.upload(&items.iter().map(|item| item.axes).collect::<Vec<_>>())?;
         let raw = stream.send(self.pitch(), items)?;
         let (codes, bodies) = (stream.allocate(count * self.pitch())?, stream.allocate(count * room)?);
-        let (escaped, mut table) = (stream.allocate(count * width)?, || stream.allocate(8 * count * blocks));
+        let escaped = stream.zeros(count * width)?;
+        for (number, item) in items.iter().enumerate().filter(|(_, item)| item.exact.len() == width) {
+            stream.write(escaped, number * width, item.exact)?;
+        }
+        let mut table = || stream.allocate(8 * count * blocks);
         let (lasts, inherited, places, totals) = (table()?, table()?, table()?, table()?);
         launch!(stream, fz_quantise[width, count](raw, codes, escaped, lasts, len, bound, step, inverse, fill, sentinel))?;
         launch!(stream, fz_inherit[blocks, count](lasts, inherited, blocks))?;

@@ -48,6 +48,8 @@ pub struct Item<'a> {
     pub output: &'a mut [u8],
     /// Those that FZ predicts along.
     pub axes: u8,
+    /// A bit for each value that FZ is to store as it is, in whole blocks; or empty for none.
+    pub exact: &'a [u8],
 }
 
 /// For each item, the length of its output; none if it is left to the CPU.

@@ -4,7 +4,8 @@
 //! left over, and follow the last block as they are. With a codec the chunk has the framing of [`blocks`].
 
 use super::blocks::{self, Cut};
-use super::{CORRUPT, Flaw, PART, TOO_LONG, TRUNCATED, in_parts, lz4, shuffle, zstandard};
+use super::{CORRUPT, Flaw, NO_MEMORY, PART, TOO_LONG, TRUNCATED, in_parts, lz4, shuffle, zstandard};
+use crate::memory::zeros;
 use crate::pool::Team;
 
 const RAGGED: Flaw = "the data is not a whole number of elements";
@@ -66,11 +67,12 @@ impl Bitshuffle {
             return Err(RAGGED);
         }
         let (body, rest) = input.split_at(self.shuffled(input.len()));
-        let scratch = || vec![0; self.block.min(body.len())];
+        let scratch = || zeros::<u8>(self.block.min(body.len())).or(Err(NO_MEMORY));
         let end = if let Some(codec) = self.codec {
             self.cut(input.len(), codec).encode(team, input.len(), (body, output), || {
-                let (mut planes, mut rows) = (scratch(), scratch());
+                let mut pair = scratch().and_then(|planes| Ok((planes, scratch()?)));
                 move |raw, stored| {
+                    let (planes, rows) = pair.as_mut().map_err(|flaw| *flaw)?;
                     let rows = &mut rows[..raw.len()];
                     split(self.element, raw, &mut planes[..raw.len()], rows);
                     match codec {
@@ -81,12 +83,14 @@ impl Bitshuffle {
             })?
         } else {
             let part = if body.len() >= 2 * PART { (PART / self.block).max(1) * self.block } else { body.len().max(1) };
-            in_parts(team, body.chunks(part).zip(output[..body.len()].chunks_mut(part)), |(from, to)| {
-                let mut planes = scratch();
+            let parts = in_parts(team, body.chunks(part).zip(output[..body.len()].chunks_mut(part)), |(from, to)| {
+                let mut planes = scratch()?;
                 for (raw, rows) in from.chunks(self.block).zip(to.chunks_mut(self.block)) {
                     split(self.element, raw, &mut planes[..raw.len()], rows);
                 }
+                Ok(())
             });
+            parts.into_iter().collect::<Result<(), Flaw>>()?;
             body.len()
         };
         output[end..end + rest.len()].copy_from_slice(rest);
@@ -102,7 +106,7 @@ impl Bitshuffle {
         };
         let len = Some(output.len()).filter(|len| len.is_multiple_of(self.element)).ok_or(RAGGED)?;
         let (body, rest) = output.split_at_mut(self.shuffled(len));
-        let mut planes = vec![0; block.min(body.len())];
+        let mut planes = zeros::<u8>(block.min(body.len())).or(Err(NO_MEMORY))?;
         for raw in body.chunks_mut(block) {
             // The rows are put where the elements will be.
             let found = match self.codec {

@@ -34,7 +34,7 @@ pub enum Filter {
     Bitshuffle(Bitshuffle),
     Blosc(Blosc),
     Zfp(Zfp),
-    Fz(fz::Parameters),
+    Fz(fz::Filter),
     Foreign(Foreign),
     #[cfg(test)]
     Panics,
@@ -48,15 +48,19 @@ impl Filter {
             (id::DEFLATE, &[level @ 0..=9]) => Filter::Deflate { level: level as u8, planes: 1 },
             (id::SHUFFLE, &[element @ 1..=u32::MAX]) => Filter::Shuffle { element: element as usize },
             (id::FLETCHER32, _) => Filter::Fletcher32,
-            (id::LZ4, [] | [0]) => Filter::Lz4 { block: lz4::DEFAULT_BLOCK },
-            (id::LZ4, &[block]) => Filter::Lz4 { block: block as usize },
+            // The reference filters ignore further parameters, and areaDetector gives LZ4 two.
+            (id::LZ4, [] | [0, ..]) => Filter::Lz4 { block: lz4::DEFAULT_BLOCK },
+            (id::LZ4, &[block, ..]) => Filter::Lz4 { block: block as usize },
             (id::ZSTD, []) => Filter::Zstd { level: zstd::DEFAULT_COMPRESSION_LEVEL },
-            (id::ZSTD, &[level]) => Filter::Zstd { level: level as i32 },
+            (id::ZSTD, &[level, ..]) => Filter::Zstd { level: level as i32 },
             (id::LZF, _) => Filter::Lzf,
             (id::BITSHUFFLE, _) => Filter::Bitshuffle(Bitshuffle::new(parameters)?),
             (id::BLOSC, _) => Filter::Blosc(Blosc::new(parameters)?),
             (id::ZFP, _) => Filter::Zfp(Zfp::new(parameters, input?)?),
-            (id::FZ, _) => Filter::Fz(fz::parse(parameters).ok().filter(|fz| input == Some(fz.raw_bytes()))?),
+            (id::FZ, _) => {
+                let parameters = fz::parse(parameters).ok().filter(|fz| input == Some(fz.raw_bytes()))?;
+                Filter::Fz(fz::Filter { parameters, keepers: Vec::new() })
+            }
             _ => return None,
         })
     }
@@ -99,7 +103,7 @@ impl Filter {
     /// What a device would do for it.
     pub(super) fn job(&self, encodes: bool) -> Option<Job> {
         match self {
-            Filter::Fz(parameters) => fz::job(parameters, encodes),
+            Filter::Fz(fz) => fz::job(&fz.parameters, encodes),
             Filter::Zfp(zfp) => zfp.job(encodes),
             _ => None,
         }
@@ -129,7 +133,7 @@ impl Filter {
             Filter::Zstd { .. } => zstd::zstd_safe::compress_bound(len),
             Filter::Bitshuffle(bitshuffle) => bitshuffle.bound(len),
             Filter::Zfp(zfp) => zfp.bound(),
-            Filter::Fz(fz) => fz.most_bytes(),
+            Filter::Fz(fz) => fz.parameters.most_bytes(),
             Filter::Foreign(_) => len + len / 64 + 1024,
             #[cfg(test)]
             Filter::Panics => len,
@@ -157,7 +161,7 @@ impl Filter {
             Filter::Bitshuffle(bitshuffle) => bitshuffle.encode(team, input, output),
             Filter::Blosc(blosc) => blosc.encode(input, output),
             Filter::Zfp(zfp) => zfp.encode(input, output),
-            Filter::Fz(parameters) => fz::encode(parameters, input, output),
+            Filter::Fz(fz) => fz.encode(input, output),
             Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::Unusual),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
@@ -177,7 +181,7 @@ impl Filter {
             Filter::Blosc(_) if blosc::is_snappy(input) => return Err(Error::Unusual),
             Filter::Blosc(_) => blosc::decode(input, output),
             Filter::Zfp(zfp) => zfp.decode(input, output),
-            Filter::Fz(parameters) => fz::decode(parameters, input, output),
+            Filter::Fz(fz) => fz::decode(&fz.parameters, input, output),
             Filter::Foreign(foreign) => return foreign.decode(input, output),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),

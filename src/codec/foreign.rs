@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_uint, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Error, id};
-use crate::memory::{Buffer, OutOfMemory};
+use crate::memory::{Buffer, OutOfMemory, zeros};
 
 /// HDF5's `H5Z_func_t`: flags, the parameters' count and values, the data's length, and its buffer's size and address.
 pub type Function = unsafe extern "C" fn(c_uint, usize, *const c_uint, usize, *mut usize, *mut *mut c_void) -> usize;
@@ -102,7 +102,9 @@ impl Foreign {
 
     /// Tries a chunk of zeros both ways, to see whether the filter strays. Call it only on the thread inside HDF5.
     pub fn rehearse(&self, chunk_bytes: usize) {
-        if let Ok(stored) = self.run(Mode::Watch, 0, &vec![0; chunk_bytes], 0) {
+        if let Ok(raw) = zeros(chunk_bytes)
+            && let Ok(stored) = self.run(Mode::Watch, 0, &raw, 0)
+        {
             let _ = self.run(Mode::Watch, REVERSE, stored.bytes(), chunk_bytes);
         }
     }

@@ -1,9 +1,10 @@
 //! Filter 40123. The codec has a crate of its own, and must be kept from the program's floating-point mode.
 
 use std::cell::Cell;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use h5jet_fz_codec::Coder;
-pub use h5jet_fz_codec::{Element, Options, Parameters};
+pub use h5jet_fz_codec::{Element, Marks, Options, Parameters};
 use h5jet_gpu::{Fz, Item};
 
 use super::device::{self, Codec, Job};
@@ -12,6 +13,74 @@ use crate::float_mode::in_default_mode;
 
 thread_local! {
     static CODER: Cell<Option<Coder>> = const { Cell::new(None) };
+}
+
+/// The keepers of the open datasets, each with its filter's parameters. HDF5 tells a filter nothing else of a dataset.
+static KEEPERS: Mutex<Vec<(Vec<u32>, Weak<Keeper>)>> = Mutex::new(Vec::new());
+
+/// The marks of one dataset, and what has been encoded under them.
+#[derive(Debug)]
+pub struct Keeper {
+    pub marks: Marks,
+    span: Mutex<[f64; 2]>,
+}
+
+impl Keeper {
+    /// While it lives, HDF5's own calls of the filter keep these marks too, in every dataset with these parameters.
+    pub fn new(parameters: &Parameters, marks: Marks) -> Arc<Keeper> {
+        let keeper = Arc::new(Keeper { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) });
+        let mut all = KEEPERS.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|(_, keeper)| keeper.strong_count() > 0);
+        all.push((parameters.words(), Arc::downgrade(&keeper)));
+        keeper
+    }
+
+    /// Whether a mark that it did not know of may have been spoilt.
+    pub fn has_missed(&self, mark: f64) -> bool {
+        let [low, high] = *self.span.lock().unwrap_or_else(PoisonError::into_inner);
+        in_default_mode(|| low < mark && mark < high && self.marks.all().all(|known| known != mark))
+    }
+
+    /// Carries on from an earlier keeper of the dataset.
+    pub fn inherit(&self, earlier: &Keeper) {
+        self.widen(*earlier.span.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    fn widen(&self, [low, high]: [f64; 2]) {
+        let mut span = self.span.lock().unwrap_or_else(PoisonError::into_inner);
+        *span = [span[0].min(low), span[1].max(high)];
+    }
+}
+
+/// The filter of one dataset.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub parameters: Parameters,
+    pub keepers: Vec<Arc<Keeper>>,
+}
+
+impl Filter {
+    /// For a call from HDF5, which may be for any open dataset with these parameters.
+    pub fn for_any(parameters: Parameters) -> Filter {
+        let (words, all) = (parameters.words(), KEEPERS.lock().unwrap_or_else(PoisonError::into_inner));
+        let keepers = all.iter().filter(|(known, _)| *known == words).filter_map(|(_, keeper)| keeper.upgrade());
+        Filter { parameters, keepers: keepers.collect() }
+    }
+
+    pub fn encode(&self, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        let Filter { parameters, keepers } = self;
+        with_coder(|coder| {
+            let mut marks = Marks::default();
+            keepers.iter().for_each(|keeper| marks.absorb(&keeper.marks));
+            let is_marked = parameters.keeps_extremes() || !keepers.is_empty();
+            let input = if is_marked { coder.protect(parameters, &marks, raw)? } else { raw.into() };
+            input.span.inspect(|span| keepers.iter().for_each(|keeper| keeper.widen(*span)));
+            let on_device = |axes, output: &mut [u8]| {
+                device::offload(|| job(parameters, true), Item { input: &input.raw, output, axes, exact: &input.exact })
+            };
+            coder.encode_with(parameters, &input, output, on_device)
+        })
+    }
 }
 
 fn with_coder<T>(work: impl FnOnce(&mut Coder) -> T) -> T {
@@ -30,14 +99,9 @@ pub fn job(parameters: &Parameters, encodes: bool) -> Option<Job> {
     Some(Job { codec: Codec::Fz(Fz { is_double, len, strides, grid: in_default_mode(|| parameters.grid()) }), encodes })
 }
 
-pub fn encode(parameters: &Parameters, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-    let on_device = |axes, output: &mut [u8]| device::offload(|| job(parameters, true), Item { input, output, axes });
-    with_coder(|coder| coder.encode_with(parameters, input, output, on_device))
-}
-
 pub fn decode(parameters: &Parameters, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     let on_device = |axes, input: &[u8], output: &mut [u8]| {
-        device::offload(|| job(parameters, false), Item { input, output, axes }).is_some()
+        device::offload(|| job(parameters, false), Item { input, output, axes, exact: &[] }).is_some()
     };
     with_coder(|coder| coder.decode_with(parameters, input, output, on_device))
 }

@@ -40,6 +40,7 @@ const TOO_LONG: Flaw = "the data is longer than a chunk";
 const TRUNCATED: Flaw = "the data is cut short";
 const CORRUPT: Flaw = "the data is damaged or cut short";
 const NO_ROOM: Flaw = "the output does not fit its bound";
+const NO_MEMORY: Flaw = "there is not enough memory";
 const INCOMPRESSIBLE: Flaw = "the data does not compress";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

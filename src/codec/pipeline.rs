@@ -92,6 +92,24 @@ impl Pipeline {
         self.any(|filter| matches!(filter, Filter::Fletcher32 | Filter::Foreign(_)))
     }
 
+    /// Whether someone else's function decodes its chunks. Some crash or hang on a damaged one.
+    pub fn has_foreign(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Foreign(_)))
+    }
+
+    /// The bytes that its filters allocate by themselves for one chunk.
+    pub fn scratch(&self) -> usize {
+        let chunks = |stage: &Stage| match &stage.filter {
+            // Its input and its output.
+            Filter::Foreign(_) | Filter::HostDeflate(_) => 2,
+            // A copy with its marks seen to, and a Zstandard frame.
+            Filter::Fz(_) => 2,
+            Filter::Zfp(_) => 1,
+            _ => 0,
+        };
+        self.stages.iter().map(chunks).max().unwrap_or(0) * self.capacity
+    }
+
     /// Whether a chunk may come back with other values.
     pub fn is_lossy(&self) -> bool {
         self.any(|filter| !filter.is_lossless())
@@ -135,33 +153,29 @@ impl Pipeline {
         Chunk::raw(into)
     }
 
-    /// Runs only the first stage.
-    pub fn begin(&self, team: Team, raw: &[u8], mut into: Buffer) -> Result<Chunk, Error> {
+    /// Runs only the first stage. If that fails, the chunk is copied as it is, and [`Pipeline::encode`] meets the failure.
+    pub fn begin(&self, team: Team, raw: &[u8], mut into: Buffer) -> Chunk {
         let _span = span(Activity::Filter);
         match self.stages[0].apply(team, raw, &mut into, false) {
-            Ok(true) => Ok(Chunk { bytes: into, mask: !1, next: 1 }),
-            Ok(false) => Ok(Chunk { next: 1, ..self.load(team, raw, into) }),
-            Err(Error::Unusual) => Ok(self.load(team, raw, into)),
-            Err(error) => Err(error),
+            Ok(true) => Chunk { bytes: into, mask: !1, next: 1 },
+            Ok(false) => Chunk { next: 1, ..self.load(team, raw, into) },
+            Err(_) => self.load(team, raw, into),
         }
     }
 
-    /// Runs the remaining stages. Unless this thread is `in_host`, one that needs HDF5 leaves the chunk unfinished.
-    pub fn encode(&self, team: Team, mut chunk: Chunk, mut spare: Buffer, in_host: bool) -> Result<Chunk, Error> {
+    /// Runs the remaining stages. After an error the chunk is unfinished but whole, and can be tried again.
+    pub fn encode(&self, team: Team, chunk: &mut Chunk, mut spare: Buffer, in_host: bool) -> Result<(), Error> {
         let _span = span(Activity::Filter);
         while let Some(stage) = self.stages.get(chunk.next) {
-            match stage.apply(team, &chunk.bytes, &mut spare, in_host) {
-                Ok(true) => {
-                    std::mem::swap(&mut chunk.bytes, &mut spare);
-                    chunk.mask &= !(1 << chunk.next);
-                }
-                Ok(false) => {}
-                Err(Error::Unusual) if !in_host => return Ok(chunk),
-                Err(error) => return Err(error),
+            if stage.apply(team, &chunk.bytes, &mut spare, in_host)? {
+                std::mem::swap(&mut chunk.bytes, &mut spare);
+                chunk.mask &= !(1 << chunk.next);
             }
             chunk.next += 1;
         }
-        Ok(Chunk::stored(chunk.bytes, chunk.mask & (u32::MAX >> (32 - self.stages.len()))))
+        chunk.mask &= u32::MAX >> (32 - self.stages.len());
+        chunk.next = usize::MAX;
+        Ok(())
     }
 
     /// Undoes the stages that were applied.
@@ -190,7 +204,7 @@ impl Pipeline {
 
     /// Other people's filters may grow a chunk by any amount, and be careless with its length.
     fn excuse<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
-        let foreign = || self.any(|filter| matches!(filter, Filter::Foreign(_)));
+        let foreign = || self.has_foreign();
         let unvetted = || self.any(|filter| matches!(filter, Filter::Foreign(foreign) if !foreign.is_vetted));
         decoded.map_err(|error| match error {
             // FCIDECOMP hands back a damaged chunk as it is, and HDF5 2.0 would read past the end of that.

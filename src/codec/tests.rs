@@ -37,11 +37,13 @@ fn buffers(pipeline: &Pipeline, bytes: &[u8]) -> (Buffer, Buffer) {
 }
 
 fn encode(pipeline: &Pipeline, team: Team, raw: &[u8]) -> Result<(u32, Vec<u8>), Error> {
+    let finish = |mut chunk: Chunk, spare| {
+        pipeline.encode(team, &mut chunk, spare, false).map(|()| (chunk.mask, chunk.bytes.to_vec()))
+    };
     let (data, spare) = buffers(pipeline, raw);
-    let whole = pipeline.encode(team, Chunk::raw(data), spare, false).map(|chunk| (chunk.mask, chunk.bytes.to_vec()));
+    let whole = finish(Chunk::raw(data), spare);
     let (first, spare) = buffers(pipeline, &[]);
-    let begun = pipeline.begin(team, raw, first).and_then(|chunk| pipeline.encode(team, chunk, spare, false));
-    assert!(begun.map(|chunk| (chunk.mask, chunk.bytes.to_vec())) == whole);
+    assert!(finish(pipeline.begin(team, raw, first), spare) == whole);
     whole
 }
 

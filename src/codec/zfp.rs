@@ -90,7 +90,7 @@ impl Zfp {
 
     /// `output` must be aligned to eight bytes.
     pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-        if let Some(len) = device::offload(|| self.job(true), Item { input, output, axes: 0 }) {
+        if let Some(len) = device::offload(|| self.job(true), Item { input, output, axes: 0, exact: &[] }) {
             return Ok(len);
         }
         let mut stream = ZfpBitStreamRefMut::from_bytes(&mut output[..self.bound / 8 * 8]).ok_or(NO_ROOM)?;
@@ -102,10 +102,10 @@ impl Zfp {
 
     pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
         let output = output.get_mut(..self.bytes).ok_or(TOO_LONG)?;
-        if let Some(len) = device::offload(|| self.job(false), Item { input, output, axes: 0 }) {
+        if let Some(len) = device::offload(|| self.job(false), Item { input, output, axes: 0, exact: &[] }) {
             return Ok(len);
         }
-        let mut words = vec![0u64; input.len().div_ceil(8)];
+        let mut words = crate::memory::zeros::<u64>(input.len().div_ceil(8)).or(Err(super::NO_MEMORY))?;
         cast_slice_mut(&mut words)[..input.len()].copy_from_slice(input);
         let mut stream = ZfpBitStreamRef::from_words(&words);
         by_type!(self.decode_as(&mut stream, output))?;

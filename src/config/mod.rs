@@ -32,11 +32,6 @@ pub fn memory() -> usize {
     chosen_memory().unwrap_or(256 << 20)
 }
 
-/// The most memory that the list of an irregular selection may take.
-pub(crate) fn selection_limit() -> usize {
-    (memory() / 8).max(1 << 20)
-}
-
 pub(crate) fn chosen_memory() -> Option<usize> {
     Some(MEMORY.load(Relaxed)).filter(|set| *set > 0).or_else(|| Settings::get().memory)
 }

@@ -41,9 +41,19 @@ impl Rule {
         matches!(self.pattern.pattern_chars(), ['*'] | ['/', '*'] | ['*', '/', '*'])
     }
 
-    pub fn matches(&self, path: &str) -> bool {
-        self.pattern.matches(path)
+    /// Whether its pattern spells out a dataset's own name, in whatever group.
+    pub fn names_one(&self) -> bool {
+        !self.pattern.pattern_chars().iter().rev().take_while(|c| **c != '/').any(|c| matches!(c, '*' | '?'))
     }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.pattern.matches(path) || self.pattern.matches(&netcdf_path(path))
+    }
+}
+
+/// A dataset's path as netCDF shows it. A variable that only shares its name with a dimension is stored under another.
+pub fn netcdf_path(path: &str) -> String {
+    path.replace("/_nc4_non_coord_", "/")
 }
 
 /// One bad rule voids all: without it, a later lossy one could take the datasets that it was meant to spare.
@@ -118,7 +128,7 @@ fn choice(text: &str) -> Parsed<Choice> {
         (id::BLOSC, _) => {
             blosc(&options).ok_or("blosc lz4, lz4hc, blosclz, zlib or zstd, and a level up to 9: blosc:zstd:5")?
         }
-        (id::FZ, _) => fz(&options).ok_or(FZ)?.words().into(),
+        (id::FZ, _) => fz(&options).ok_or(FZ)?.keeping_extremes().words().into(),
         _ => return Err(FILTERS),
     };
     // These two fail on data that does not compress.
@@ -215,5 +225,12 @@ mod tests {
         assert_eq!(matched("/temp*"), [1, 1, 0, 0, 0]);
         assert_eq!(matched("t?mp"), [1, 0, 1, 0, 0]);
         assert_eq!(matched("/*"), [1; 5]);
+    }
+
+    #[test]
+    fn a_rule_names_a_dataset_if_the_last_part_of_its_pattern_has_no_wildcard() {
+        let names_one = |pattern: &str| parse(&format!("{pattern}=keep")).unwrap()[0].names_one();
+        assert_eq!(["lat", "/g/lat", "/*/lat"].map(names_one), [true; 3]);
+        assert_eq!(["*", "/*", "la?", "/g/l*", "*lat"].map(names_one), [false; 5]);
     }
 }

@@ -19,6 +19,10 @@ impl Budget {
         std::mem::replace(&mut self.eighth, total / 8) != self.eighth
     }
 
+    pub fn total(&self) -> usize {
+        8 * self.eighth
+    }
+
     pub fn eighth(&self) -> usize {
         self.eighth
     }

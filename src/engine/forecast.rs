@@ -81,7 +81,7 @@ impl Share {
         let (Some(transfer), Some((mut leading, compressor))) = (&self.transfer, self.stages()) else {
             return Err(Error::Unusual);
         };
-        let (_lease, [mut input, mut spare]) = buffers.lease(self.plan.capacity())?;
+        let (_lease, [mut input, mut spare]) = self.plan.lease(buffers)?;
         if !transfer.is_verbatim(piece) {
             input.set_len(self.plan.bytes());
             self.plan.gather(transfer, piece, &mut input)?;

@@ -1,4 +1,4 @@
-//! Chunks that a process was holding when it forked.
+//! Chunks that a process was still holding when it forked, because it was not safe to store them first.
 //!
 //! The parent will store them, so the child must not: it shares the file, and has only a stale idea of its free space.
 //! The child may still read them.
@@ -22,6 +22,7 @@ impl Inherited {
 impl Engine {
     /// Called in the child: nothing held so far is ours to store.
     pub fn disown(&mut self) {
+        self.stuck.clear();
         while let Some(Queued { key, bytes, .. }) = self.outbox.pop() {
             self.inherited.insert(key, Inherited::Encoded(bytes));
         }
@@ -45,7 +46,7 @@ impl Engine {
         let keys: Vec<Key> = self.inherited.range(keys_of(id)).map(|(key, _)| key.clone()).collect();
         for key in keys {
             match self.inherited.remove(&key) {
-                Some(Inherited::Raw(raw)) => self.queue(key, Ok(raw)),
+                Some(Inherited::Raw(raw)) => self.queue(key, Ok(raw), true),
                 Some(Inherited::Encoded(bytes)) => {
                     self.outbox.push(Queued { key, bytes, cost: self.plan(id).cost, promised: true });
                 }

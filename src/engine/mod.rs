@@ -8,6 +8,7 @@
 //! | clean | `cache`, decoded or being decoded | eviction, or a write |
 //! | partial | `cache`, newer than the store | completion, eviction or a barrier, to queued |
 //! | queued | `outbox`, encoded or being encoded | being stored, or a write |
+//! | parked | `outbox`, since a store for its dataset failed | a [`Engine::settle`] that succeeds |
 //!
 //! A queued chunk may have a clean copy too. Which chunks are stored by the end of a call, and in what order, follows from
 //! the calls and the budget alone, never from timing or the thread count; that makes files reproducible.
@@ -46,6 +47,7 @@ pub use plan::{Fill, NativeCache, Plan};
 pub use recent::Recent;
 pub use settle::Settle;
 pub use substitute::{Question, Substitute};
+pub use write::Holding;
 
 /// Names a dataset, to the engine and its store.
 pub type Id = u64;
@@ -62,6 +64,9 @@ pub enum Error {
     /// Nothing is known to be wrong, but the call should be left to HDF5.
     #[error("a stored chunk cannot be interpreted")]
     Unusual,
+    /// HDF5 may manage the call with less.
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
     #[error("{0}")]
     Failed(String),
 }
@@ -75,11 +80,15 @@ macro_rules! failures {
         }
     )*};
 }
-failures!(OutOfMemory, Panic, Returned);
+failures!(Panic, Returned);
 
 impl From<codec::Error> for Error {
     fn from(error: codec::Error) -> Error {
-        if error == codec::Error::Unusual { Error::Unusual } else { Error::Failed(error.to_string()) }
+        match error {
+            codec::Error::Unusual => Error::Unusual,
+            codec::Error::Memory(error) => Error::Memory(error),
+            error => Error::Failed(error.to_string()),
+        }
     }
 }
 
@@ -90,6 +99,8 @@ pub trait Store {
     /// Reads a chunk whose size has just been asked, and returns the mask of the filters that it skipped.
     fn read(&mut self, id: Id, index: &[u64], bytes: &mut [u8]) -> Result<u32, Error>;
     fn write(&mut self, id: Id, index: &[u64], mask: u32, bytes: &[u8]) -> Result<(), Error>;
+    /// Whether the last write failed halfway, so that only the same write can make the dataset sound again.
+    fn is_mid_write(&mut self, id: Id) -> bool;
 }
 
 /// A chunk's bytes, which a worker may still be making.
@@ -128,17 +139,18 @@ pub struct Engine {
     cache: Cache,
     outbox: Outbox,
     inherited: BTreeMap<Key, Inherited>,
-    /// Datasets that lost a chunk after its write had returned success.
+    /// Datasets whose chunks are parked, and why the last attempt to store one failed.
+    stuck: BTreeMap<Id, Error>,
+    /// Datasets that lost a chunk to a panic, after its write had returned success.
     losses: BTreeMap<Id, Error>,
     budget: Budget,
-    write_behind: bool,
     last_write: Option<std::time::Instant>,
     buffers: Arc<Buffers>,
     lane: Lane,
 }
 
 impl Engine {
-    pub fn new(pool: Arc<Pool>, memory: usize, write_behind: bool) -> Engine {
+    pub fn new(pool: Arc<Pool>, memory: usize) -> Engine {
         let (budget, buffers) = (Budget::new(memory), Arc::new(Buffers::default()));
         buffers.set_limit(budget.limit());
         Engine {
@@ -146,21 +158,55 @@ impl Engine {
             cache: Cache::default(),
             outbox: Outbox::default(),
             inherited: BTreeMap::new(),
+            stuck: BTreeMap::new(),
             losses: BTreeMap::new(),
             budget,
-            write_behind,
             last_write: None,
             buffers,
             lane: Lane::new(pool),
         }
     }
 
-    /// What is held beyond a smaller budget is stored by the next writes.
-    pub fn set_memory(&mut self, memory: usize) {
+    /// Says whether the budget has shrunk. If so, [`Engine::fit`] stores what is held beyond it.
+    pub fn set_memory(&mut self, memory: usize) -> bool {
+        let before = self.budget.total();
         if self.budget.set_total(memory) {
             self.trim_clean(0);
             self.buffers.set_limit(self.budget.limit());
         }
+        self.budget.total() < before
+    }
+
+    /// The most memory that the list of an irregular selection may take.
+    pub fn selection_limit(&self) -> usize {
+        self.budget.eighth().max(1 << 20)
+    }
+
+    /// The bytes that its buffers take now.
+    pub fn memory_in_use(&self) -> usize {
+        self.buffers.total()
+    }
+
+    /// Gives the system back all the memory that holds no unstored data.
+    pub fn shed(&mut self) {
+        self.cache.trim_clean(0);
+        self.buffers.shed_to(0);
+    }
+
+    /// The most that the chunks which it owes could take in their files.
+    pub fn owed_bytes(&self) -> usize {
+        self.cache.partial_bytes() + self.outbox.bytes()
+    }
+
+    /// The datasets that hold chunks which could not be stored, each with the cause.
+    pub fn stuck(&self) -> &BTreeMap<Id, Error> {
+        &self.stuck
+    }
+
+    /// Drops the dataset's chunks that are also in the store.
+    pub fn forget_clean(&mut self, id: Id) {
+        let clean: Vec<Key> = self.cache.keys(id).filter(|key| !self.cache.is_partial(key)).cloned().collect();
+        clean.iter().for_each(|key| drop(self.cache.take(key)));
     }
 
     /// Gives new tasks to another pool.
@@ -193,6 +239,9 @@ impl Engine {
         let held = self.cache.keys(id).chain(self.outbox.keys(id)).chain(inherited);
         let keys: Vec<Key> = held.filter(|key| unwanted(&key.1)).cloned().collect();
         keys.iter().for_each(|key| self.forget_chunk(key));
+        if !self.owes(id) {
+            self.stuck.remove(&id);
+        }
     }
 
     pub fn forget_chunk(&mut self, key: &Key) {
@@ -202,7 +251,7 @@ impl Engine {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cache.is_empty() && self.outbox.len() == 0 && self.inherited.is_empty()
+        self.cache.is_empty() && self.outbox.bytes() == 0 && self.inherited.is_empty()
     }
 
     pub fn holds(&self, id: Id) -> bool {
@@ -253,7 +302,7 @@ impl Engine {
     }
 
     fn clean_room(&self) -> usize {
-        self.budget.clean(self.cache.partial_bytes() + self.outbox.bytes())
+        self.budget.clean(self.owed_bytes())
     }
 
     /// Evicts clean chunks until `extra` bytes more fit.

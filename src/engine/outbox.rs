@@ -7,6 +7,12 @@ use crate::codec::Chunk;
 
 /// A chunk's place in the queue.
 pub type Ticket = u64;
+/// Parked chunks have the tickets up to this one, and wait for a barrier instead of for their turn.
+const LAST_PARKED: Ticket = 1 << 62;
+
+pub fn is_parked(ticket: Ticket) -> bool {
+    ticket <= LAST_PARKED
+}
 
 pub struct Queued {
     pub key: Key,
@@ -20,13 +26,16 @@ pub struct Queued {
 pub struct Outbox {
     queue: BTreeMap<Ticket, Queued>,
     tickets: BTreeMap<Key, Ticket>,
-    next: Ticket,
+    pushed: u64,
+    ever_parked: u64,
+    parked: usize,
     bytes: usize,
 }
 
 impl Outbox {
+    /// How many chunks are waiting for their turn.
     pub fn len(&self) -> usize {
-        self.queue.len()
+        self.queue.len() - self.parked
     }
 
     pub fn bytes(&self) -> usize {
@@ -49,17 +58,50 @@ impl Outbox {
         self.queue.get_mut(&ticket)
     }
 
-    pub fn push(&mut self, chunk: Queued) -> Ticket {
-        self.take(&chunk.key);
-        self.next += 1;
-        self.bytes += chunk.cost;
-        self.tickets.insert(chunk.key.clone(), self.next);
-        self.queue.insert(self.next, chunk);
-        self.next
+    /// The ticket that the next chunk will get.
+    pub fn next_ticket(&self) -> Ticket {
+        LAST_PARKED + 1 + self.pushed
     }
 
+    pub fn push(&mut self, chunk: Queued) -> Ticket {
+        let ticket = self.next_ticket();
+        self.pushed += 1;
+        self.insert(ticket, chunk);
+        ticket
+    }
+
+    /// Takes back a chunk that had `ticket`. One that was parked already keeps its place.
+    pub fn park(&mut self, ticket: Ticket, chunk: Queued) {
+        self.ever_parked += 1;
+        self.insert(if is_parked(ticket) { ticket } else { self.ever_parked }, chunk);
+    }
+
+    fn insert(&mut self, ticket: Ticket, chunk: Queued) {
+        self.take(&chunk.key);
+        self.bytes += chunk.cost;
+        self.parked += usize::from(is_parked(ticket));
+        self.tickets.insert(chunk.key.clone(), ticket);
+        self.queue.insert(ticket, chunk);
+    }
+
+    /// The ticket whose turn it is.
+    pub fn front(&self) -> Option<Ticket> {
+        self.queue.range(LAST_PARKED + 1..).next().map(|(ticket, _)| *ticket)
+    }
+
+    /// Takes the oldest chunk, parked or not.
     pub fn pop(&mut self) -> Option<Queued> {
         self.redeem(*self.queue.first_key_value()?.0)
+    }
+
+    /// Ends a write, whose chunks have the tickets from `first` on. If it failed, only promised ones stay.
+    pub fn conclude(&mut self, first: Ticket, succeeded: bool) {
+        let mut dropped = Vec::new();
+        for (ticket, chunk) in self.queue.range_mut(first..) {
+            chunk.promised |= succeeded;
+            dropped.extend((!chunk.promised).then_some(*ticket));
+        }
+        dropped.into_iter().for_each(|ticket| drop(self.redeem(ticket)));
     }
 
     pub fn take(&mut self, key: &Key) -> Option<Queued> {
@@ -70,6 +112,7 @@ impl Outbox {
         let chunk = self.queue.remove(&ticket)?;
         self.tickets.remove(&chunk.key);
         self.bytes -= chunk.cost;
+        self.parked -= usize::from(is_parked(ticket));
         Some(chunk)
     }
 }

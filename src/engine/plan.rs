@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Error;
 use crate::codec::{Chunk, Pipeline};
 use crate::grid::{Grid, Piece, Transfer};
-use crate::memory::{Buffer, Buffers, block_size};
+use crate::memory::{Buffer, Buffers, Lease, OutOfMemory, block_size};
 use crate::pool::Team;
 use crate::report::{Count, Tally};
 
@@ -60,7 +60,8 @@ impl Plan {
 
     /// The room that we need to hold as many.
     pub(super) fn claim_limit(&self) -> usize {
-        let chunks = if self.native_cache.claimable { self.native_chunks() } else { 0 };
+        let chunks =
+            if self.native_cache.claimable || self.pipeline.loses_each_pass() { self.native_chunks() } else { 0 };
         chunks.saturating_mul(self.cost).min(1 << 50)
     }
 
@@ -96,14 +97,24 @@ impl Plan {
     }
 
     /// Runs the filters that the chunk has still to pass.
-    pub(super) fn encode(&self, team: Team, chunk: Chunk, spare: Buffer, in_host: bool) -> Result<Chunk, Error> {
-        let encoded = self.pipeline.encode(team, chunk, spare, in_host)?;
-        self.tally.add(Count::ChunksEncoded, encoded.is_finished().into());
-        Ok(encoded)
+    pub(super) fn encode(&self, team: Team, chunk: &mut Chunk, spare: Buffer, in_host: bool) -> Result<(), Error> {
+        self.pipeline.encode(team, chunk, spare, in_host)?;
+        self.tally.add(Count::ChunksEncoded, 1);
+        Ok(())
+    }
+
+    /// Admits a task on one of its chunks.
+    pub(super) fn lease<const N: usize>(&self, buffers: &Arc<Buffers>) -> Result<(Lease, [Buffer; N]), OutOfMemory> {
+        buffers.lease(self.capacity(), self.pipeline.scratch())
+    }
+
+    /// The memory that one task needs.
+    pub fn working_bytes(&self) -> usize {
+        3 * self.cost + self.pipeline.scratch()
     }
 
     pub(super) fn decode(&self, buffers: &Arc<Buffers>, stored: Chunk) -> Result<Buffer, Error> {
-        let (_lease, [spare]) = buffers.lease(self.capacity().max(stored.bytes.len()))?;
+        let (_lease, [spare]) = buffers.lease(self.capacity().max(stored.bytes.len()), self.pipeline.scratch())?;
         self.counted(stored.bytes.len(), self.pipeline.decode(stored, spare))
     }
 
@@ -116,7 +127,7 @@ impl Plan {
         piece: &Piece,
     ) -> Result<(), Error> {
         let len = stored.bytes.len();
-        let (_lease, [spare]) = buffers.lease(self.capacity().max(len))?;
+        let (_lease, [spare]) = buffers.lease(self.capacity().max(len), self.pipeline.scratch())?;
         self.counted(len, transfer.scatter_verbatim(piece, |raw| self.pipeline.decode_into(stored, spare, raw))?)
     }
 
@@ -131,7 +142,7 @@ impl Plan {
     pub(super) fn blame(&self, index: &[u64], error: Error) -> Error {
         match error {
             Error::Failed(cause) => Error::Failed(format!("chunk at {:?}: {cause}", self.grid.origin(index))),
-            Error::Unusual => Error::Unusual,
+            other => other,
         }
     }
 }

@@ -143,7 +143,9 @@ impl Engine {
         let touched: Vec<u64> = transfer.pieces().map(|piece| flatten(&piece.index, counts)).collect();
         let Some(dataset) = self.datasets.get_mut(&id) else { return false };
         let (predicted, scanning) = (dataset.pattern.predict(&touched, limit), dataset.pattern.is_scanning());
-        for chunk in predicted.into_iter().filter(|chunk| *chunk < total) {
+        // Other people's decoders may crash on a damaged chunk, so they get none that the program has not asked for.
+        let is_safe = !plan.pipeline.has_foreign();
+        for chunk in predicted.into_iter().filter(|chunk| is_safe && *chunk < total) {
             self.prefetch(store, &plan, (id, unflatten(chunk, counts)));
         }
         self.lane.nudge();

@@ -7,16 +7,18 @@
 //! complete one among the oldest; failing that the oldest, unless that share is all of them. A chunk that is written again moves up one place.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 
-use super::{Error, Plan};
-use crate::grid::{Dims, Piece, Transfer};
+use super::{Engine, Error, Id, Plan};
+use crate::grid::{Dims, Piece, Transfer, volume};
+use crate::memory::{Buffer, Buffers};
 
 struct Entry {
     piece: Piece,
     slot: u64,
     unwritten: u64,
-    /// Empty until the end of the call that wrote it.
-    raw: Vec<u8>,
+    /// None until the end of the call that wrote it.
+    raw: Option<Buffer>,
 }
 
 #[derive(Default)]
@@ -28,9 +30,18 @@ pub struct Recent {
     chunk: Dims,
 }
 
+impl Engine {
+    /// Has `recent` take in a write whose pieces all cover their chunks. Its copies have the room that HDF5's cache would.
+    pub fn remember(&mut self, recent: &mut Recent, id: Id, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
+        let plan = self.plan(id);
+        self.claim(id, transfer.chunk_count(), volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX));
+        self.trim_clean(self.datasets[&id].claimed);
+        recent.note(&plan, &self.buffers, transfer, extent)
+    }
+}
+
 impl Recent {
-    /// Takes in a write whose pieces all cover their chunks.
-    pub fn note(&mut self, plan: &Plan, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
+    fn note(&mut self, plan: &Plan, buffers: &Arc<Buffers>, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
         let (cache, most) = (&plan.native_cache, plan.native_chunks());
         if most == 0 {
             return Ok(());
@@ -47,17 +58,13 @@ impl Recent {
             self.entries.retain(|entry| self.taken.insert(entry.slot));
             (self.widths, self.chunk) = (widths.clone(), plan.grid.chunk.clone());
         }
-        let mut spare = Vec::new();
         for piece in transfer.pieces() {
             let slot = slot(&piece.index);
             let rival = (!self.taken.insert(slot)).then(|| self.entries.iter().position(|entry| entry.slot == slot));
             let rival = rival.flatten().and_then(|at| Some((at, self.entries.remove(at)?)));
             let (mut at, mut unwritten) = (usize::MAX, plan.grid.volume());
-            if let Some((place, rival)) = rival {
-                if rival.piece.index == piece.index {
-                    (at, unwritten) = (place + 1, rival.unwritten);
-                }
-                spare.push(rival.raw);
+            if let Some((place, rival)) = rival.filter(|(_, rival)| rival.piece.index == piece.index) {
+                (at, unwritten) = (place + 1, rival.unwritten);
             }
             while at == usize::MAX && self.entries.len() >= most {
                 let oldest = (self.entries.len() as f64 * cache.preemption) as usize + 1;
@@ -65,16 +72,17 @@ impl Recent {
                 let first = complete.or((oldest <= self.entries.len()).then_some(0));
                 let Some(evicted) = first.and_then(|at| self.entries.remove(at)) else { break };
                 self.taken.remove(&evicted.slot);
-                spare.push(evicted.raw);
             }
-            while spare.pop_if(|raw| raw.is_empty()).is_some() {}
             let unwritten = unwritten.saturating_sub(piece.elements);
-            self.entries.insert(at.min(self.entries.len()), Entry { piece, slot, unwritten, raw: Vec::new() });
+            self.entries.insert(at.min(self.entries.len()), Entry { piece, slot, unwritten, raw: None });
         }
-        self.entries.iter_mut().filter(|entry| entry.raw.is_empty()).try_for_each(|entry| {
-            entry.raw = spare.pop().filter(|raw| !raw.is_empty()).unwrap_or_else(|| vec![0; plan.bytes()]);
-            plan.gather(transfer, &entry.piece, &mut entry.raw)
-        })
+        for entry in self.entries.iter_mut().filter(|entry| entry.raw.is_none()) {
+            let mut raw = buffers.take(plan.bytes())?;
+            raw.set_len(plan.bytes());
+            plan.gather(transfer, &entry.piece, &mut raw)?;
+            entry.raw = Some(raw);
+        }
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,6 +96,6 @@ impl Recent {
 
     /// Each one's index and bytes, oldest first.
     pub fn chunks(&self) -> impl Iterator<Item = (&Dims, &[u8])> {
-        self.entries.iter().map(|entry| (&entry.piece.index, &entry.raw[..]))
+        self.entries.iter().filter_map(|entry| Some((&entry.piece.index, entry.raw.as_deref()?)))
     }
 }

@@ -1,8 +1,11 @@
 //! Getting held chunks into the store.
+//!
+//! A chunk that the program has been told was written is never dropped because a store or a filter fails. It is parked,
+//! with the rest of its dataset's, and the next barrier on that dataset tries again.
 
 use super::cache::Entry;
-use super::outbox::Queued;
-use super::{Bytes, Engine, Error, Id, Key, Store, tasks};
+use super::outbox::{Queued, Ticket, is_parked};
+use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::Dims;
 use crate::memory::Buffer;
@@ -19,22 +22,37 @@ pub enum Settle {
 }
 
 impl Engine {
-    /// Stores what is held for these datasets. Failures are left for [`Engine::take_losses`].
-    pub fn settle(&mut self, store: &mut dyn Store, ids: &[Id], how: Settle) {
+    /// Stores these datasets' parked chunks, and those whose index is `wanted`. A dataset for which that fails is left
+    /// [`Engine::stuck`].
+    pub fn settle(&mut self, store: &mut dyn Store, ids: &[Id], how: Settle, wanted: impl Fn(&Dims) -> bool) {
+        self.retry(store, ids);
         if how != Settle::Queued {
-            let partial: Vec<Key> = ids.iter().flat_map(|id| self.cache.partial_keys(*id)).cloned().collect();
-            for key in partial {
+            let partial = ids.iter().flat_map(|id| self.cache.partial_keys(*id));
+            for key in partial.filter(|key| wanted(&key.1)).cloned().collect::<Vec<_>>() {
                 self.plan(key.0).tally.timed(|| {
                     self.queue_partial(key, how);
                     self.drain(store);
                 });
             }
         }
-        let mut tickets: Vec<_> = ids.iter().flat_map(|id| self.outbox.tickets(*id)).collect();
+        let queued = ids.iter().flat_map(|id| self.outbox.keys(*id)).filter(|key| wanted(&key.1));
+        let tickets = queued.filter_map(|key| self.outbox.ticket(key)).collect();
+        self.deliver_all(store, tickets);
+    }
+
+    /// Tries again to store these datasets' parked chunks, beginning with the one that failed.
+    pub fn retry(&mut self, store: &mut dyn Store, ids: &[Id]) {
+        let stuck: Vec<Id> = ids.iter().copied().filter(|id| self.stuck.remove(id).is_some()).collect();
+        let tickets =
+            stuck.iter().flat_map(|id| self.outbox.tickets(*id)).filter(|ticket| is_parked(*ticket)).collect();
+        self.deliver_all(store, tickets);
+    }
+
+    fn deliver_all(&mut self, store: &mut dyn Store, mut tickets: Vec<Ticket>) {
         tickets.sort_unstable();
         for ticket in tickets {
-            let Some(chunk) = self.outbox.redeem(ticket) else { continue };
-            self.plan(chunk.key.0).tally.timed(|| self.deliver(store, chunk));
+            let Some(id) = self.outbox.get(ticket).map(|chunk| chunk.key.0) else { continue };
+            self.plan(id).tally.timed(|| self.deliver(store, ticket));
         }
     }
 
@@ -45,38 +63,68 @@ impl Engine {
 
     /// Stores one chunk, if it is held.
     pub fn settle_chunk(&mut self, store: &mut dyn Store, id: Id, index: &Dims) {
+        self.retry(store, &[id]);
         let key = (id, index.clone());
         if self.cache.is_partial(&key) {
             self.queue_partial(key.clone(), Settle::All);
         }
-        self.outbox.take(&key).map(|chunk| self.deliver(store, chunk));
+        self.outbox.ticket(&key).map(|ticket| self.deliver(store, ticket));
     }
 
-    /// Stores the oldest chunks until the rest fit the budget. Returns the first failure that broke no promise.
+    /// Stores chunks until those that are held fit the budget.
+    pub fn fit(&mut self, store: &mut dyn Store) {
+        self.evict_partial(store, 0);
+        self.drain(store);
+        self.buffers.set_limit(self.budget.limit());
+    }
+
+    /// Queues partial chunks until `extra` bytes more fit. Returns a failure as [`Engine::drain`] does.
+    pub(super) fn evict_partial(&mut self, store: &mut dyn Store, extra: usize) -> Option<Error> {
+        while let Some((key, entry)) = self.cache.evict_partial(self.budget.partial().saturating_sub(extra)) {
+            self.plan(key.0).tally.add(Count::ChunksEvicted, 1);
+            let raw = entry.bytes.finish(&mut self.lane);
+            self.queue(key, raw, true);
+            if let Some(failure) = self.drain(store) {
+                return Some(failure);
+            }
+        }
+        None
+    }
+
+    /// Stores the oldest chunks until the rest fit the budget. It stops at a failure that breaks no promise, and returns that.
     pub(super) fn drain(&mut self, store: &mut dyn Store) -> Option<Error> {
         self.drain_to(store, usize::MAX)
     }
 
     /// The same, leaving at most `depth` chunks.
     pub(super) fn drain_to(&mut self, store: &mut dyn Store, depth: usize) -> Option<Error> {
-        let mut failure = None;
-        while self.outbox.len() > depth || self.outbox.bytes() > self.budget.queued(self.cache.partial_bytes()) {
-            let Some(chunk) = self.outbox.pop() else { break };
-            failure = failure.or(self.deliver(store, chunk));
-        }
+        let failure = self.drain_while(store, |engine| {
+            engine.outbox.len() > depth || engine.outbox.bytes() > engine.budget.queued(engine.cache.partial_bytes())
+        });
         self.trim_clean(0);
         failure
     }
 
-    /// Starts encoding a chunk that holds earlier writes.
-    pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>) {
+    pub(super) fn drain_while(&mut self, store: &mut dyn Store, is_due: impl Fn(&Engine) -> bool) -> Option<Error> {
+        while let Some(ticket) = self.outbox.front().filter(|_| is_due(self)) {
+            if let Some(failure) = self.deliver(store, ticket) {
+                return Some(failure);
+            }
+        }
+        None
+    }
+
+    /// Starts encoding a chunk. It is `promised` if it holds writes that have returned.
+    pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>, promised: bool) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
         let task = tasks::submit(&mut self.lane, &plan.clone(), Direction::Write, move |team| {
-            let (_lease, [spare]) = buffers.lease(plan.capacity())?;
-            plan.encode(team, Chunk::raw(raw?), spare, false).map(Chunk::compact)
+            let mut chunk = Chunk::raw(raw?);
+            let Ok((_lease, [spare])) = plan.lease(&buffers) else { return Ok(chunk) };
+            // An unfinished chunk is tried again as it is stored, and any error is met there.
+            Ok(if plan.encode(team, &mut chunk, spare, false).is_ok() { chunk.compact() } else { chunk })
         });
-        self.outbox.push(Queued { key, bytes: Bytes::Coming(task), cost, promised: true });
+        self.outbox.push(Queued { key, bytes: Bytes::Coming(task), cost, promised });
     }
 
     fn queue_partial(&mut self, key: Key, how: Settle) {
@@ -92,26 +140,50 @@ impl Engine {
                 self.cache.put_clean(key.clone(), Bytes::Here(Ok(copy)), cost);
             }
         }
-        self.queue(key, raw);
+        self.queue(key, raw, true);
     }
 
-    fn deliver(&mut self, store: &mut dyn Store, Queued { key, bytes, promised, .. }: Queued) -> Option<Error> {
-        let plan = self.plan(key.0);
-        let stored = bytes.finish(&mut self.lane).and_then(|mut chunk| {
-            if !chunk.is_finished() {
-                chunk = plan.encode(self.lane.team(), chunk, self.buffers.take(plan.capacity())?, true)?;
+    /// Stores a queued chunk, or parks it. Returns the failure if it drops a chunk that was not promised.
+    fn deliver(&mut self, store: &mut dyn Store, ticket: Ticket) -> Option<Error> {
+        let queued = self.outbox.redeem(ticket)?;
+        let (id, plan) = (queued.key.0, self.plan(queued.key.0));
+        if let Some(error) = self.stuck.get(&id).cloned() {
+            if !queued.promised {
+                return Some(error);
             }
-            store.write(key.0, &key.1, chunk.mask, &chunk.bytes)?;
-            plan.tally.add(Count::RawBytes, plan.bytes());
-            plan.tally.add(Count::StoredBytes, chunk.bytes.len());
-            Ok(())
-        });
-        let error = plan.blame(&key.1, stored.err()?);
-        self.cache.take(&key);
-        if !promised {
-            return Some(error);
+            self.outbox.park(ticket, queued);
+            return None;
         }
-        self.losses.entry(key.0).or_insert(error);
+        let Queued { key, bytes, cost, promised } = queued;
+        let stored = bytes.finish(&mut self.lane).map(|mut chunk| (self.store(store, &plan, &key, &mut chunk), chunk));
+        let (error, chunk) = match stored {
+            Ok((Ok(()), _)) => return None,
+            Ok((Err(error), chunk)) => (plan.blame(&key.1, error), Some(chunk)),
+            Err(error) => (plan.blame(&key.1, error), None),
+        };
+        self.cache.take(&key);
+        match chunk {
+            Some(chunk) if promised || store.is_mid_write(id) => {
+                self.outbox.park(ticket, Queued { key, bytes: Bytes::Here(Ok(chunk)), cost, promised: true });
+                self.stuck.insert(id, error);
+            }
+            None if promised => drop(self.losses.entry(id).or_insert(error)),
+            _ => return Some(error),
+        }
         None
+    }
+
+    fn store(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key, chunk: &mut Chunk) -> Result<(), Error> {
+        if !chunk.is_finished() {
+            let spare = self.buffers.take(plan.capacity()).or_else(|_| {
+                self.shed();
+                self.buffers.take(plan.capacity())
+            })?;
+            plan.encode(self.lane.team(), chunk, spare, true)?;
+        }
+        store.write(key.0, &key.1, chunk.mask, &chunk.bytes)?;
+        plan.tally.add(Count::RawBytes, plan.bytes());
+        plan.tally.add(Count::StoredBytes, chunk.bytes.len());
+        Ok(())
     }
 }

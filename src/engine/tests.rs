@@ -48,6 +48,10 @@ impl Store for MemoryStore {
         self.chunks.insert((id, index.into()), bytes.to_vec());
         Ok(())
     }
+
+    fn is_mid_write(&mut self, _: Id) -> bool {
+        false
+    }
 }
 
 /// The start and length along each dimension.
@@ -60,6 +64,7 @@ struct Rig {
     store: MemoryStore,
     plan: Arc<Plan>,
     pool: Arc<Pool>,
+    holding: Holding,
 }
 
 impl Rig {
@@ -68,9 +73,9 @@ impl Rig {
         let pipeline = Pipeline::new(vec![Stage::unlisted(filter, true)], grid.volume() as usize);
         let plan = Arc::new(Plan::new(grid, pipeline, Fill::Value(vec![FILL]), NativeCache::default(), Arc::default()));
         let pool = Pool::new(threads);
-        let mut engine = Engine::new(pool.clone(), memory, true);
+        let mut engine = Engine::new(pool.clone(), memory);
         IDS.into_iter().for_each(|id| engine.open(id, plan.clone()));
-        Rig { engine, store: MemoryStore::default(), plan, pool }
+        Rig { engine, store: MemoryStore::default(), plan, pool, holding: Holding::All }
     }
 
     fn lend(&self, area: Area, buffer: &mut [u8]) -> Loan {
@@ -83,7 +88,8 @@ impl Rig {
     fn write(&mut self, id: Id, area: Area, value: u8) -> Result<(), Error> {
         let mut values = vec![value; cells(area).count()];
         let loan = self.lend(area, &mut values);
-        self.engine.write(&mut self.store, id, &loan, &EXTENT)
+        self.engine.retry(&mut self.store, &IDS);
+        self.engine.write(&mut self.store, id, &loan, &EXTENT, self.holding)
     }
 
     fn read(&mut self, id: Id, area: Area) -> Result<Vec<u8>, Error> {
@@ -95,7 +101,7 @@ impl Rig {
     }
 
     fn settle(&mut self, ids: &[Id], how: Settle) {
-        self.engine.settle(&mut self.store, ids, how);
+        self.engine.settle(&mut self.store, ids, how, |_| true);
     }
 }
 
@@ -131,7 +137,7 @@ fn actions() -> impl Strategy<Value = Vec<(usize, Action)>> {
     prop::collection::vec((0..IDS.len(), action), 1..50)
 }
 
-/// Checks every read against a model in which a cell is unknown only if a failure has been reported for it. Returns how
+/// Checks every read against a model in which a cell is unknown only if its last write failed. Returns how
 /// many chunks had been stored after each action.
 fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
     let mut model = IDS.map(|_| vec![Some(FILL); (SIDE * SIDE) as usize]);
@@ -149,24 +155,24 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
             Action::Read(area) => found = rig.read(id, area).ok().map(|values| (area, values)),
             Action::Settle(how) => {
                 rig.settle(&[id], how);
-                assert!(how == Settle::Queued || !rig.engine.owes(id));
+                assert!(how == Settle::Queued || rig.engine.owes(id) == rig.engine.stuck.contains_key(&id));
             }
             Action::SettleChunk => rig.engine.settle_chunk(&mut rig.store, id, &[0, 0][..].into()),
             Action::Reopen => {
-                rig.settle(&[id], Settle::All);
+                while rig.engine.owes(id) {
+                    rig.settle(&[id], Settle::All);
+                }
                 rig.engine.close(id);
                 rig.engine.open(id, rig.plan.clone());
             }
         }
-        for lost in rig.engine.take_losses().into_keys() {
-            assert!(!rig.store.failing.is_empty());
-            model[lost as usize - 1].fill(None);
-        }
+        assert!(rig.engine.take_losses().is_empty());
         for (cell, value) in found.into_iter().flat_map(|(area, values)| cells(area).zip(values)) {
             assert!(model[which][cell].is_none_or(|expected| expected == value), "step {step}, cell {cell}");
         }
         let Engine { cache, outbox, budget, .. } = &rig.engine;
-        assert!(cache.partial_bytes() + outbox.bytes() <= (budget.partial() + budget.eighth()).max(rig.plan.cost));
+        let most = (budget.partial() + budget.eighth()).max(rig.plan.cost);
+        assert!(cache.partial_bytes() + outbox.bytes() <= most || !rig.store.failing.is_empty());
         stored.push(rig.store.log.len());
     }
     assert!(!rig.store.failing.is_empty() || model.iter().flatten().all(Option::is_some));
@@ -175,6 +181,10 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
 
 fn memory() -> impl Strategy<Value = usize> {
     prop_oneof![Just(1), 1000..30_000usize, Just(ROOMY)]
+}
+
+fn holding() -> impl Strategy<Value = Holding> {
+    prop::sample::select(&[Holding::All, Holding::All, Holding::Partial, Holding::AsHdf5][..])
 }
 
 proptest! {
@@ -191,13 +201,27 @@ proptest! {
         prop_assert_eq!(alone, pooled);
     }
 
+    /// Large chunks go to the pool one by one, so how many are in flight depends on the thread count.
     #[test]
-    fn no_failure_of_the_store_goes_unreported(
-        actions in actions(), memory in memory(), chunk in [2..=SIDE, 2..=SIDE],
+    fn stores_of_large_chunks_do_not_depend_on_threads(
+        actions in actions(), memory in 1..40usize, chunk in [1..=4u64, 3..=SIDE], holding in holding(),
+    ) {
+        let [alone, pooled] = [1, 16].map(|threads| {
+            let mut rig = Rig::new(threads, 1, chunk, Filter::Fletcher32);
+            rig.engine.set_memory(memory * rig.plan.cost);
+            (rig.engine.lane.batch, rig.holding) = (1, holding);
+            (play(&mut rig, &actions), rig.store.log.clone())
+        });
+        prop_assert_eq!(alone, pooled);
+    }
+
+    #[test]
+    fn a_failing_store_loses_no_write_that_succeeded(
+        actions in actions(), memory in memory(), chunk in [2..=SIDE, 2..=SIDE], holding in holding(),
         failing in prop::collection::btree_set(1..150usize, 1..4),
     ) {
         let mut rig = Rig::new(3, memory, chunk, Filter::Fletcher32);
-        rig.store.failing = failing;
+        (rig.store.failing, rig.holding) = (failing, holding);
         play(&mut rig, &actions);
     }
 }

@@ -15,17 +15,30 @@ use super::outbox::{Queued, Ticket};
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, volume};
-use crate::memory::{Buffer, Buffers};
+use crate::memory::{Buffer, Buffers, OutOfMemory};
 use crate::pool::Team;
-use crate::report::{Count, Direction};
+use crate::report::Direction;
 
 const BRISK: Duration = Duration::from_millis(2);
+
+/// How much of a write may be left unstored when it returns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Holding {
+    /// All that the budget has room for.
+    All,
+    /// Only partial chunks.
+    Partial,
+    /// Only as many partial chunks as HDF5's own cache would have.
+    AsHdf5,
+}
 
 /// The input of an encoding task.
 enum Source {
     Lent(Arc<Transfer>, Piece),
     Copied(Result<Chunk, Error>),
     Taken,
+    /// The task had no memory to copy it into.
+    Missed(OutOfMemory),
 }
 
 impl Source {
@@ -36,8 +49,7 @@ impl Source {
             into.set_len(plan.bytes());
             plan.gather(transfer, piece, &mut into).map(|()| Chunk::raw(into))
         } else if unhurried || pipeline.starts_cheaply() {
-            let begun = transfer.gather_verbatim(piece, |raw| pipeline.begin(team, raw, into));
-            begun.map_err(Error::from).and_then(|begun| Ok(begun?))
+            transfer.gather_verbatim(piece, |raw| pipeline.begin(team, raw, into)).map_err(Error::from)
         } else {
             transfer.gather_verbatim(piece, |raw| pipeline.load(team, raw, into)).map_err(Error::from)
         });
@@ -56,18 +68,27 @@ fn encode(
     source: &Mutex<Source>,
     through: bool,
 ) -> Result<Chunk, Error> {
-    let (_lease, spare) = if is_lent(source) {
-        let (lease, [first, spare]) = buffers.lease(plan.capacity())?;
-        source.lock().copy(team, plan, first, through);
-        (lease, spare)
+    let admitted = if is_lent(source) {
+        plan.lease(buffers).map(|(lease, [first, spare])| {
+            source.lock().copy(team, plan, first, through);
+            (lease, spare)
+        })
     } else {
-        buffers.lease(plan.capacity()).map(|(lease, [spare])| (lease, spare))?
+        plan.lease(buffers).map(|(lease, [spare])| (lease, spare))
     };
-    let Source::Copied(copied) = std::mem::replace(&mut *source.lock(), Source::Taken) else {
-        unreachable!("a task runs once")
+    let mut source = source.lock();
+    let mut chunk = match (std::mem::replace(&mut *source, Source::Taken), &admitted) {
+        (Source::Copied(copied), _) => copied?,
+        (Source::Lent(..), Err(error)) => {
+            *source = Source::Missed(error.clone());
+            return Err(error.clone().into());
+        }
+        _ => unreachable!("a task runs once"),
     };
-    let encoded = plan.encode(team, copied?, spare, false)?;
-    Ok(if through { encoded } else { encoded.compact() })
+    drop(source);
+    // An unfinished chunk is tried again as it is stored, and any error is met there.
+    let Ok((_lease, spare)) = admitted else { return Ok(chunk) };
+    Ok(if plan.encode(team, &mut chunk, spare, false).is_ok() && !through { chunk.compact() } else { chunk })
 }
 
 /// One call.
@@ -75,6 +96,7 @@ struct Write<'a> {
     id: Id,
     plan: Arc<Plan>,
     transfer: &'a Arc<Transfer>,
+    holding: Holding,
     /// Whether covered chunks are stored before the call returns.
     through: bool,
     /// The queued chunks that may still point into the program's buffer.
@@ -89,20 +111,25 @@ impl Engine {
         id: Id,
         transfer: &Arc<Transfer>,
         extent: &[u64],
+        holding: Holding,
     ) -> Result<(), Error> {
         let plan = self.plan(id);
         let chunks = (transfer.elements() / plan.grid.volume()) as usize;
         let fits = chunks.saturating_mul(plan.cost) <= self.budget.queued(self.cache.partial_bytes());
-        let through = !(self.write_behind && fits);
-        let mut call = Write { id, plan, transfer, through, lent: VecDeque::new() };
+        let through = !(holding == Holding::All && fits);
+        let first_ticket = self.outbox.next_ticket();
+        let mut call = Write { id, plan, transfer, holding, through, lent: VecDeque::new() };
         let written = self.write_pieces(store, &mut call, extent);
         // Waking a worker costs as much as a small write. If more is about to come, a full batch will do it.
         if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > BRISK) {
             self.lane.nudge();
         }
-        let stored = if through { self.drain_to(store, 0) } else { None };
-        self.end_loan(call);
-        written.and(stored.map_or(Ok(()), Err))
+        let outcome = written
+            .and_then(|()| if through { self.drain_to(store, 0).map_or(Ok(()), Err) } else { Ok(()) })
+            .and_then(|()| self.stuck.get(&id).cloned().map_or(Ok(()), Err))
+            .and_then(|()| self.end_loan(call));
+        self.outbox.conclude(first_ticket, outcome.is_ok());
+        outcome
     }
 
     fn write_pieces(&mut self, store: &mut dyn Store, call: &mut Write, extent: &[u64]) -> Result<(), Error> {
@@ -114,20 +141,34 @@ impl Engine {
         let mut lead = (self.budget.eighth() / 2 / plan.cost).min(256);
         for piece in call.transfer.pieces() {
             let key = (id, piece.index.clone());
+            // How deep the queue is here depends on the thread count. So a chunk in it is stored, and never replaced.
+            if call.through
+                && let Some(ticket) = self.outbox.ticket(&key)
+                && let Some(error) = self.drain_while(store, |engine| engine.outbox.front() <= Some(ticket))
+            {
+                return Err(error);
+            }
+            if let Some(error) = self.stuck.get(&id) {
+                return Err(error.clone());
+            }
             let pending = self.outbox.ticket(&key).is_some() || self.cache.is_partial(&key);
             // What a lossy filter has been given must be read back through it, so it is never kept raw.
-            let failure = if piece.covers && (call.through || !pending || plan.pipeline.is_lossy()) {
-                self.lend(call, key, piece, pending);
-                None
+            if piece.covers && (call.through || !pending || plan.pipeline.is_lossy()) {
+                self.lend(call, key, piece, pending)?;
             } else {
                 if !piece.covers && lead > 0 {
                     ahead.by_ref().take(lead).for_each(|piece| self.prefetch(store, &plan, (id, piece.index)));
                     lead = 1;
                 }
                 self.claim(id, 1, total);
-                self.merge(store, call, key, &piece).map_err(|error| plan.blame(&piece.index, error))?
-            };
-            if let Some(error) = failure.or(self.drain_to(store, depth)) {
+                if let Some(error) =
+                    (!self.cache.is_partial(&key)).then(|| self.evict_partial(store, plan.cost)).flatten()
+                {
+                    return Err(error);
+                }
+                self.merge(store, call, key, &piece).map_err(|error| plan.blame(&piece.index, error))?;
+            }
+            if let Some(error) = self.drain_to(store, depth) {
                 return Err(error);
             }
             while call.lent.pop_front_if(|(ticket, _)| self.outbox.get(*ticket).is_none()).is_some() {}
@@ -135,17 +176,15 @@ impl Engine {
         Ok(())
     }
 
-    /// A chunk that replaces a pending one is `promised`: if it fails, an earlier write is lost with it.
-    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) {
-        self.cache.take(&key);
+    /// A chunk that replaces a pending one is `promised`, and so is copied before the other is dropped.
+    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) -> Result<(), Error> {
         let mut source = Source::Lent(call.transfer.clone(), piece);
-        // Later on, whichever thread came second would wait for the copy instead of helping with it.
-        if !call.through
-            && call.plan.pipeline.is_split()
-            && let Ok(buffer) = self.buffers.take(call.plan.capacity())
-        {
+        // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
+        if promised || !call.through && call.plan.pipeline.is_split() {
+            let buffer = self.buffers.take(call.plan.capacity())?;
             source.copy(self.lane.team(), &call.plan, buffer, !tasks::has_help(&self.lane, &call.plan));
         }
+        self.cache.take(&key);
         let source = Arc::new(Mutex::new(source));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
         let task = tasks::submit(&mut self.lane, &call.plan, Direction::Write, move |team| {
@@ -153,11 +192,12 @@ impl Engine {
         });
         let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
         call.lent.push_back((self.outbox.push(chunk), source));
+        Ok(())
     }
 
-    fn end_loan(&mut self, call: Write) {
+    fn end_loan(&mut self, call: Write) -> Result<(), Error> {
         if call.lent.is_empty() {
-            return;
+            return Ok(());
         }
         let (depth, has_help) = (self.lane.depth(call.plan.bytes()) as Ticket, tasks::has_help(&self.lane, &call.plan));
         let is_quick = call.plan.pipeline.is_quick() && !call.plan.uses_device(Direction::Write);
@@ -166,7 +206,6 @@ impl Engine {
             let behind = |earlier: &mut Queued| matches!(&earlier.bytes, Bytes::Coming(task) if !task.is_done());
             let helps = is_quick && self.outbox.get(ticket.wrapping_sub(depth)).is_some_and(behind);
             let Some(chunk) = self.outbox.get(ticket) else { continue };
-            chunk.promised = true;
             if is_lent(&source) {
                 let buffer = has_help.then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
                 // Without a buffer, nobody else would encode it, or there is no room for a copy.
@@ -175,20 +214,16 @@ impl Engine {
                     let _ = chunk.bytes.wait(&mut self.lane);
                 }
             }
-        }
-    }
-
-    /// Writes a piece into the chunk's cached copy. Returns a failure to store another chunk of this call.
-    fn merge(&mut self, store: &mut dyn Store, call: &Write, key: Key, piece: &Piece) -> Result<Option<Error>, Error> {
-        let (plan, mut failure) = (&call.plan, None);
-        if !self.cache.is_partial(&key) {
-            while let Some((key, entry)) = self.cache.evict_partial(self.budget.partial().saturating_sub(plan.cost)) {
-                self.plan(key.0).tally.add(Count::ChunksEvicted, 1);
-                let raw = entry.bytes.finish(&mut self.lane);
-                self.queue(key, raw);
-                failure = failure.or(self.drain(store));
+            if let Source::Missed(error) = &*source.lock() {
+                return Err(error.clone().into());
             }
         }
+        Ok(())
+    }
+
+    /// Writes a piece into the chunk's cached copy.
+    fn merge(&mut self, store: &mut dyn Store, call: &Write, key: Key, piece: &Piece) -> Result<(), Error> {
+        let plan = &call.plan;
         let cached = self.cache.take(&key);
         let (rank, progress) = cached.as_ref().map_or((None, None), |entry| (entry.partial_rank(), entry.progress));
         let mut raw = match cached.map(|entry| entry.bytes.finish(&mut self.lane)) {
@@ -196,15 +231,23 @@ impl Engine {
             _ => self.base(store, plan, &key, piece)?,
         };
         let gathered = call.transfer.gather(piece, &mut raw);
+        let was_queued = self.outbox.take(&key).is_some();
+        let promised = was_queued || progress.is_some();
         let mut progress: Progress = progress.unwrap_or_default();
         progress.written += piece.elements;
-        progress.rewritten |= self.outbox.take(&key).is_some() || piece.covers;
-        if progress.written >= plan.grid.usable(&piece.index) && (!progress.rewritten || !self.write_behind) {
-            self.queue(key, Ok(raw));
+        progress.rewritten |= was_queued || piece.covers;
+        let is_complete = progress.written >= plan.grid.usable(&piece.index);
+        let is_excess = call.holding == Holding::AsHdf5
+            && plan
+                .native_chunks()
+                .checked_sub(1)
+                .is_none_or(|last| self.cache.partial_keys(key.0).nth(last).is_some());
+        if is_complete && (!progress.rewritten || call.holding != Holding::All) || is_excess {
+            self.queue(key, Ok(raw), promised);
         } else {
             self.cache.put_partial(key, Bytes::Here(Ok(raw)), plan.cost, progress, rank);
         }
-        Ok(gathered.map(|()| failure)?)
+        Ok(gathered?)
     }
 
     /// What an uncached chunk holds before `piece` is written.

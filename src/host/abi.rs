@@ -46,6 +46,7 @@ constants! {
     TYPE_INTEGER: c_int = 0, H5T_INTEGER;
     TYPE_FLOAT: c_int = 1, H5T_FLOAT;
     TYPE_STRING: c_int = 3, H5T_STRING;
+    TYPE_OPAQUE: c_int = 5, H5T_OPAQUE;
     TYPE_COMPOUND: c_int = 6, H5T_COMPOUND;
     TYPE_REFERENCE: c_int = 7, H5T_REFERENCE;
     TYPE_ENUM: c_int = 8, H5T_ENUM;
@@ -74,6 +75,7 @@ constants! {
     CHECKSUMS_ON: c_int = 1, H5Z_ENABLE_EDC;
 
     INTENT_WRITE: c_uint = 1, H5F_ACC_RDWR;
+    INTENT_TRUNCATE: c_uint = 2, H5F_ACC_TRUNC;
     INTENT_SWMR_WRITE: c_uint = 0x20, H5F_ACC_SWMR_WRITE;
     INTENT_SWMR_READ: c_uint = 0x40, H5F_ACC_SWMR_READ;
     ALL_FILES: Hid = 0x1f, H5F_OBJ_ALL;
@@ -82,7 +84,9 @@ constants! {
     GROUP_IDS: c_uint = 4, H5F_OBJ_GROUP;
     ATTRIBUTE_IDS: c_uint = 0x10, H5F_OBJ_ATTR;
     DRIVER_SIEVES: c_uint = 8, H5FD_FEAT_DATA_SIEVE;
+    DRIVER_HAS_DESCRIPTOR: c_uint = 0x80, H5FD_FEAT_POSIX_COMPAT_HANDLE;
     DRIVER_MPI: c_uint = 0x100, H5FD_FEAT_HAS_MPI;
+    DRIVER_IN_MEMORY: c_uint = 0x400, H5FD_FEAT_ALLOW_FILE_IMAGE;
     INFO_BASIC: c_uint = 1, H5O_INFO_BASIC;
 
     BY_SELF: c_int = 0, H5VL_OBJECT_BY_SELF;
@@ -90,7 +94,9 @@ constants! {
     BY_INDEX: c_int = 2, H5VL_OBJECT_BY_IDX;
     BY_TOKEN: c_int = 3, H5VL_OBJECT_BY_TOKEN;
 
+    ATTRIBUTE_GET_NAME: c_int = 2, H5VL_ATTR_GET_NAME;
     ATTRIBUTE_GET_SPACE: c_int = 3, H5VL_ATTR_GET_SPACE;
+    ATTRIBUTE_GET_TYPE: c_int = 5, H5VL_ATTR_GET_TYPE;
 
     DATASET_GET_ACCESS_LIST: c_int = 0, H5VL_DATASET_GET_DAPL;
     DATASET_GET_CREATION_LIST: c_int = 1, H5VL_DATASET_GET_DCPL;
@@ -155,6 +161,7 @@ constants! {
 
 /// The classes of property lists, as `H5Pencode` numbers them. No public header has these.
 pub const FILE_ACCESS_LIST: u8 = 4;
+pub const CREATION_LIST: u8 = 5;
 pub const TRANSFER_LIST: u8 = 7;
 pub const ATTRIBUTE_ACCESS_LIST: u8 = 18;
 /// The version of `H5Z_class2_t`, which every HDF5 takes.
@@ -166,7 +173,7 @@ pub const IDS_THAT_HOLD_FILES: c_uint = FILE_IDS | DATASET_IDS | GROUP_IDS | ATT
 #[repr(C)]
 pub struct Args {
     pub operation: c_int,
-    pub words: [usize; 6],
+    pub words: [usize; 8],
 }
 
 /// `H5VL_loc_params_t`.
@@ -250,7 +257,7 @@ pub struct AttributeClass {
     pub create: Other,
     pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
     pub read: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
-    pub write: Other,
+    pub write: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub get: Operate,
     pub specific_optional: [Other; 2],
     pub close: Close,

@@ -2,7 +2,7 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::Library;
 use super::abi::{ErrorRecord, FilterClass, Hid, Object, Status};
@@ -26,7 +26,6 @@ macro_rules! with_public_functions {
             H5Eset_current_stack(Hid) -> Status;
             H5Ewalk2(Hid, c_int, unsafe extern "C" fn(c_uint, *const ErrorRecord, *mut c_void) -> Status, *mut c_void)
                 -> Status;
-            H5Fget_fileno(Hid, *mut c_ulong) -> Status;
             H5Fget_obj_count(Hid, c_uint) -> isize;
             H5Fget_obj_ids(Hid, c_uint, usize, *mut Hid) -> isize;
             H5Idec_ref(Hid) -> c_int;
@@ -40,14 +39,13 @@ macro_rules! with_public_functions {
             H5Pget_chunk_cache(Hid, *mut usize, *mut usize, *mut f64) -> Status;
             H5Pget_chunk_opts(Hid, *mut c_uint) -> Status;
             H5Pget_data_transform(Hid, *mut c_char, usize) -> isize;
+            H5Pget_evict_on_close(Hid, *mut bool) -> Status;
             H5Pget_external_count(Hid) -> c_int;
             H5Pget_fill_time(Hid, *mut c_int) -> Status;
             H5Pget_fill_value(Hid, Hid, *mut c_void) -> Status;
             H5Pget_filter2(Hid, c_uint, *mut c_uint, *mut usize, *mut c_uint, usize, *mut c_char, *mut c_uint) -> c_int;
             H5Pget_layout(Hid) -> c_int;
             H5Pget_nfilters(Hid) -> c_int;
-            H5Pget_virtual_count(Hid, *mut usize) -> Status;
-            H5Pget_virtual_filename(Hid, usize, *mut c_char, usize) -> isize;
             H5Premove_filter(Hid, c_int) -> Status;
             H5Pset_chunk(Hid, c_int, *const u64) -> Status;
             H5Pset_fill_time(Hid, c_int) -> Status;
@@ -75,7 +73,8 @@ macro_rules! with_public_functions {
             H5Tget_size(Hid) -> usize;
             H5Tget_super(Hid) -> Hid;
             H5Tis_variable_str(Hid) -> c_int;
-            H5VLget_connector_name(Hid, *mut c_char, usize) -> isize;
+            H5VLget_connector_id_by_value(c_int) -> Hid;
+            H5VLobject(Hid) -> Object;
             H5Zfilter_avail(c_int) -> c_int;
         }
     };
@@ -89,11 +88,17 @@ macro_rules! table {
             /// The first API's error printer, which a build may leave out.
             pub old_printer: Option<OldPrinter>,
             pub contexts: Contexts,
+            /// An HDF5 before 1.14.5 has none.
+            pub pausing: Option<Pausing>,
             // No public call gives a dataset's file without keeping it open for good, or tells an MPI file from
             // another without a collective. Every build exports these two.
             pub H5VL_native_get_file_struct: unsafe extern "C" fn(Object, c_int, *mut Object) -> Status,
             pub H5F_has_feature: unsafe extern "C" fn(Object, c_uint) -> bool,
-            /// Nor does any give a filter's function.
+            /// Nor does any give HDF5's own copy of a connector's class.
+            pub H5I_object: unsafe extern "C" fn(Hid) -> Object,
+            /// Nor ask a dataset's filters whether they can encode. The mask of those that will not came with 2.3.
+            pub H5Z_can_apply: unsafe extern "C" fn(Hid, Hid, *mut c_uint) -> Status,
+            /// Nor give a filter's function.
             pub H5Z_find: Option<unsafe extern "C" fn(c_int, c_int, *mut *const FilterClass) -> usize>,
         }
 
@@ -121,6 +126,9 @@ macro_rules! table {
                         },
                         H5VL_native_get_file_struct: library.function("H5VL_native_get_file_struct")?,
                         H5F_has_feature: library.function("H5F_has_feature")?,
+                        pausing: Pausing::find(library).ok(),
+                        H5I_object: library.function("H5I_object")?,
+                        H5Z_can_apply: library.function("H5Z_can_apply")?,
                         H5Z_find: library.function("H5Z_find").ok(),
                     })
                 }
@@ -138,4 +146,25 @@ type OldPrinter =
 pub enum Contexts {
     Stacked(unsafe extern "C" fn() -> Status, unsafe extern "C" fn() -> Status),
     Owned(unsafe extern "C" fn(*mut Object) -> Status, unsafe extern "C" fn(Object) -> Status),
+}
+
+/// The functions with which a program stops HDF5 from recording errors. Pauses nest.
+#[derive(Clone, Copy)]
+pub struct Pausing {
+    pub is_paused: unsafe extern "C" fn(Hid, *mut bool) -> Status,
+    pub pause: unsafe extern "C" fn(Hid) -> Status,
+    pub resume: unsafe extern "C" fn(Hid) -> Status,
+}
+
+impl Pausing {
+    fn find(library: &Library) -> Result<Pausing, &'static str> {
+        // SAFETY: each type is the one that HDF5 declares for the name.
+        unsafe {
+            Ok(Pausing {
+                is_paused: library.function("H5Eis_paused")?,
+                pause: library.function("H5Epause_stack")?,
+                resume: library.function("H5Eresume_stack")?,
+            })
+        }
+    }
 }

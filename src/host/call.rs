@@ -87,7 +87,7 @@ impl Call {
 
 impl Args {
     pub(super) fn new(operation: c_int, words: &[usize]) -> Args {
-        let mut args = Args { operation, words: [0; 6] };
+        let mut args = Args { operation, words: [0; 8] };
         args.words[..words.len()].copy_from_slice(words);
         args
     }

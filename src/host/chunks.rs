@@ -6,6 +6,10 @@
 //! **Guard B.** HDF5 remembers the last chunk that it looked up. A direct write updates that memory with the *old* mask,
 //! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
 //! after any write that may have left it wrong, we make HDF5 look up another chunk.
+//!
+//! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new one.
+//! Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the index as it
+//! is. So the index is *stranded*: it allows nothing but a write of that chunk, which goes in with another size first.
 
 use std::ffi::c_int;
 
@@ -16,7 +20,7 @@ use crate::grid::{Dims, Grid};
 
 #[derive(Debug)]
 pub enum ChunkError {
-    /// HDF5 gave no reason, as when the program has paused its error stack.
+    /// HDF5 gave no reason, or an answer that makes no sense.
     Unexplained,
     Failed(String),
     /// HDF5 could not store a chunk from its own cache to make way, and has dropped it.
@@ -29,6 +33,8 @@ pub struct ChunkIndex {
     grid: Grid,
     /// The program's own direct writes may have left HDF5 remembering a wrong mask.
     pub suspect: bool,
+    /// The chunk whose overwrite failed, and the size that HDF5 now remembers for it.
+    stranded: Option<(Dims, usize)>,
 }
 
 impl Call {
@@ -123,11 +129,6 @@ impl Isolated<'_> {
         unsafe { self.raw_read(dataset, origin, buffer.as_mut_ptr(), &mut room) }
     }
 
-    /// Guard A: gives the chunk a length other than `len`.
-    fn resize_chunk(&self, dataset: Handle, origin: &[u64], mask: u32, len: usize) -> Result<(), ChunkError> {
-        self.raw_write(dataset, origin, mask, if len == 1 { &[0; 2] } else { &[0] })
-    }
-
     fn raw_write(&self, dataset: Handle, origin: &[u64], mask: u32, bytes: &[u8]) -> Result<(), ChunkError> {
         let (origin, buffer, operation) = (origin.as_ptr(), bytes.as_ptr(), abi::DATASET_CHUNK_WRITE);
         self.clear_errors();
@@ -151,7 +152,19 @@ impl Isolated<'_> {
 
 impl ChunkIndex {
     pub fn new(kind: c_int, grid: Grid, writable: bool) -> ChunkIndex {
-        ChunkIndex { kind, grid, suspect: writable }
+        ChunkIndex { kind, grid, suspect: writable, stranded: None }
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.stranded.is_some()
+    }
+
+    fn refuse_if_stranded(&self) -> Result<(), ChunkError> {
+        if self.is_stranded() {
+            Err(ChunkError::Failed("an earlier chunk has yet to be stored".into()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether overwriting is safe: guard B needs another chunk to look up.
@@ -160,6 +173,7 @@ impl ChunkIndex {
     }
 
     pub fn size(&mut self, call: &Isolated, dataset: Handle, index: &[u64]) -> Result<Option<usize>, ChunkError> {
+        self.refuse_if_stranded()?;
         let origin = self.grid.origin(index);
         let size = call.chunk_size(dataset, &origin)?;
         if size.is_some() && self.suspect {
@@ -195,15 +209,32 @@ impl ChunkIndex {
         if origin.iter().zip(extent).any(|(x, len)| x >= len) {
             return Err(ChunkError::Failed("the dataset was shrunk without the connector's knowledge".into()));
         }
-        let (existed, keeps_mask) = self.inspect(call, dataset, index, (mask, bytes.len()))?;
-        let written = if keeps_mask { call.resize_chunk(dataset, &origin, mask, bytes.len()) } else { Ok(()) };
-        let written = written.and_then(|()| call.raw_write(dataset, &origin, mask, bytes));
+        let (existed, unwanted_len) = match &self.stranded {
+            Some((stranded, len)) if stranded[..] == *index => (true, Some(*len)),
+            _ => {
+                let (existed, keeps_mask) = self.inspect(call, dataset, index, (mask, bytes.len()))?;
+                (existed, keeps_mask.then_some(bytes.len()))
+            }
+        };
+        let padded = unwanted_len.map(|unwanted| padded(bytes, unwanted)).transpose()?;
+        let written = padded.as_deref().into_iter().chain([bytes]).try_for_each(|bytes| {
+            let written = call.raw_write(dataset, &origin, mask, bytes);
+            self.stranded = (existed && written.is_err()).then(|| (index.into(), bytes.len()));
+            written
+        });
         // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
-        if existed || mask != 0 || written.is_err() || self.kind == abi::INDEX_SINGLE {
+        if !self.is_stranded() && (existed || mask != 0 || written.is_err() || self.kind == abi::INDEX_SINGLE) {
             let guarded = self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index));
             return written.and(guarded);
         }
         written
+    }
+
+    /// For when a failed overwrite will not be tried again. The dataset is then as after HDF5's own.
+    pub fn abandon(&mut self, call: &Isolated, dataset: Handle) {
+        if let Some((index, _)) = self.stranded.take() {
+            let _ = self.look_elsewhere(call, dataset, &index, None);
+        }
     }
 
     /// Whether a chunk exists, and whether a write with this mask and length would leave it another mask.
@@ -235,7 +266,8 @@ impl ChunkIndex {
     ) -> Result<(), ChunkError> {
         let (_, keeps_mask) = self.inspect(call, dataset, index, (mask, len))?;
         self.suspect = true;
-        if keeps_mask { call.resize_chunk(dataset, &self.grid.origin(index), mask, len) } else { Ok(()) }
+        let other_len = if len == 1 { &[0; 2][..] } else { &[0] };
+        if keeps_mask { call.raw_write(dataset, &self.grid.origin(index), mask, other_len) } else { Ok(()) }
     }
 
     /// A dimension along which the index has room for a second chunk.
@@ -267,11 +299,15 @@ impl ChunkIndex {
                 _ => Ok(()),
             },
             Ok(_) => Ok(()),
-            // The chunk is absent or unreadable, so HDF5 2.x, the only one that pauses errors, reads nothing.
-            Err(ChunkError::Unexplained) if call.host.major > 1 => {
-                call.chunk_mask(dataset, &origin, 0).map(drop).or(Ok(()))
-            }
             Err(error) => Err(error),
         }
     }
+}
+
+/// `bytes` and a zero or two, so that the length is not `unwanted`.
+fn padded(bytes: &[u8], unwanted: usize) -> Result<Vec<u8>, ChunkError> {
+    let len = bytes.len() + if unwanted == bytes.len() + 1 { 2 } else { 1 };
+    let mut padded = crate::memory::zeros(len).map_err(|error| ChunkError::Failed(error.to_string()))?;
+    padded[..bytes.len()].copy_from_slice(bytes);
+    Ok(padded)
 }

@@ -58,8 +58,8 @@ impl Call {
 
     pub fn identity(&self, dataset: Handle) -> Result<Identity, Failed> {
         let file = self.file_of(dataset, abi::ID_DATASET)?;
-        if self.driver_has(file, abi::DRIVER_MPI) {
-            // Reading the object's header can be collective, and other ranks may not be here.
+        if self.driver_has(file, abi::DRIVER_MPI) || !self.driver_has(file, abi::DRIVER_SIEVES) {
+            // Reading the object's header can be collective, or run the program's code. We hold nothing for such a file.
             let token = (dataset.0 as u128).to_ne_bytes();
             return Ok(Identity { file: self.file_number(file, abi::ID_FILE)?, token });
         }
@@ -168,18 +168,11 @@ impl Creation<'_> {
         unsafe { (self.0.call.api().H5Pget_layout)(self.0.id) == abi::LAYOUT_VIRTUAL }
     }
 
-    /// The files that a virtual dataset draws on, as it names them.
-    pub fn source_files(&self) -> Result<Vec<String>, Failed> {
-        let api = self.0.call.api();
-        let name = |source: usize| {
-            read_name(|buffer, len| {
-                // SAFETY: the buffer's length is passed with it.
-                let found =
-                    unsafe { (api.H5Pget_virtual_filename)(self.0.id, source, word(buffer) as _, buffer.len()) };
-                ok(found).map(|found| *len = found as usize)
-            })
-        };
-        Ok((0..self.get(api.H5Pget_virtual_count)?).map(name).collect())
+    /// Whether HDF5 would put a chunk through every one of the filters, and not skip one or fail.
+    pub fn all_filters_encode(&self, datatype: &Owned) -> bool {
+        let mut skipped = 0;
+        // SAFETY: both ids are open.
+        unsafe { (self.0.call.api().H5Z_can_apply)(self.0.id, datatype.id, &mut skipped) >= 0 && skipped == 0 }
     }
 
     pub fn chunk(&self) -> Result<Dims, Failed> {

@@ -26,6 +26,24 @@ impl Library {
         if class.is_null() { Err("the native connector") } else { Ok(class) }
     }
 
+    /// Runs `work` as HDF5 runs a callback. In a build for concurrent threads, only there may a public call be nested.
+    pub fn as_callback<T>(&self, work: impl FnOnce() -> T) -> T {
+        type Bracket = unsafe extern "C" fn(*mut [usize; 32]) -> Status;
+        // SAFETY: HDF5 2.x has both, and they keep three words in their argument.
+        unsafe {
+            let find = |name| self.function_as_bound::<Bracket>(name);
+            let (Ok(prepare), Ok(restore)) = (find("H5_user_cb_prepare"), find("H5_user_cb_restore")) else {
+                return work();
+            };
+            let mut saved = [0; 32];
+            let (is_prepared, result) = (prepare(&mut saved) >= 0, work());
+            if is_prepared {
+                restore(&mut saved);
+            }
+            result
+        }
+    }
+
     /// Runs `work` and puts back the error stack, which public calls clear. HDF5 loads us after a failed open, and h5py
     /// then chooses its exception from that stack.
     pub(super) fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -70,7 +88,7 @@ pub fn discover(library: &'static Library) -> Result<Host, Unsupported> {
     }
     let api = Api::find(library, version.0[0]).map_err(lacks)?;
     // SAFETY: this version has our layout, and native fills in every callback that `Class` gives a function type.
-    Ok(Host::new(library, api, unsafe { native.cast::<Class>().read() }, version.0[0]))
+    Ok(Host::new(library, api, unsafe { native.cast::<Class>().read() }, version))
 }
 
 impl Unsupported {

@@ -7,10 +7,12 @@ use super::abi::{self, Args, DEFAULT_STACK, ErrorRecord, Hid, Status};
 use super::api::Api;
 use super::call::{Call, word};
 
-/// While it lives, the program's errors are set aside and ours are not printed.
+/// While it lives, the program's errors are set aside, and ours are recorded but not printed.
 pub struct Quiet {
     api: &'static Api,
     errors: Option<Hid>,
+    /// How many times the program has paused the error stack. We tell an absent chunk from a fault by what is on it.
+    pauses: usize,
     /// The function that sets the printer, if it is the first API's; then the printer and its data.
     printer: (Option<unsafe extern "C" fn(usize, usize) -> Status>, usize, usize),
 }
@@ -23,13 +25,21 @@ impl Quiet {
         // SAFETY: the caller's promise; each pointer is to a local of the right type.
         unsafe {
             let errors = ((api.H5Eget_num)(DEFAULT_STACK) > 0).then(|| (api.H5Eget_current_stack)());
+            let (mut pauses, mut is_paused) = (0, false);
+            while let Some(pausing) = api.pausing
+                && (pausing.is_paused)(DEFAULT_STACK, &mut is_paused) >= 0
+                && is_paused
+                && (pausing.resume)(DEFAULT_STACK) >= 0
+            {
+                pauses += 1;
+            }
             (api.H5Eauto_is_v2)(DEFAULT_STACK, &mut current_api);
             let old = api.old_printer.filter(|_| current_api == 0);
             match old {
                 Some((get, _)) => get(&mut function, &mut data),
                 None => (api.H5Eget_auto2)(DEFAULT_STACK, &mut function, &mut data),
             };
-            let quiet = Quiet { api, errors, printer: (old.map(|(_, set)| set), function, data) };
+            let quiet = Quiet { api, errors, pauses, printer: (old.map(|(_, set)| set), function, data) };
             quiet.print_with(0, 0);
             quiet
         }
@@ -52,6 +62,9 @@ impl Drop for Quiet {
         self.print_with(self.printer.1, self.printer.2);
         // SAFETY: the saved stack is ours, and setting it closes it.
         unsafe {
+            for _ in 0..self.pauses {
+                self.api.pausing.map(|pausing| (pausing.pause)(DEFAULT_STACK));
+            }
             match self.errors {
                 Some(errors) => (self.api.H5Eset_current_stack)(errors),
                 None => (self.api.H5Eclear2)(DEFAULT_STACK),

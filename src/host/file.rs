@@ -1,6 +1,7 @@
 //! Questions about files.
 
 use std::ffi::{c_int, c_uint, c_ulong};
+use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
 use super::call::word;
@@ -9,6 +10,15 @@ use crate::report::Reason;
 
 /// The same for every handle to one open file, and never reused.
 pub type FileNumber = c_ulong;
+
+/// Where a driver keeps a file's bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Medium {
+    /// The descriptor is HDF5's, and open for as long as the file is.
+    Descriptor(RawFd),
+    Memory,
+    Unknown,
+}
 
 impl Call {
     /// The file of an object of type `kind`, valid for as long as the object is.
@@ -47,6 +57,9 @@ impl Call {
     /// Whether direct chunk I/O is safe on a dataset's file, and if so whether writes are.
     pub fn file_access(&self, dataset: Handle) -> Result<Result<(), Reason>, Reason> {
         let file = self.file_of(dataset, abi::ID_DATASET)?;
+        if !self.host.guards_hold() {
+            return Err(Reason::UntestedHdf5);
+        }
         // There a direct write hangs, or stores garbage.
         if self.driver_has(file, abi::DRIVER_MPI) {
             return Err(Reason::Mpi);
@@ -91,24 +104,44 @@ impl Call {
             unsafe { self.operate(self.native().file.specific, file.object(), abi::FILE_FLUSH, &[abi::ID_FILE as _]) };
     }
 
-    pub fn open_file_count(&self) -> usize {
-        // SAFETY: no preconditions.
-        unsafe { (self.api().H5Fget_obj_count)(abi::ALL_FILES, abi::FILE_IDS) }.max(0) as usize
+    pub fn medium(&self, file: Handle) -> Medium {
+        if self.driver_has(file, abi::DRIVER_IN_MEMORY) {
+            return Medium::Memory;
+        }
+        let mut place = std::ptr::null::<RawFd>();
+        let mut argument = [abi::DEFAULT_LIST as usize, word(&mut place)];
+        let (optional, operation) = (self.native().file.optional, abi::FILE_DRIVER_HANDLE);
+        // SAFETY: these are the fields of the operation's argument. A driver with this feature gives a descriptor's address.
+        unsafe {
+            let is_given = self.driver_has(file, abi::DRIVER_HAS_DESCRIPTOR)
+                && self.operate(optional, file.object(), operation, &[word(&mut argument)]).is_ok();
+            place.as_ref().filter(|_| is_given).map_or(Medium::Unknown, |descriptor| Medium::Descriptor(*descriptor))
+        }
     }
 
-    /// The files that the program has open through the native connector, where we do not see what it does.
-    pub fn natively_open_files(&self) -> Vec<FileNumber> {
-        let (api, mut ids) = (self.api(), vec![0; self.open_file_count()]);
-        // SAFETY: each buffer's length is passed with it.
+    /// Whether a file access list has HDF5 forget an object's metadata when it is closed.
+    pub fn evicts_on_close(&self, access: abi::Hid) -> bool {
+        let mut evicts = false;
+        // SAFETY: it accepts any id, and stores one flag.
+        unsafe { (self.api().H5Pget_evict_on_close)(access, &mut evicts) };
+        evicts
+    }
+
+    /// The program's id for one of its file handles.
+    pub fn file_id(&self, file: Handle) -> Option<abi::Hid> {
+        let api = self.api();
+        // SAFETY: the buffer's length is passed with it, and the ids are open.
         unsafe {
+            let mut ids = vec![0; (api.H5Fget_obj_count)(abi::ALL_FILES, abi::FILE_IDS).max(0) as usize];
             let found = (api.H5Fget_obj_ids)(abi::ALL_FILES, abi::FILE_IDS, ids.len(), ids.as_mut_ptr());
-            let number_if_native = |id: &abi::Hid| {
-                let (mut name, mut number) = ([0u8; 8], 0);
-                (api.H5VLget_connector_name)(*id, name.as_mut_ptr().cast(), name.len());
-                (name.starts_with(b"native\0") && (api.H5Fget_fileno)(*id, &mut number) >= 0).then_some(number)
-            };
-            ids.iter().take(found.max(0) as usize).filter_map(number_if_native).collect()
+            ids.into_iter().take(found.max(0) as usize).find(|id| (api.H5VLobject)(*id) == file.object())
         }
+    }
+
+    /// Closes one of the program's ids, which comes back to our callbacks.
+    pub fn close_id(&self, id: abi::Hid) -> Result<(), Failed> {
+        // SAFETY: it accepts any id.
+        ok(unsafe { (self.api().H5Idec_ref)(id) }).map(drop)
     }
 }
 

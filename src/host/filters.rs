@@ -24,7 +24,7 @@ impl Call {
         unsafe { (self.api().H5Zfilter_avail)(id as c_int) > 0 }
     }
 
-    /// None if it is not registered, or this HDF5 hides the internal function that tells.
+    /// None if it is not registered, this HDF5 hides the internal function that tells, or its layout is a new one.
     pub(super) fn filter_class(&self, id: u32) -> Option<*const FilterClass> {
         let (find, mut stored) = (self.api().H5Z_find?, null());
         // SAFETY: until about 1.14.5 it took the id and returned the class. Since then it takes a flag, the id and a
@@ -34,7 +34,8 @@ impl Call {
             let class = if stored.is_null() { returned as *const FilterClass } else { stored };
             // The new form returns an `int`, which is no address.
             let is_address = !stored.is_null() || !matches!(returned as u32, 0 | u32::MAX);
-            (is_address && (*class).id == id as c_int).then_some(class)
+            let is_known = || (abi::FILTER_CLASS..=abi::FILTER_CLASS_WITH_FEATURES).contains(&(*class).version);
+            (is_address && (*class).id == id as c_int && is_known()).then_some(class)
         }
     }
 

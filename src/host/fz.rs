@@ -57,6 +57,15 @@ impl Library {
     }
 }
 
+impl super::Call {
+    /// Has HDF5 use this library's copy of the filter.
+    pub fn use_our_fz(&self) {
+        if self.filter_function(id::FZ) != Some(filter as *const () as usize) {
+            let _ = self.host.library.register_fz();
+        }
+    }
+}
+
 const NOT_FIRST: &str = "it must be the first filter, and appear once: put no shuffle or checksum before it";
 
 /// The boundary of both callbacks. A failure goes on the error stack of the HDF5 that called.
@@ -145,15 +154,18 @@ unsafe extern "C" fn filter(
     // SAFETY: HDF5 gives that many parameters, and a buffer with that many bytes. The new one is zeroed.
     let done = guarded(|| unsafe {
         let parameters = fz::parse(if count == 0 { &[] } else { std::slice::from_raw_parts(words, count) })?;
-        let (size, run): (_, fn(&_, &_, &mut _) -> _) = match flags & abi::FILTER_REVERSE {
-            0 => (parameters.most_bytes(), fz::encode),
-            _ => (parameters.raw_bytes(), fz::decode),
-        };
+        let decodes = flags & abi::FILTER_REVERSE != 0;
+        let size = if decodes { parameters.raw_bytes() } else { parameters.most_bytes() };
         let new = Some(libc::calloc(size, 1).cast::<u8>())
             .filter(|new| !new.is_null())
             .ok_or("there is not enough memory")?;
         let input = if len == 0 { &[] } else { std::slice::from_raw_parts(*buffer, len) };
-        let outcome = run(&parameters, input, std::slice::from_raw_parts_mut(new, size));
+        let output = std::slice::from_raw_parts_mut(new, size);
+        let outcome = if decodes {
+            fz::decode(&parameters, input, output)
+        } else {
+            fz::Filter::for_any(parameters).encode(input, output)
+        };
         if outcome.is_ok() {
             *room = size;
         }

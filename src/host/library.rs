@@ -110,6 +110,18 @@ impl Library {
         self.address(name).map(|at| unsafe { std::mem::transmute_copy(&at) }).ok_or(name)
     }
 
+    /// The same, but a preloaded library's replacement if HDF5's own calls would reach that.
+    ///
+    /// # Safety
+    /// As for [`Library::function`].
+    pub(super) unsafe fn function_as_bound<F>(&self, name: &'static str) -> Result<F, &'static str> {
+        // SAFETY: the caller's promise.
+        let own = unsafe { self.function(name) }?;
+        let is_global = global_symbol("H5get_libversion").is_some_and(|at| self.module.contains(at));
+        // SAFETY: a replacement has the same type.
+        Ok(global_symbol(name).filter(|_| is_global).map_or(own, |at| unsafe { std::mem::transmute_copy(&at) }))
+    }
+
     pub fn version(&self) -> Result<Version, &'static str> {
         let mut version = [0; 3];
         let [major, minor, release] = version.each_mut().map(std::ptr::from_mut);
@@ -118,10 +130,22 @@ impl Library {
     }
 }
 
+/// A symbol of the executable, or of a library whose symbols all can see.
+pub fn global_symbol(name: &str) -> Option<usize> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name ends in NUL.
+    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize).filter(|at| *at != 0)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub struct Version(pub [c_uint; 3]);
 
 impl Version {
+    /// Chunk arguments and error handling have changed in minor releases, so a later one must pass a proof first.
+    pub fn is_tested(self) -> bool {
+        self.0 < [2, 4, 0]
+    }
+
     /// What to tell the user, if we cannot serve this HDF5.
     pub fn objection(self) -> Option<&'static str> {
         match self.0 {

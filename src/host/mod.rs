@@ -18,10 +18,12 @@ mod imports;
 mod library;
 mod module;
 mod mpi;
+mod native_class;
 mod operation;
 mod outside;
 mod parallel;
 mod plugin_path;
+mod proof;
 mod rescue;
 mod rewrite;
 mod space;
@@ -31,6 +33,7 @@ mod types;
 
 use std::collections::HashMap;
 use std::ffi::c_uint;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
@@ -44,8 +47,9 @@ pub(crate) use creation::{Layout, TypeFacts};
 pub(crate) use dataset::{Creation, Identity, Listed};
 pub use discover::RELINK;
 pub(crate) use discover::{Unsupported, discover};
-pub(crate) use file::FileNumber;
+pub(crate) use file::{FileNumber, Medium};
 pub(crate) use filters::Registered;
+pub(crate) use library::global_symbol;
 pub use library::{Library, Version};
 pub(crate) use module::Module;
 pub use mpi::Mpi;
@@ -63,6 +67,8 @@ pub(crate) struct Host {
     /// The native connector's callbacks.
     pub native: Class,
     major: c_uint,
+    /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, it is unset until the proof.
+    guards_hold: OnceLock<bool>,
     learnt: Mutex<Learnt>,
 }
 
@@ -76,8 +82,13 @@ struct Learnt {
 }
 
 impl Host {
-    fn new(library: &'static Library, api: Api, native: Class, major: c_uint) -> Host {
-        Host { library, api, native, major, learnt: Mutex::default() }
+    fn new(library: &'static Library, api: Api, native: Class, version: Version) -> Host {
+        let guards_hold = if version.is_tested() { true.into() } else { OnceLock::new() };
+        Host { library, api, native, major: version.0[0], guards_hold, learnt: Mutex::default() }
+    }
+
+    fn guards_hold(&self) -> bool {
+        self.guards_hold.get() == Some(&true)
     }
 
     /// HDF5 is being closed or opened again, which ends every id.

@@ -199,9 +199,9 @@ impl Transport for Communicator {
                 return Ok(None);
             }
             mpi!(mpi, MPI_Get_count(&status, mpi.byte, &mut len))?;
-            let (from, mut message) = (status.0[mpi.source_at], Vec::<u8>::with_capacity(len as usize));
+            let from = status.0[mpi.source_at];
+            let mut message = crate::memory::zeros::<u8>(len as usize).map_err(|error| Broken(error.to_string()))?;
             mpi!(mpi, MPI_Recv(message.as_mut_ptr().cast(), len, mpi.byte, from, tag, self.own, &mut status))?;
-            message.set_len(len as usize);
             Ok(Some((from as usize, message)))
         }
     }

@@ -19,8 +19,8 @@ pub enum Effect {
     Measure,
     /// Removes a link, perhaps in another file, which must free a dataset that the program has closed.
     Unlink,
-    /// Copies from the file of an object of this type.
-    Copy(c_int),
+    /// Copies from the object's file.
+    Copy,
     /// Makes the moment at which a dataset closes matter from now on.
     Entangle,
     Barrier,

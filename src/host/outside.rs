@@ -1,4 +1,4 @@
-//! What our API asks of HDF5 on the program's behalf, from outside any callback.
+//! What we ask of HDF5 from outside any callback: for our API, and before a fork.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::from_mut;
@@ -106,6 +106,42 @@ impl Library {
         let (all, list) = (abi::SPACE_ALL, abi::DEFAULT_LIST);
         // SAFETY: the caller's promise.
         unsafe { hdf5!(self, H5Dwrite(dataset, memory_type, all, all, list, values) -> Status) }.map(drop)
+    }
+
+    /// Runs `work` as HDF5 runs a callback, with its lock taken and an API context set up.
+    ///
+    /// # Safety
+    /// Unless this HDF5 is thread-safe, no other thread may be inside it.
+    pub unsafe fn within(&self, mut work: &mut dyn FnMut()) {
+        unsafe extern "C" fn visit(_: Hid, _: *const c_char, work: *mut &mut dyn FnMut()) -> Status {
+            // SAFETY: HDF5 passes on our own pointer.
+            unsafe { (*work)() };
+            // The first property is enough.
+            1
+        }
+        let (from_start, visit, work) = (std::ptr::null_mut::<c_int>(), visit as *const (), from_mut(&mut work));
+        // SAFETY: the signature has never changed, and `visit` uses its pointer only during the call.
+        let iterate = |list| unsafe { hdf5!(self, H5Piterate(list, from_start, visit, work) -> c_int) };
+        let _ = self.keeping_errors(|| self.with_list(abi::TRANSFER_LIST, iterate));
+    }
+
+    /// Runs `work` with HDF5's lock held, unless another thread has it. None if this HDF5 is not thread-safe.
+    pub fn if_free(&self, work: impl FnOnce()) -> Option<bool> {
+        let (mut is_held, mut count): (bool, c_uint) = (false, 0);
+        // SAFETY: each stores one value. A release undoes this thread's earlier holds too, so they are taken again.
+        unsafe {
+            let mut acquire =
+                |n: c_uint| hdf5!(self, H5TSmutex_acquire(n, &raw mut is_held) -> Status).map(|_| is_held);
+            if !acquire(1).ok()? {
+                return Some(false);
+            }
+            work();
+            let _ = hdf5!(self, H5TSmutex_release(from_mut(&mut count)) -> Status);
+            while count > 1 && acquire(count - 1) == Ok(false) {
+                std::thread::yield_now();
+            }
+        }
+        Some(true)
     }
 
     /// Runs `work` as if it were a connector's callback, with the dataset's object and a transfer list. Visiting the

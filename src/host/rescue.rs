@@ -12,6 +12,7 @@ use std::slice::from_raw_parts;
 use super::Call;
 use super::substitutes::hand_back;
 use crate::codec::id;
+use crate::memory::zeros;
 
 pub struct Rescue {
     chunk_bytes: usize,
@@ -58,14 +59,15 @@ impl Rescue {
         (len, size, buffer): (usize, &mut usize, &mut *mut c_void),
         real: impl FnOnce(&mut usize, &mut *mut c_void) -> usize,
     ) -> usize {
-        // SAFETY: the caller's promise. A filter that fails may have spoilt them.
-        let stored = unsafe { from_raw_parts(buffer.cast(), len) }.to_vec();
+        let Ok(mut stored) = zeros(len) else { return real(size, buffer) };
+        // SAFETY: the caller's promise. A filter that fails may spoil its input.
+        stored.copy_from_slice(unsafe { from_raw_parts(buffer.cast(), len) });
         if let decoded @ 1.. = real(size, buffer) {
             return decoded;
         }
         self.failure = Some(format!("filter returned failure during read: {}", id::name(id)));
         // SAFETY: HDF5 frees whatever a filter leaves, even after a failure.
-        let blank = unsafe { hand_back(&vec![0; self.chunk_bytes], 0, size, buffer) };
+        let blank = zeros(self.chunk_bytes).ok().and_then(|blank| unsafe { hand_back(&blank, 0, size, buffer) });
         blank.inspect(|_| self.blanks.push((*buffer as usize, id, stored))).unwrap_or(0)
     }
 }

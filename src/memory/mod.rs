@@ -31,7 +31,7 @@ pub struct OutOfMemory(pub usize);
 #[derive(Default)]
 struct State {
     limit: usize,
-    /// Bytes in blocks, idle or not.
+    /// Bytes in blocks, idle or not, and in the scratch space of leases.
     total: usize,
     idle_bytes: usize,
     idle: BTreeMap<usize, Vec<Block>>,
@@ -67,9 +67,13 @@ impl State {
         }
         self.shed_to(self.limit.saturating_sub(size));
         let block = self.arena.block(size).ok_or(OutOfMemory(size))?;
-        self.total += size;
-        PEAK.fetch_max(IN_USE.fetch_add(size, Relaxed) + size, Relaxed);
+        self.count(size);
         Ok(block)
+    }
+
+    fn count(&mut self, bytes: usize) {
+        self.total += bytes;
+        PEAK.fetch_max(IN_USE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
     }
 
     fn has_room(&self, bytes: usize) -> bool {
@@ -92,6 +96,11 @@ impl Buffers {
         state.shed_to(limit);
     }
 
+    /// The bytes that it has from the system.
+    pub fn total(&self) -> usize {
+        self.state.lock().total
+    }
+
     /// Frees idle buffers until `total` bytes are left, or none is idle.
     pub fn shed_to(&self, total: usize) {
         self.state.lock().shed_to(total);
@@ -104,14 +113,23 @@ impl Buffers {
         Ok(self.wrap(block))
     }
 
-    /// Admits a task, with the `N` buffers that it needs.
-    pub fn lease<const N: usize>(self: &Arc<Self>, capacity: usize) -> Result<(Lease, [Buffer; N]), OutOfMemory> {
+    /// Admits a task, with the `N` buffers that it needs. `scratch` is what it will allocate by itself.
+    pub fn lease<const N: usize>(
+        self: &Arc<Self>,
+        capacity: usize,
+        scratch: usize,
+    ) -> Result<(Lease, [Buffer; N]), OutOfMemory> {
         let size = block_size(capacity);
-        let mut state = self.wait_for(N * size);
+        let mut state = self.wait_for(N * size + scratch);
         let blocks = [(); N].map(|()| state.block(size));
+        if scratch > 0 {
+            let others = state.limit.saturating_sub(scratch);
+            state.shed_to(others);
+            state.count(scratch);
+        }
         state.leases += 1;
         drop(state);
-        let lease = Lease(self.clone());
+        let lease = Lease { home: self.clone(), scratch };
         let failure = blocks.iter().find_map(|block| block.as_ref().err().cloned());
         let buffers = blocks.map(|block| self.wrap(block.unwrap_or(Block::EMPTY)));
         failure.map_or(Ok((lease, buffers)), Err)
@@ -137,13 +155,25 @@ impl Drop for Buffers {
 }
 
 /// Marks a task as running.
-pub struct Lease(Arc<Buffers>);
+pub struct Lease {
+    home: Arc<Buffers>,
+    scratch: usize,
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.state.lock().leases -= 1;
-        self.0.released.notify_all();
+        let mut state = self.home.state.lock();
+        state.leases -= 1;
+        state.total -= self.scratch;
+        IN_USE.fetch_sub(self.scratch, Relaxed);
+        drop(state);
+        self.home.released.notify_all();
     }
+}
+
+/// Zeros from the allocator, for where no [`Buffers`] are at hand. Unlike `vec!`, it does not abort.
+pub fn zeros<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>, OutOfMemory> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| OutOfMemory(len.saturating_mul(size_of::<T>())))
 }
 
 /// Bytes that go back to their pool when dropped.
@@ -240,7 +270,7 @@ mod tests {
             for _ in 0..8 {
                 scope.spawn(|| {
                     for _ in 0..500 {
-                        let (_lease, _pair) = buffers.lease::<2>(1 << 16).unwrap();
+                        let (_lease, _buffer) = buffers.lease::<1>(1 << 16, 1 << 16).unwrap();
                         assert!(buffers.state.lock().total <= 5 << 16);
                     }
                 });

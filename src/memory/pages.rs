@@ -93,8 +93,7 @@ impl Arena {
                 .map(|start| Block { start, size });
         }
         if self.left < size {
-            let left = size.max(ARENA);
-            let next = Arena::map(left)?;
+            let (next, left) = [size.max(ARENA), size].into_iter().find_map(|len| Some((Arena::map(len)?, len)))?;
             // SAFETY: no block was cut from what was left.
             unsafe { unmap(self.next, self.left) };
             (self.next, self.left) = (next, left);

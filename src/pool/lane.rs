@@ -21,11 +21,13 @@ pub struct Lane {
     /// Batches in the pool that may still have tasks to run, oldest first.
     sent: VecDeque<Arc<Batch>>,
     prune_at: usize,
+    /// The bytes of work in a batch. Tests lower it, to make small tasks travel as large ones do.
+    pub batch: usize,
 }
 
 impl Lane {
     pub fn new(pool: Arc<Pool>) -> Lane {
-        Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0 }
+        Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0, batch: BATCH }
     }
 
     /// An empty one into the same pool.
@@ -44,7 +46,7 @@ impl Lane {
 
     /// How many tasks of `bytes` each keep every thread busy.
     pub fn depth(&self, bytes: usize) -> usize {
-        (3 * self.pool.threads() - 2) * BATCH.div_ceil(bytes + OVERHEAD)
+        (3 * self.pool.threads() - 2) * self.batch.div_ceil(bytes + OVERHEAD)
     }
 
     /// Schedules `work`, which processes about `bytes`.
@@ -81,7 +83,7 @@ impl Lane {
     fn offer<T: Send + 'static>(&mut self, bytes: usize, task: &Task<T>) {
         self.open.push(task.job());
         self.open_bytes += bytes + OVERHEAD;
-        if self.open_bytes >= BATCH {
+        if self.open_bytes >= self.batch {
             self.send();
         }
     }

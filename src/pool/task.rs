@@ -14,8 +14,19 @@ use crate::trace::{Activity, span};
 #[error("internal error, please report it: {0}")]
 pub struct Panic(pub String);
 
+/// With less stack than this left, as on a program's small thread, work moves to a stack of `SPARE_STACK` bytes.
+const NEEDED_STACK: usize = 512 << 10;
+const SPARE_STACK: usize = 2 << 20;
+
 impl Panic {
+    /// Runs `work` with enough stack, and stops any panic. Every way into our code passes through here.
     pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+        /// Keeps the work's frame from being made before the stack has been checked.
+        #[inline(never)]
+        fn apart<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        let work = || stacker::maybe_grow(NEEDED_STACK, SPARE_STACK, || apart(work));
         let text = |payload: Box<dyn Any + Send>| match payload.downcast::<String>() {
             Ok(message) => *message,
             Err(payload) => payload.downcast_ref::<&str>().unwrap_or(&"a panic").to_string(),

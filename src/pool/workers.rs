@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker};
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -16,6 +17,11 @@ use super::task::Batch;
 
 /// What other people's filters are used to from a main thread.
 pub const STACK: usize = 8 << 20;
+
+/// A worker ends after this long without work. A process whose main thread has left by `pthread_exit` lasts until then.
+const IDLE: Duration = Duration::from_secs(1);
+/// The address space that a thread takes: its stack, and an arena of glibc's `malloc`.
+const FOOTPRINT: u64 = STACK as u64 + (64 << 20);
 
 type Queued = Arc<Batch>;
 
@@ -35,9 +41,12 @@ pub struct Pool {
     gate: Option<Gate>,
     threads: AtomicUsize,
     injector: Injector<Queued>,
+    /// One for each of the crew, in the same order.
     stealers: RwLock<Vec<Stealer<Queued>>>,
     /// Workers start one at a time, as work finds none asleep.
     crew: Mutex<Vec<JoinHandle<()>>>,
+    /// Workers that have ended for want of work, and may still be on their way out.
+    retired: Mutex<Vec<JoinHandle<()>>>,
     wake: Condvar,
     stopping: AtomicBool,
     /// Held from `stop` to `resume`, since two threads may fork at once. It is a bare futex, safe to release in a child.
@@ -58,6 +67,7 @@ impl Pool {
             injector: Injector::new(),
             stealers: RwLock::default(),
             crew: Mutex::default(),
+            retired: Mutex::default(),
             wake: Condvar::new(),
             stopping: AtomicBool::new(false),
             turn: std::sync::Mutex::new(false),
@@ -110,6 +120,7 @@ impl Pool {
             std::mem::take(&mut *crew)
         };
         crew.into_iter().for_each(|worker| drop(worker.join()));
+        self.join_retired();
         self.stealers.write().clear();
     }
 
@@ -128,11 +139,24 @@ impl Pool {
         }
     }
 
+    /// The last thread of a process runs its exit handlers, and so may be a retired worker that comes here.
+    fn join_retired(&self) {
+        let retired = std::mem::take(&mut *self.retired.lock());
+        if !self.is_current() {
+            retired.into_iter().for_each(|worker| drop(worker.join()));
+        }
+    }
+
     /// Wakes or starts one worker. False if there is none and none can be started.
     fn rouse(self: &Arc<Self>) -> bool {
         let mut crew = self.crew.lock();
         if self.stopping.load(SeqCst) || self.wake.notify_one() || crew.len() + 1 >= self.threads() {
             return true;
+        }
+        self.retired.lock().retain(|worker| !worker.is_finished());
+        // Under `ulimit -v`, the crew takes at most a quarter of what the program has left.
+        if crate::room::address_space().is_some_and(|room| room / 4 < FOOTPRINT * (crew.len() as u64 + 1)) {
+            return !crew.is_empty();
         }
         let (pool, own) = (self.clone(), Worker::new_fifo());
         let stealer = own.stealer();
@@ -183,9 +207,17 @@ impl Pool {
                 Steal::Retry => {}
                 Steal::Empty => {
                     let mut crew = self.crew.lock();
-                    let idle = self.injector.is_empty() && self.stealers.read().iter().all(Stealer::is_empty);
-                    if idle && !self.stopping.load(SeqCst) {
-                        self.wake.wait(&mut crew);
+                    let is_idle = || {
+                        self.injector.is_empty()
+                            && self.stealers.read().iter().all(Stealer::is_empty)
+                            && !self.stopping.load(SeqCst)
+                    };
+                    if is_idle() && self.wake.wait_for(&mut crew, IDLE).timed_out() && is_idle() {
+                        let own_id = std::thread::current().id();
+                        let position = crew.iter().position(|worker| worker.thread().id() == own_id)?;
+                        self.stealers.write().swap_remove(position);
+                        self.retired.lock().push(crew.swap_remove(position));
+                        return None;
                     }
                 }
             }

@@ -8,7 +8,7 @@ const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
 
-const REMEDIES: [(Reason, &str); 17] = [
+const REMEDIES: [(Reason, &str); 19] = [
     (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
     (
         Reason::UnknownFilter,
@@ -29,7 +29,9 @@ const REMEDIES: [(Reason, &str); 17] = [
     (Reason::Driver, "Only HDF5's own serial drivers are accelerated: open the file by its path"),
     (Reason::Swmr, "SWMR files are left to HDF5: do without it if nobody reads the file as it is written"),
     (Reason::PageBuffer, "Writes through a page buffer are left to HDF5: open the file without one to write it"),
-    (Reason::OpenNatively, "The file is also open without h5jet: close that handle first"),
+    (Reason::OpenNatively, "Calls through a handle opened without h5jet are left to HDF5: use the one opened with it"),
+    (Reason::ShortOfMemory, "The process was near a limit on its memory: allow it more, or make the chunks smaller"),
+    (Reason::UntestedHdf5, "This HDF5 is newer than h5jet, and failed its test: look for a newer h5jet"),
     (Reason::Transform, "Data transforms are left to HDF5: do the arithmetic in the program"),
     (Reason::Conversion, "Only plain numbers are converted: read and write in the dataset's own type"),
     (Reason::SelectionTooLarge, "An irregular selection was too large: split it, or raise H5JET_MEMORY"),

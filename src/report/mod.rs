@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use output::{emit, with_process_id};
+pub use output::{emit, ends_on_stderr, with_process_id};
 pub use reason::Reason;
 pub use summary::Report;
 pub use table::size;

@@ -1,14 +1,13 @@
 //! Sends the report where `H5JET_REPORT` says.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Report;
 use crate::config::{ReportTo, Settings};
-use crate::log::warn;
+use crate::log::{print, warn};
 
 /// Writes the report, if one was asked for. A forked child speaks only if it did something, and never over its
 /// parent's file. Nor does an idle process replace what another, such as its child, wrote after it `started`.
@@ -22,7 +21,9 @@ pub fn emit(started: SystemTime, forked: bool) {
         return;
     }
     match destination {
-        ReportTo::Stderr => drop(std::io::stderr().write_all(report.table(false).as_bytes())),
+        ReportTo::Stderr => drop(print(&report.table(false))),
+        // Opening it would truncate whichever file has descriptor 2 by now.
+        ReportTo::File(path) if is_stderr(path) => drop(print(&report.json())),
         ReportTo::File(pattern) => {
             let path = with_process_id(pattern);
             let written_since = || Some(path.metadata().ok()?.modified().ok()? > started);
@@ -34,6 +35,18 @@ pub fn emit(started: SystemTime, forked: bool) {
                 warn(format_args!("cannot write the report to {path}: {error}; set H5JET_REPORT to a writable file"));
             }
         }
+    }
+}
+
+fn is_stderr(path: &Path) -> bool {
+    ["/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"].iter().any(|name| path == Path::new(name))
+}
+
+/// Whether anything is to be written to stderr at exit, on the user's request.
+pub fn ends_on_stderr() -> bool {
+    match &Settings::get().report {
+        Some(ReportTo::File(path)) => is_stderr(path),
+        destination => destination.is_some(),
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Reason {
     Trickle,
     OtherDataset,
     ShuttingDown,
+    ShortOfMemory,
+    UntestedHdf5,
     QueryFailed,
 }
 
@@ -77,6 +79,8 @@ impl Reason {
             Self::Trickle => "a long run of tiny calls",
             Self::OtherDataset => "another dataset in the call",
             Self::ShuttingDown => "HDF5 is shutting down",
+            Self::ShortOfMemory => "short of memory",
+            Self::UntestedHdf5 => "untested HDF5",
             Self::QueryFailed => "an HDF5 query failed",
         }
     }

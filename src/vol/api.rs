@@ -139,9 +139,11 @@ pub unsafe fn write_parallel(
         };
         let own_pool = Some(threads).filter(|count| ![0, config::threads()].contains(count)).map(Pool::new);
         let outcome = library.enter(dataset, &mut |object, list| {
-            connector.tell(list, |state, _| {
+            let _ = connector.unlocked(list, |call| Ok(call.prove_guards()));
+            let _ = connector.with(list, |state, _| {
                 state.self_contained = true;
                 state.engine.set_pool(own_pool.clone().unwrap_or_else(|| fork::pool().clone()));
+                Ok(())
             });
             let status = write_whole(connector, object, memory_type, values, list);
             let stored = connector.with(list, |state, call| state.conclude(call, Handle::new(object), opener));
@@ -178,9 +180,14 @@ impl State {
         let id = self.by_handle.get(&handle).copied();
         self.settle(call, id.as_slice(), Settle::All);
         self.engine.set_pool(fork::pool().clone());
-        match opener {
-            Opener::Native => self.close_dataset(call, handle, false).map(drop),
-            _ => id.map_or(Ok(()), |id| self.check_dataset(id)),
+        let stored = id.map_or(Ok(()), |id| self.check_dataset(call, id));
+        if let (Opener::Native, Some(id)) = (opener, id) {
+            // The write fails if its chunks are stuck, so they were never promised.
+            if self.datasets[&id].handles == [handle] && self.datasets[&id].kept.is_none() {
+                self.discard(call, id);
+            }
+            self.close_dataset(call, handle, false);
         }
+        stored
     }
 }

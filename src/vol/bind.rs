@@ -59,19 +59,32 @@ impl Bound {
     }
 }
 
+/// What the report calls a dataset. It reads the file, which may run the program's code, so the state must not be locked.
+pub fn subject(call: &Call, dataset: Handle) -> Option<Subject> {
+    let _alone = call.alone(dataset)?;
+    let filters = call.creation(dataset).and_then(|creation| creation.filters()).unwrap_or_default();
+    let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
+    let rule = Record::of(call, dataset).map(|record| record.rule);
+    Some(Subject { file: call.file_name(dataset), name: call.dataset_name(dataset), filters, rule })
+}
+
 impl State {
+    /// Whether a handle's dataset has yet to be bound, and so to get its row in the report.
+    pub fn is_unbound(&mut self, call: &Call, handle: Handle) -> bool {
+        self.attach(call, handle).is_ok_and(|id| self.datasets[&id].binding.is_none())
+    }
+
+    pub fn report_as(&mut self, handle: Handle, subject: Subject) {
+        if let Some(&id) = self.by_handle.get(&handle) {
+            self.dataset(id).tally = report::tally(subject);
+        }
+    }
+
     pub fn bind(&mut self, call: &Call, id: Id, handle: Handle) {
         if self.datasets[&id].binding.is_some() {
             return;
         }
-        let (reported, alone) = (report::is_started(), call.alone(handle));
-        if reported && alone.is_some() {
-            let filters = call.creation(handle).and_then(|creation| creation.filters()).unwrap_or_default();
-            let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
-            let rule = Record::of(call, handle).map(|record| record.rule);
-            let subject = Subject { file: call.file_name(handle), name: call.dataset_name(handle), filters, rule };
-            self.dataset(id).tally = report::tally(subject);
-        }
+        let _alone = call.alone(handle);
         let access = match Settings::get().disable {
             true => Err(Reason::Disabled),
             false if self.default_list.is_none() && !self.self_contained => Err(Reason::ShuttingDown),
@@ -91,8 +104,16 @@ impl State {
                 Err(reason) => Binding::Forward(reason),
             },
         };
+        let first_filter = match (binding.bound(), &binding) {
+            (Some(bound), _) => Some(bound.plan.pipeline.stages()[0].recipe.id),
+            (_, Binding::Unchunked(_) | Binding::Forward(Reason::NoFilters | Reason::Disabled)) => None,
+            _ => call.creation(handle).and_then(|list| list.filters()).ok().and_then(|all| Some(all.first()?.id)),
+        };
+        if first_filter == Some(codec::id::FZ) {
+            self.dataset(id).watch.get_or_insert_default();
+        }
         self.dataset(id).binding = Some(binding);
-        if reported {
+        if report::is_started() {
             self.resolve_layout(call, id, handle);
         }
     }
@@ -150,7 +171,7 @@ impl State {
         if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
             return Err(Reason::UnusualChunk);
         }
-        let (filters, pipeline) = Filters::bind(call, &listed, bytes)?;
+        let (filters, pipeline) = Filters::bind(call, &listed, bytes, self.datasets[&id].keeper())?;
         if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
             return Err(Reason::ChunkTooLarge);
         }
@@ -159,7 +180,9 @@ impl State {
         let (cache, tally) = (self.native_cache(call, id, handle)?, &self.datasets[&id].tally);
         let (plan, allocates_late) =
             (Arc::new(Plan::new(grid, pipeline, fill, cache, tally.clone())), creation.allocates_late()?);
-        let writable = writable.and(if filters.encodes { Ok(()) } else { Err(Reason::MissingFilter) });
+        let is_plain = listed.iter().all(|filter| filter.id <= codec::id::FLETCHER32);
+        let encodes = || is_plain || creation.all_filters_encode(&datatype);
+        let writable = writable.and_then(|()| if encodes() { Ok(()) } else { Err(Reason::MissingFilter) });
         Ok(Bound { plan, index, writable, filters, reach: extent, written: false, allocates_late })
     }
 }

@@ -5,17 +5,20 @@
 
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::slice::from_raw_parts;
 
 use super::close::Closing;
-use super::compress::entry::{create_by_rule, direct_by_rule};
+use super::compress::entry::{create_by_rule, direct_by_rule, refresh_marks};
 use super::compress::{self, NewDataset};
-use super::connector::{AtClose, Connector};
+use super::connector::{AtClose, Connector, REENTERED};
 use super::io::{Few, Part, Step};
+use crate::config::Settings;
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
 use crate::host::{DatasetEffect, Effect, Handle, Moment};
-use crate::report::Direction;
+use crate::report::{self, Direction};
 
 /// Three copies of HDF5 in a Python process are common.
 pub const SLOTS: usize = 8;
@@ -42,18 +45,43 @@ fn connector(slot: usize) -> &'static Connector {
     super::SLOTS[slot].get().expect("a slot is filled before HDF5 has its class")
 }
 
-/// Native's class with a slot's callbacks. Native's introspection stays, or dimension scales would change format.
-pub fn replace(native: Class, slot: usize) -> Class {
-    for_each_slot!(replace_for)[slot](native)
+/// Native's class with a slot's callbacks, for our handles and for native's own. Native's introspection stays, or
+/// dimension scales would change format.
+pub fn classes(native: Class, slot: usize) -> [Class; 2] {
+    let ours = for_each_slot!(replace_for)[slot](native);
+    // Native's handles get no rules and no acceleration, but must make way for what we hold as ours do.
+    let mut hooks = ours;
+    (hooks.file.create, hooks.file.open) = (native.file.create, native.file.open);
+    hooks.dataset.create = native.dataset.create;
+    [hooks.dataset.read, hooks.dataset.write] = for_each_slot!(native_transfers)[slot]();
+    [ours, hooks]
+}
+
+fn native_transfers<const SLOT: usize>() -> [abi::Io; 2] {
+    unsafe extern "C" fn shim<const SLOT: usize, const WRITES: bool>(
+        count: usize,
+        datasets: *mut Object,
+        types: *mut Hid,
+        memory: *mut Hid,
+        file: *mut Hid,
+        list: Hid,
+        buffers: *mut Object,
+        request: Request,
+    ) -> Status {
+        let (c, direction) = (connector(SLOT), if WRITES { Direction::Write } else { Direction::Read });
+        let native = if WRITES { c.host.native.dataset.write } else { c.host.native.dataset.read };
+        let mut handles = from_raw_parts(datasets, count).iter().map(|dataset| Handle::new(*dataset));
+        match c.with(list, |state, call| handles.try_for_each(|it| state.before_native_transfer(call, direction, it))) {
+            Ok(()) => native(count, datasets, types, memory, file, list, buffers, request),
+            Err(failure) => c.fail(&failure),
+        }
+    }
+    [shim::<SLOT, false>, shim::<SLOT, true>]
 }
 
 pub fn at_close(slot: usize) -> AtClose {
     unsafe extern "C" fn closing<const SLOT: usize>(_: *mut c_void) {
-        let connector = connector(SLOT);
-        if let Some(list) = connector.default_list() {
-            connector.tell(list, |state, call| state.shut_down(call));
-        }
-        connector.host.reset();
+        connector(SLOT).stop();
     }
     for_each_slot!(closing)[slot]
 }
@@ -85,6 +113,17 @@ macro_rules! callbacks {
 }
 
 callbacks! {
+    fn attribute_write for attribute.write(c, attribute: Object, datatype: Hid, values: Object, list: Hid, request: Request) -> Status {
+        let status = (c.host.native.attribute.write)(attribute, datatype, values, list, request);
+        if status >= 0 && compress::marks::are_in_use() {
+            let _ = c.unlocked(list, |call| {
+                compress::marks::note_attribute(call, Handle::new(attribute));
+                Ok(())
+            });
+        }
+        status
+    }
+
     fn dataset_create for dataset.create(
         c, parent: Object, at: Where, name: Name, link: Hid, datatype: Hid, space: Hid, creation: Hid, access: Hid,
         list: Hid, request: Request
@@ -99,11 +138,8 @@ callbacks! {
             let name = (!name.is_null()).then(|| CStr::from_ptr(name));
             create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
         };
-        if !dataset.is_null() {
-            let _ = c.with(list, |state, call| {
-                state.dataset_created(call, Handle::new(dataset));
-                if call.is_own_access_list(access) { state.never_keep(call, Handle::new(dataset)) } else { Ok(()) }
-            });
+        if !dataset.is_null() && is_own_list(c, access, list) {
+            pin(c, dataset, list);
         }
         dataset
     }
@@ -142,7 +178,7 @@ callbacks! {
 
     fn dataset_get for dataset.get(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.dataset.get)(dataset, args, list, request);
-        let status = guard(c, Effect::dataset_get(args), dataset, list, forward);
+        let status = guard(c, Effect::dataset_get(args), (dataset, abi::ID_DATASET), list, forward);
         if status < 0 || (*args).operation != abi::DATASET_GET_CREATION_LIST {
             return status;
         }
@@ -158,7 +194,7 @@ callbacks! {
             }
         }
         let forward = || (c.host.native.dataset.specific)(dataset, args, list, request);
-        guard(c, Effect::dataset_specific(args), dataset, list, forward)
+        guard(c, Effect::dataset_specific(args), (dataset, abi::ID_DATASET), list, forward)
     }
 
     fn dataset_optional for dataset.optional(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
@@ -172,30 +208,48 @@ callbacks! {
             }
             Err(failure) => c.fail(&failure),
         };
-        guard(c, Effect::dataset_optional(args), dataset, list, forward)
+        guard(c, Effect::dataset_optional(args), (dataset, abi::ID_DATASET), list, forward)
     }
 
     fn dataset_close for dataset.close(c, dataset: Object, list: Hid, request: Request) -> Status {
-        // A file that is closing its datasets, or HDF5 itself, is in no state to open attributes.
-        if !compress::rules().is_empty() && !c.is_nested() && c.default_list().is_some() {
-            let _ = c.with_rules(list, |call| Ok(compress::marks::check(call, Handle::new(dataset))));
+        let (handle, close) = (Handle::new(dataset), || (c.host.native.dataset.close)(dataset, list, request));
+        if c.is_cut_off() {
+            return close();
         }
-        let outcome = c.with(list, |state, call| state.close_dataset(call, Handle::new(dataset), !c.is_nested()));
-        if outcome == Ok(Closing::Kept) {
+        if c.is_reentered() {
+            c.tell(list, move |state, call| state.close_dataset_late(call, handle));
             return 0;
         }
-        let status = (c.host.native.dataset.close)(dataset, list, request);
-        // A loss has been printed, and will also fail the file's flush and close.
-        outcome.err().filter(|_| c.host.close_may_fail()).map_or(status, |failure| c.fail(&failure))
+        // A file that is closing its datasets is in no state to open attributes.
+        if compress::marks::are_in_use()
+            && !c.is_nested()
+            && c.with(list, |state, call| Ok(state.needs_last_marks(call, handle))) == Ok(true)
+        {
+            let _ = refresh_marks(c, handle, list);
+        }
+        let closing = c.with(list, |state, call| Ok(state.close_dataset(call, handle, !c.is_nested())));
+        let closing = closing.unwrap_or_else(|panic| Closing::now(Err(panic)));
+        let status = if closing.is_kept { 0 } else { close() };
+        // The failure will also be that of the file's flush and close.
+        closing.outcome.err().filter(|_| c.host.close_may_fail()).map_or(status, |failure| c.fail(&failure))
     }
 
     fn file_create for file.create(c, name: Name, flags: c_uint, creation: Hid, access: Hid, list: Hid, request: Request) -> Object {
-        crate::report::rules::note_writer();
-        opened(c, (c.host.native.file.create)(name, flags, creation, access, list, request), list)
+        report::rules::note_writer();
+        let path = Path::new(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()));
+        let replaced = Some(path).filter(|_| flags & abi::INTENT_TRUNCATE != 0);
+        for id in c.with(list, |state, call| Ok(state.forsaken_files(call, replaced))).unwrap_or_default() {
+            let _ = c.unlocked(list, |call| call.close_id(id).map_err(|failed| failed.to_string()));
+        }
+        let file = (c.host.native.file.create)(name, flags, creation, access, list, request);
+        if !file.is_null() {
+            super::exit_status::note_creation(path);
+        }
+        opened(c, file, Some(access), list)
     }
 
     fn file_open for file.open(c, name: Name, flags: c_uint, access: Hid, list: Hid, request: Request) -> Object {
-        opened(c, (c.host.native.file.open)(name, flags, access, list, request), list)
+        opened(c, (c.host.native.file.open)(name, flags, access, list, request), Some(access), list)
     }
 
     fn file_specific for file.specific(c, object: Object, args: *mut Args, list: Hid, request: Request) -> Status {
@@ -204,41 +258,51 @@ callbacks! {
         }
         let effect = Effect::file_specific(args);
         if let Effect::Flush(kind) = effect {
-            c.tell(list, |state, call| state.before_file_flush(call, Handle::new(object), kind));
+            let object = Handle::new(object);
+            if !c.is_reentered() {
+                c.tell(list, move |state, call| state.before_file_flush(call, object, kind));
+            }
         }
         let forward = || (c.host.native.file.specific)(object, args, list, request);
-        let status = guard(c, effect, object, list, forward);
+        let status = guard(c, effect, (object, abi::ID_FILE), list, forward);
         if status >= 0 && let Some(file) = Args::reopened(args) {
-            opened(c, file, list);
+            opened(c, file, None, list);
         }
         status
     }
 
     fn file_optional for file.optional(c, file: Object, args: *mut Args, list: Hid, request: Request) -> Status {
-        guard(c, Effect::file_optional(args), file, list, || (c.host.native.file.optional)(file, args, list, request))
+        let forward = || (c.host.native.file.optional)(file, args, list, request);
+        guard(c, Effect::file_optional(args), (file, abi::ID_FILE), list, forward)
     }
 
     fn file_close for file.close(c, file: Object, list: Hid, request: Request) -> Status {
         let handle = Handle::new(file);
-        // After a failed close HDF5 keeps the id, so the file must stay open behind it. The next close succeeds.
-        let prepared = c.with(list, |state, call| Ok(state.before_file_close(call, handle)));
-        if let Some(loss) = prepared.unwrap_or_else(|failure| c.is_first_broken_close().then_some(failure)) {
-            return c.fail(&loss);
+        // After a failed close HDF5 keeps the id, so the file must stay open behind it.
+        if c.is_reentered() && !c.is_cut_off() {
+            c.tell(list, move |state, call| state.save_file(call, handle));
+            return c.fail(REENTERED);
+        }
+        let prepare = || c.with(list, |state, call| Ok(state.before_file_close(call, handle)));
+        // A panic leaves its losses on record, for a second attempt to find.
+        if let Ok(Err(failure)) = prepare().or_else(|_| prepare()) {
+            return c.fail(&failure);
         }
         let status = c.nest(|| (c.host.native.file.close)(file, list, request));
         if status >= 0 {
-            c.tell(list, |state, _| state.file_closed(handle));
+            c.tell(list, move |state, _| state.file_closed(handle));
         }
         status
     }
 
     fn group_specific for group.specific(c, group: Object, args: *mut Args, list: Hid, request: Request) -> Status {
-        guard(c, Effect::group_specific(args), group, list, || (c.host.native.group.specific)(group, args, list, request))
+        let forward = || (c.host.native.group.specific)(group, args, list, request);
+        guard(c, Effect::group_specific(args), (group, abi::ID_GROUP), list, forward)
     }
 
     fn link_specific for link.specific(c, parent: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.link.specific)(parent, at, args, list, request);
-        guard(c, Effect::link_specific(args), parent, list, forward)
+        guard(c, Effect::link_specific(args), (parent, (*at).object_type), list, forward)
     }
 
     fn object_copy for object.copy(
@@ -247,21 +311,21 @@ callbacks! {
     ) -> Status {
         let copy = c.host.native.object.copy;
         let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
-        guard(c, Effect::Copy((*from_at).object_type), from, list, forward)
+        guard(c, Effect::Copy, (from, (*from_at).object_type), list, forward)
     }
 
     fn object_specific for object.specific(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.object.specific)(object, at, args, list, request);
-        guard(c, Effect::object_specific(at, args), object, list, forward)
+        guard(c, Effect::object_specific(at, args), (object, (*at).object_type), list, forward)
     }
 
     fn object_optional for object.optional(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.object.optional)(object, at, args, list, request);
-        if (*args).operation == abi::OBJECT_SET_COMMENT {
-            let enter = |work: &mut dyn FnMut(&_)| drop(c.with_rules(list, |call| { work(call); Ok(()) }));
+        if (*args).operation == abi::OBJECT_SET_COMMENT && !Settings::get().disable {
+            let enter = |work: &mut dyn FnMut(&_)| drop(c.unlocked(list, |call| { work(call); Ok(()) }));
             return compress::keeping_record((Handle::new(object), &*at), enter, forward);
         }
-        guard(c, Effect::object_optional(args), object, list, forward)
+        guard(c, Effect::object_optional(args), (object, (*at).object_type), list, forward)
     }
 }
 
@@ -269,14 +333,14 @@ callbacks! {
 unsafe fn guard(
     c: &'static Connector,
     effect: Effect,
-    object: Object,
+    (object, kind): (Object, c_int),
     list: Hid,
     forward: impl FnOnce() -> Status,
 ) -> Status {
     if let Effect::Harmless = effect {
         return forward();
     }
-    match (c.with(list, |state, call| state.prepare(call, Handle::new(object), effect)), effect) {
+    match (c.with(list, |state, call| state.prepare(call, (Handle::new(object), kind), effect)), effect) {
         (Ok(()), Effect::Barrier | Effect::Entangle) => c.nest(forward),
         (Ok(()), _) => forward(),
         (Err(failure), Effect::Flush(_) | Effect::Dataset(DatasetEffect::Flush)) => {
@@ -288,24 +352,41 @@ unsafe fn guard(
     }
 }
 
+unsafe fn is_own_list(c: &'static Connector, access: Hid, list: Hid) -> bool {
+    c.unlocked(list, |call| Ok(call.is_own_access_list(access))) == Ok(true)
+}
+
 /// Whether the program brings an access list of its own. It would be ignored if we still had the dataset open.
 unsafe fn before_open(c: &'static Connector, access: Hid, list: Hid) -> bool {
-    let own_list =
-        c.with(list, |state, call| Ok(call.is_own_access_list(access).then(|| state.close_kept(call, None))));
-    own_list == Ok(Some(()))
+    let own_list = is_own_list(c, access, list);
+    if own_list {
+        c.tell(list, |state, call| state.close_kept(call, None));
+    }
+    own_list
 }
 
 unsafe fn pin(c: &'static Connector, dataset: Object, list: Hid) {
-    let _ = c.with(list, |state, call| state.never_keep(call, Handle::new(dataset)));
+    let handle = Handle::new(dataset);
+    c.tell(list, move |state, call| state.never_keep(call, handle));
 }
 
-unsafe fn opened(c: &'static Connector, file: Object, list: Hid) -> Object {
-    if !file.is_null() {
-        if c.default_list().is_none() {
-            super::restore_plugin_path(c.host.library, Moment::FirstFile);
-        }
-        c.tell(list, |state, call| state.file_opened(call, Handle::new(file)));
+unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, list: Hid) -> Object {
+    if file.is_null() {
+        return file;
     }
+    let is_first = !c.is_reentered() && c.default_list().is_none();
+    if is_first {
+        super::restore_plugin_path(c.host.library, Moment::FirstFile);
+    }
+    let evicts = c.unlocked(list, |call| {
+        if is_first && !Settings::get().disable {
+            call.prove_guards();
+            call.hook_native(c.hooks);
+        }
+        Ok(access.is_some_and(|access| call.evicts_on_close(access)))
+    });
+    let (handle, evicts) = (Handle::new(file), evicts == Ok(true));
+    c.tell(list, move |state, call| state.file_opened(call, handle, evicts));
     file
 }
 
@@ -332,10 +413,19 @@ pub unsafe fn transfer(
         Part { dataset: Handle::new(*dataset), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
     };
     let parts: Few<Part> = from_raw_parts(datasets, count).iter().enumerate().map(part).collect();
-    let mut step = c.with(list, |state, call| state.begin_transfer(call, direction, &parts));
+    for handle in parts.iter().map(|part| part.dataset).filter(|_| report::is_started()) {
+        if c.with(list, |state, call| Ok(state.is_unbound(call, handle))) == Ok(true)
+            && let Ok(Some(subject)) = c.unlocked(list, |call| Ok(super::bind::subject(call, handle)))
+        {
+            c.tell(list, move |state, _| state.report_as(handle, subject));
+        }
+    }
+    let begin = || c.with(list, |state, call| state.begin_transfer(call, direction, &parts));
+    let mut step = begin();
     loop {
         match step {
             Err(failure) => return c.fail(&failure),
+            Ok(Step { unmarked: Some(dataset), .. }) => step = refresh_marks(c, dataset, list).and_then(|()| begin()),
             Ok(Step { forward: which, collective: Some(mut collective), .. }) => {
                 let status = collective.run(|| forward(&which));
                 let concluded = c.with(list, |state, call| state.conclude_collective(call, *collective, status));

@@ -3,38 +3,59 @@
 //! Programs often open a dataset, write a frame and close it again. So that held chunks can outlive that, we may report
 //! success and keep the native handle, to close it when something depends on that.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use tracing::debug;
 
-use super::state::{Failure, File, State};
-use crate::config::Settings;
-use crate::engine::{Id, Settle};
+use super::exit_status::inode;
+use super::state::{Failure, File, Stage, State};
+use crate::codec::fz::Keeper;
+use crate::engine::{Holding, Id, Settle};
+use crate::host::abi::Hid;
 use crate::host::{Call, FileNumber, Handle, Identity, abi};
+use crate::log::warn;
 
 /// Each kept handle costs HDF5 some tens of kilobytes.
 const MAX_KEPT: usize = 128;
 /// Fewer are kept for datasets whose chunks are all complete, and only have to be stored.
 const MAX_FINISHING: usize = 32;
 
-#[derive(Debug, PartialEq)]
-pub enum Closing {
-    Kept,
-    Now,
+/// What has become of a dataset handle that the program is closing.
+pub struct Closing {
+    /// If not, it is to be closed now, whatever the outcome.
+    pub is_kept: bool,
+    pub outcome: Result<(), Failure>,
+    /// It must outlive the close, at which HDF5 filters what it has cached.
+    _keeper: Option<Arc<Keeper>>,
+}
+
+impl Closing {
+    pub fn now(outcome: Result<(), Failure>) -> Closing {
+        Closing { is_kept: false, outcome, _keeper: None }
+    }
 }
 
 impl State {
-    /// After a failure the handle is to be closed all the same. `top_level` is false inside a forwarded call that
-    /// closes datasets itself, and goes on to rely on that.
-    pub fn close_dataset(&mut self, call: &Call, handle: Handle, top_level: bool) -> Result<Closing, Failure> {
-        let Some(&id) = self.by_handle.get(&handle) else { return Ok(Closing::Now) };
-        self.adopt_if_orphaned(call);
-        let keepable = top_level && self.can_keep(call, id, handle);
+    /// `top_level` is false inside a forwarded call that closes datasets itself, and goes on to rely on that.
+    pub fn close_dataset(&mut self, call: &Call, handle: Handle, top_level: bool) -> Closing {
+        let Some(&id) = self.by_handle.get(&handle) else { return Closing::now(Ok(())) };
         let dataset = &self.datasets[&id];
-        let (last, already_kept) = (dataset.handles.len() == 1, dataset.kept.is_some());
-        if last && !(keepable && Settings::get().write_behind) {
+        let (last, already_kept, file) = (dataset.handles.len() == 1, dataset.kept.is_some(), dataset.identity.file);
+        let _keeper = dataset.keeper().cloned();
+        let can_keep = |state: &State| last && top_level && !state.entangled && state.can_linger(file);
+        let mut keep = can_keep(self) && self.is_worth_keeping(id) && call.is_linked(handle);
+        if last && !(keep && self.holding(id) == Holding::All && !self.is_held_back(id)) {
             self.settle(call, &[id], Settle::All);
         }
-        let intact = self.check_dataset(id);
-        let keep = last && keepable && intact.is_ok();
+        if last && self.is_held_back(id) {
+            keep = can_keep(self) && call.is_linked(handle);
+            if !keep {
+                self.give_up(call, id);
+            }
+        }
+        let is_stuck = last && self.engine.stuck().contains_key(&id);
+        let outcome = if is_stuck { self.check_dataset(call, id) } else { self.check_intact(id) };
         if last {
             self.dataset(id).custody.drop_chunks();
         }
@@ -44,38 +65,58 @@ impl State {
         self.by_handle.remove(&handle);
         self.dataset(id).handles.retain(|other| *other != handle);
         if keep {
-            let turn = self.next_number();
-            let earlier = self.dataset(id).kept.take();
-            earlier.map(|(_, turn)| self.kept.remove(&turn));
-            self.dataset(id).kept = Some((earlier.map_or(handle, |(kept, _)| kept), turn));
-            self.kept.insert(turn, id);
-            self.engine.release_claim(id);
-            let most =
-                |id: Id| if self.engine.owes(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
-            if let Some((_, &oldest)) = self.kept.first_key_value().filter(|(_, id)| self.kept.len() > most(**id)) {
-                self.release(call, oldest);
-            }
+            self.keep(call, id, handle);
+        } else {
+            self.remove_if_unused(id);
         }
-        self.remove_if_unused(id);
-        intact.map(|()| if keep && !already_kept { Closing::Kept } else { Closing::Now })
+        Closing { is_kept: keep && !already_kept, outcome, _keeper }
     }
 
-    fn can_keep(&self, call: &Call, id: Id, handle: Handle) -> bool {
+    /// The same, for a close that arrived inside another call, and has been reported as a success.
+    pub fn close_dataset_late(&mut self, call: &Call, handle: Handle) {
+        let file = call.file_number(handle, abi::ID_DATASET);
+        let closing = self.close_dataset(call, handle, true);
+        if !closing.is_kept
+            && let (Ok(file), Err(cause)) = (file, close_natively(call, handle))
+        {
+            self.record_file_loss(file, format!("a dataset could not be closed: {cause}"));
+        }
+    }
+
+    /// Whether the close of a file handle is still to come. Otherwise a kept dataset would hold the file open for good.
+    fn can_linger(&self, number: FileNumber) -> bool {
+        !self.shutting_down && self.files.values().any(|file| file.number == number && file.stage != Stage::Leaving)
+    }
+
+    fn is_worth_keeping(&self, id: Id) -> bool {
         let dataset = &self.datasets[&id];
-        // Otherwise nothing would prompt us to close it, and it would hold the file open.
-        let file_stays = || self.files.values().any(|file| file.number == dataset.identity.file && !file.closing);
-        let allowed = dataset.may_keep && !self.entangled && !self.shutting_down;
-        allowed && self.engine.holds(id) && file_stays() && call.is_linked(handle)
+        let evicts = || self.files.values().any(|file| file.number == dataset.identity.file && file.evicts);
+        dataset.may_keep && dataset.compresses() && self.engine.holds(id) && self.check_intact(id).is_ok() && !evicts()
+    }
+
+    fn keep(&mut self, call: &Call, id: Id, handle: Handle) {
+        let turn = self.next_number();
+        let earlier = self.dataset(id).kept.take();
+        earlier.map(|(_, turn)| self.kept.remove(&turn));
+        self.dataset(id).kept = Some((earlier.map_or(handle, |(kept, _)| kept), turn));
+        self.kept.insert(turn, id);
+        self.engine.release_claim(id);
+        let most = |id: Id| if self.engine.owes(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
+        let oldest = self.kept.values().copied().find(|other| *other != id && !self.is_held_back(*other));
+        if let Some(oldest) = oldest.filter(|oldest| self.kept.len() > most(*oldest)) {
+            self.release(call, oldest);
+        }
     }
 
     /// The settings of the handle's access list last as long as the dataset is open, so it must close on time.
-    pub fn never_keep(&mut self, call: &Call, handle: Handle) -> Result<(), Failure> {
-        self.attach(call, handle).map(|id| self.dataset(id).may_keep = false)
+    pub fn never_keep(&mut self, call: &Call, handle: Handle) {
+        if let Ok(id) = self.attach(call, handle) {
+            self.dataset(id).may_keep = false;
+        }
     }
 
-    /// Really closes the kept datasets of one file, or of all.
+    /// Really closes the kept datasets of one file, or of all, apart from those that have chunks held back.
     pub fn close_kept(&mut self, call: &Call, file: Option<FileNumber>) {
-        self.adopt_if_orphaned(call);
         let within = |id: &Id| file.is_none_or(|file| self.datasets[id].identity.file == file);
         let ids: Vec<Id> = self.kept.values().copied().filter(within).collect();
         // Together, so that their chunks are encoded side by side.
@@ -84,43 +125,90 @@ impl State {
         ids.into_iter().for_each(|id| self.release(call, id));
     }
 
-    /// Closes a dataset's kept handle, if it has one.
-    fn release(&mut self, call: &Call, id: Id) {
+    /// Closes a dataset's kept handle, if it has one and can do without.
+    pub fn release(&mut self, call: &Call, id: Id) {
         let Some((handle, turn)) = self.datasets[&id].kept else { return };
         debug!(id, "closing a kept dataset");
         if self.datasets[&id].handles.is_empty() {
             self.settle(call, &[id], Settle::All);
+            if self.is_held_back(id) && self.can_linger(self.datasets[&id].identity.file) && call.is_linked(handle) {
+                return;
+            }
+            self.give_up(call, id);
         }
         self.kept.remove(&turn);
         self.dataset(id).kept = None;
-        let closed = call.isolate().map_err(|_| "cannot enter HDF5".into()).and_then(|call| call.close_dataset(handle));
-        if let Err(cause) = closed {
+        if let Err(cause) = close_natively(call, handle) {
             self.record_loss(call, id, &cause);
         }
         self.remove_if_unused(id);
     }
 
     fn remove_if_unused(&mut self, id: Id) {
-        // A forked child may open the dataset again, and must still see what it inherited.
-        if self.datasets[&id].handle().is_none() && !self.engine.inherits(id) {
+        if self.datasets[&id].handle().is_none() {
             let file = self.datasets[&id].identity.file;
             self.remove(id);
             self.forget_file_if_unused(file);
         }
     }
 
-    /// Returns a loss that the program has not been told of by a close of this handle. The file is then flushed.
-    pub fn before_file_close(&mut self, call: &Call, handle: Handle) -> Option<Failure> {
+    /// Fails for as long as the file's stuck chunks might yet be stored, and otherwise once for each handle if any data is
+    /// missing. HDF5 then keeps the id, and the file is flushed.
+    pub fn before_file_close(&mut self, call: &Call, handle: Handle) -> Result<(), Failure> {
         // A close that failed may have left a shell of a file, so ask HDF5 nothing about a handle that we know.
-        let known = self.files.get(&handle).map(|file| (file.number, file.told));
-        let (number, told) = known.or_else(|| Some((call.file_number(handle, abi::ID_FILE).ok()?, false)))?;
-        self.files.insert(handle, File { number, closing: true, told });
+        let known = self.files.get(&handle).map(|file| file.number);
+        let Some(number) = known.or_else(|| call.file_number(handle, abi::ID_FILE).ok()) else { return Ok(()) };
+        let stage = self.files.entry(handle).or_insert(File { number, stage: Stage::Open, evicts: false }).stage;
         self.disband(call, Some(handle));
         self.store_all(call, Some(number).filter(|_| !self.entangled), Settle::All);
-        let loss = self.check_file(Some(number)).err().filter(|_| !told)?;
-        self.files.insert(handle, File { number, closing: true, told: true });
+        let may_recover = !self.stuck_in(Some(number)).is_empty() && !self.is_deleted(number);
+        let refusal = match stage {
+            Stage::Open if !self.shutting_down => self.check_file(call, Some(number)),
+            Stage::Refused if may_recover => self.check_file(call, Some(number)),
+            _ => Ok(()),
+        };
+        let next = if refusal.is_ok() { Stage::Leaving } else { Stage::Refused };
+        self.files.entry(handle).and_modify(|file| file.stage = next);
+        if refusal.is_ok() {
+            self.close_kept(call, Some(number));
+            return Ok(());
+        }
+        if let (Stage::Open, Err(failure)) = (stage, self.check_file_stored(call, Some(number))) {
+            // Many programs ignore what a close returns.
+            warn(failure);
+        }
         call.flush_file(handle);
-        Some(loss)
+        refusal
+    }
+
+    /// For a close that arrived inside another call, and has been refused. The program may never try again.
+    pub fn save_file(&mut self, call: &Call, handle: Handle) {
+        let file = self.scope(call, handle, abi::ID_FILE);
+        self.store_all(call, file, Settle::All);
+        if call.is_mpi(handle, abi::ID_FILE).is_ok_and(|is_mpi| !is_mpi) {
+            call.flush_file(handle);
+        }
+    }
+
+    fn is_deleted(&self, file: FileNumber) -> bool {
+        self.disks.get(&file).is_some_and(|disk| disk.is_deleted())
+    }
+
+    /// The ids of the files whose close we refused, and which the program has since deleted or is about to replace. They
+    /// are to be closed, since they would hold on to the space and keep HDF5 from creating the file.
+    pub fn forsaken_files(&mut self, call: &Call, replaced: Option<&Path>) -> Vec<Hid> {
+        let is_replaced = |file| {
+            let own = self.disks.get(&file).and_then(|disk| inode(&disk.path()?));
+            own.is_some() && own == replaced.and_then(inode)
+        };
+        let is_forsaken =
+            |file: &File| file.stage == Stage::Refused && (self.is_deleted(file.number) || is_replaced(file.number));
+        let handles: Vec<_> =
+            self.files.iter().filter(|(_, file)| is_forsaken(file)).map(|(handle, _)| *handle).collect();
+        for handle in &handles {
+            self.files.entry(*handle).and_modify(|file| file.stage = Stage::Leaving);
+        }
+        handles.into_iter().filter_map(|handle| call.file_id(handle)).collect()
     }
 
     pub fn file_closed(&mut self, handle: Handle) {
@@ -130,11 +218,10 @@ impl State {
     }
 
     fn forget_file_if_unused(&mut self, number: FileNumber) {
-        let unused = || {
-            self.files.values().all(|file| file.number != number)
-                && self.by_identity.range(Identity::within(number)).next().is_none()
-        };
-        if (!self.losses.is_empty() || self.parties.knows(number)) && unused() {
+        if self.by_identity.range(Identity::within(number)).next().is_none()
+            && self.files.values().all(|file| file.number != number)
+        {
+            self.disks.remove(&number);
             self.parties.forget(number);
             self.losses.retain(|identity, _| identity.file != number);
         }
@@ -143,9 +230,18 @@ impl State {
     /// HDF5 is about to close every id, and will take itself apart as it goes. This is the last moment to store.
     pub fn shut_down(&mut self, call: &Call) {
         self.disband(call, None);
-        self.reset(call);
-        (self.shutting_down, self.default_list, self.entangled) = (true, None, false);
+        self.shutting_down = true;
+        self.store_all(call, None, Settle::All);
+        for id in self.datasets_in(None) {
+            self.give_up(call, id);
+            self.unbind(id);
+        }
+        (self.default_list, self.entangled) = (None, false);
         // Every loss has been printed, and no caller is left to fail.
         self.losses.clear();
     }
+}
+
+fn close_natively(call: &Call, dataset: Handle) -> Result<(), String> {
+    call.isolate().map_err(|_| "cannot enter HDF5".into()).and_then(|call| call.close_dataset(dataset))
 }

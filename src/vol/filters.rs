@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::codec::foreign::Foreign;
+use crate::codec::fz::Keeper;
 use crate::codec::{Filter, Pipeline, Recipe, Stage, id};
 use crate::config::{Deflate, Settings};
 use crate::host::{Call, Listed, Registered};
@@ -46,11 +47,15 @@ pub struct Filters {
     ids: Vec<u32>,
     /// For those that run through their own function: its id and address, and whether it has strayed.
     borrowed: Vec<(u32, usize, &'static AtomicBool)>,
-    pub encodes: bool,
 }
 
 impl Filters {
-    pub fn bind(call: &Call, listed: &[Listed], chunk_bytes: usize) -> Result<(Filters, Pipeline), Reason> {
+    pub fn bind(
+        call: &Call,
+        listed: &[Listed],
+        chunk_bytes: usize,
+        keeper: Option<&Arc<Keeper>>,
+    ) -> Result<(Filters, Pipeline), Reason> {
         let ids: Vec<_> = listed.iter().map(|filter| filter.id).collect();
         // We could often manage without, but the program must behave as it would on stock HDF5.
         if !ids.iter().all(|id| call.has_filter(*id)) {
@@ -60,11 +65,14 @@ impl Filters {
             return Err(Reason::SerialFilter);
         }
         let exact = Settings::get().deflate == Deflate::Exact && ids.contains(&id::DEFLATE);
-        let (mut filters, mut stages) = (Filters { ids, borrowed: Vec::new(), encodes: true }, Vec::<Stage>::new());
+        let (mut filters, mut stages) = (Filters { ids, borrowed: Vec::new() }, Vec::<Stage>::new());
         for listed in listed {
             let parameters = listed.parameters.as_deref().ok_or(Reason::SerialFilter)?;
             let input = stages.iter().all(|stage| stage.filter.permutes()).then_some(chunk_bytes);
-            let ours = Filter::new(listed.id, parameters, input);
+            let mut ours = Filter::new(listed.id, parameters, input);
+            if let Some(Filter::Fz(fz)) = &mut ours {
+                fz.keepers.extend(keeper.cloned());
+            }
             let registered = || call.registered_filter(listed.id);
             let filter = match ours {
                 Some(Filter::Deflate { .. }) if exact => {
@@ -112,7 +120,6 @@ impl Filters {
         if is_new && !trusted && found.encodes {
             foreign.rehearse(bytes);
         }
-        self.encodes &= found.encodes;
         self.borrowed.push((id, address, strays));
         if strays.load(Relaxed) { Err(Reason::SerialFilter) } else { Ok(foreign) }
     }

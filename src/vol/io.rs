@@ -11,7 +11,6 @@ use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
 use super::trickle::DROP_BYTES;
-use crate::config;
 use crate::engine::{Engine, Error, Id, Settle, Store};
 use crate::grid::{Copier, Dims, Grid, Loan};
 use crate::host::abi::Hid;
@@ -47,6 +46,8 @@ pub struct Step {
     pub tally: Option<Arc<Tally>>,
     /// If so, all the parts are to be forwarded through it.
     pub collective: Option<Box<Collective>>,
+    /// If so, nothing has been done: this dataset's marks are to be read, and the call begun again.
+    pub unmarked: Option<Handle>,
 }
 
 #[allow(unsafe_code)]
@@ -60,6 +61,11 @@ impl State {
         parts: &[Part],
     ) -> Result<Step, Failure> {
         let ids = parts.iter().map(|part| self.meet(call, part.dataset, direction)).collect::<Result<Few<_>, _>>()?;
+        if let Some((part, _)) =
+            parts.iter().zip(&ids).find(|(_, id)| direction == Direction::Write && self.needs_marks(**id))
+        {
+            return Ok(Step { unmarked: Some(part.dataset), ..Step::default() });
+        }
         if direction == Direction::Write
             // SAFETY: the caller's promise.
             && let Some(collective) = unsafe { self.begin_collective(call, parts, &ids) }?
@@ -94,17 +100,17 @@ impl State {
             bound.extend_reach(&extent);
             let first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
             let store_now = first_write && bound.allocates_late;
-            let lossy_plan = (direction == Direction::Write && bound.loses_each_pass()).then(|| bound.plan.clone());
+            let is_lossy_write = direction == Direction::Write && bound.loses_each_pass();
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
             let dataset = self.dataset(id);
             dataset.trickle.is_handed_over = false;
-            let tally = dataset.tally.clone();
+            let (tally, holding) = (dataset.tally.clone(), self.holding(id));
             let mut outcome = tally.timed(|| {
                 self.drive(call, |engine, store| match direction {
                     Direction::Write => {
                         let _span = span(Activity::Write);
                         store.progress = Progress::new(|| loan.chunk_count());
-                        engine.write(store, id, &loan, &extent)
+                        engine.write(store, id, &loan, &extent, holding)
                     }
                     Direction::Read => {
                         let _span = span(Activity::Read);
@@ -112,22 +118,24 @@ impl State {
                     }
                 })
             });
-            if let (Ok(()), Some(plan), Custody::Ours(recent)) = (&outcome, lossy_plan, &mut self.dataset(id).custody) {
-                outcome = tally.timed(|| recent.note(&plan, &loan, &extent));
+            let custody = self.datasets.get_mut(&id).map(|dataset| &mut dataset.custody);
+            if let (Ok(()), true, Some(Custody::Ours(recent))) = (&outcome, is_lossy_write, custody) {
+                outcome = tally.timed(|| self.engine.remember(recent, id, &loan, &extent));
             }
             drop(loan);
-            if outcome == Err(Error::Unusual) {
+            if let Err(error @ (Error::Unusual | Error::Memory(_))) = &outcome {
+                let reason = if *error == Error::Unusual { Reason::UnusualChunk } else { Reason::ShortOfMemory };
                 // Doing again what was done so far changes nothing.
-                self.hand_over(call, direction, id, Reason::UnusualChunk)?;
+                self.hand_over(call, direction, id, reason)?;
                 let (forward, then) = (Few::from([position]), parts.collect());
-                return Ok(Step { forward, then, tally: Some(tally), collective: None });
+                return Ok(Step { forward, then, tally: Some(tally), ..Step::default() });
             }
             if store_now {
                 self.settle(call, &[id], Settle::AllAndKeep);
             }
             self.dataset(id).friction.fall();
             tally.accelerated(direction);
-            self.check_dataset(id)?;
+            if direction == Direction::Write { self.check_dataset(call, id) } else { self.check_intact(id) }?;
             outcome.map_err(|error| format!("{}: {error}", self.datasets[&id].describe(call)))?;
         }
         Ok(Step::default())
@@ -135,28 +143,52 @@ impl State {
 
     /// The dataset behind a handle, bound and fit for I/O.
     fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
-        let new_handle = !self.by_handle.contains_key(&handle);
         let id = self.attach(call, handle)?;
-        if new_handle {
+        let is_reopened = std::mem::take(&mut self.dataset(id).is_reopened);
+        if is_reopened {
             // HDF5's cache does not outlast a handle.
             self.dataset(id).trickle.note(None);
         }
         if let Some(bound) = self.datasets[&id].binding.as_ref().and_then(Binding::bound)
-            && !self.engine.inherits(id)
-            && !bound.filters.still_hold(call, new_handle)
+            && !bound.filters.still_hold(call, is_reopened)
         {
             self.settle(call, &[id], Settle::All);
             self.unbind(id);
         }
         self.bind(call, id, handle);
+        if is_reopened && self.bound(id).is_some() {
+            // HDF5 would read its chunks afresh, and so see what another process has written.
+            let stamp = self.disk(call, id).stamp();
+            if std::mem::replace(&mut self.dataset(id).stamp, stamp) != stamp || stamp.is_none() {
+                self.engine.forget_clean(id);
+            }
+        }
         if !self.engine.is_empty() {
             self.resolve_layout(call, id, handle);
         }
-        match direction {
-            Direction::Write => self.adopt(call, id),
-            Direction::Read => self.before_read(call, id, handle),
+        if direction == Direction::Write {
+            self.adopt(id);
+            // On stock HDF5 an earlier write would have failed, and the program would have gone no further.
+            self.retry(call, &self.stuck_in(Some(self.datasets[&id].identity.file)))?;
+        } else {
+            self.before_read(call, id, handle);
+            let _ = self.retry_if_stranded(call, id);
         }
-        self.check_dataset(id).map(|()| id)
+        self.check_intact(id).map(|()| id)
+    }
+
+    /// Makes way for a read or write through a handle that was opened with the native connector.
+    pub fn before_native_transfer(&mut self, call: &Call, direction: Direction, handle: Handle) -> Result<(), Failure> {
+        let id = self.attach(call, handle)?;
+        if direction == Direction::Write {
+            self.adopt(id);
+        }
+        let is_virtual = || {
+            let _alone = call.alone(handle);
+            call.index_kind(handle).is_none() && call.creation(handle).is_ok_and(|list| list.is_virtual())
+        };
+        let reason = if !self.engine.is_empty() && is_virtual() { Reason::Virtual } else { Reason::OpenNatively };
+        self.hand_over(call, direction, id, reason)
     }
 
     /// # Safety
@@ -169,7 +201,7 @@ impl State {
         position: usize,
         part: &Part,
     ) -> Result<Accepted, Reason> {
-        let (is_default_list, inherits) = (self.default_list == Some(call.transfer_list()), self.engine.inherits(id));
+        let (is_default_list, is_held_back) = (self.default_list == Some(call.transfer_list()), self.is_held_back(id));
         let Dataset { binding, friction, custody, trickle, .. } = &self.datasets[&id];
         let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
@@ -181,7 +213,7 @@ impl State {
             bound.writable?;
         }
         let is_drop = |elements: u64| elements.saturating_mul(plan.element_bytes()) <= DROP_BYTES;
-        if trickle.is_steady() && !inherits && call.selected_count(part.file_space).is_some_and(is_drop) {
+        if trickle.is_steady() && !is_held_back && call.selected_count(part.file_space).is_some_and(is_drop) {
             return Err(Reason::Trickle);
         }
         let lossy = bound.loses_each_pass();
@@ -190,7 +222,7 @@ impl State {
             return Err(Reason::LossyInCache);
         }
         let (extent, _) = call.extents(part.dataset)?;
-        let limit = config::selection_limit();
+        let limit = self.engine.selection_limit();
         let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
         let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
         let copier = call.copier(part.dataset, part.memory_type, direction)?;
@@ -208,10 +240,14 @@ impl State {
         // Each such call would recompress chunks that HDF5 alone keeps cached.
         let suits_hdf5 =
             |chunks: u64| chunks <= plan.native_chunks() as u64 && selection.elements() / chunks < plan.grid.volume();
-        if friction.is_high() && !inherits && suits_hdf5(selection.chunk_count(&plan.grid)) {
+        if friction.is_high() && !is_held_back && suits_hdf5(selection.chunk_count(&plan.grid)) {
             return Err(Reason::Alternating);
         }
         let can_overwrite = bound.index.can_overwrite();
+        self.watch_limits(call, id, selection.elements().saturating_mul(plan.element_bytes()), writing);
+        if !is_held_back && !self.has_memory_for(&plan) {
+            return Err(Reason::ShortOfMemory);
+        }
         if lossy && writing {
             // HDF5 would keep an edge chunk's padding as the filter left it, and that sways the values beside it.
             let mut edges = selection.pieces(&grid).filter(|piece| piece.elements < grid.volume());
@@ -227,9 +263,6 @@ impl State {
             if plan.pipeline.may_skip() || self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
                 return Err(Reason::OnlyChunk);
             }
-        }
-        if !self.self_contained && self.is_natively_open(call, id) {
-            return Err(Reason::OpenNatively);
         }
         let may_trickle =
             is_drop(selection.elements()) && plan.native_chunks() > 0 && selection.chunk_count(&grid) == 1;
@@ -250,17 +283,6 @@ impl State {
             || forwarded().any(|(id, reason)| *reason == Reason::Virtual || accepted(id))
     }
 
-    fn is_natively_open(&mut self, call: &Call, id: Id) -> bool {
-        let (files, wait) = &mut self.natively_open;
-        if *wait == 0 {
-            *files = if call.open_file_count() > self.files.len() { call.natively_open_files() } else { Vec::new() };
-            // Counting takes time for each open file, so with many it is done less often.
-            *wait = self.files.len() / 64 + 1;
-        }
-        *wait -= 1;
-        files.contains(&self.datasets[&id].identity.file)
-    }
-
     /// Makes it safe for HDF5 to do a part.
     fn hand_over(&mut self, call: &Call, direction: Direction, id: Id, reason: Reason) -> Result<(), Failure> {
         debug!(?direction, id, reason = reason.key(), "forwarding");
@@ -270,36 +292,35 @@ impl State {
             // The call before was handed over too, and nothing has come back to us since.
             Reason::Trickle if self.dataset(id).trickle.is_handed_over => return Ok(()),
             // It reaches its sources, in any file, without a callback.
-            Reason::Virtual => self.refuse_inherited_sources(call, id).map(|()| self.datasets_in(None))?,
-            _ => self.refuse_inherited(call, id).map(|()| vec![id])?,
+            Reason::Virtual => self.datasets_in(None),
+            _ => vec![id],
         };
         // A trickle of reads may turn into one of writes.
         let changes = direction == Direction::Write || reason == Reason::Trickle;
-        self.dataset(id).trickle.is_handed_over |= reason == Reason::Trickle;
-        for &id in &ids {
-            if reason == Reason::OpenNatively {
-                // The other handle may have written since.
-                self.dataset(id).custody.drop_chunks();
-            }
-            self.yield_custody(call, id, changes);
+        if reason == Reason::ShortOfMemory {
+            self.engine.shed();
         }
+        ids.iter().try_for_each(|id| self.yield_custody(call, *id, changes))?;
         match reason {
             Reason::Virtual => self.interrupt(&ids),
             _ if self.engine.holds(id) => self.dataset(id).friction.rise(),
             _ => {}
         }
-        if changes || reason == Reason::OpenNatively {
-            self.settle(call, &ids, Settle::All);
-            for id in &ids {
-                if !self.engine.inherits(*id) {
-                    self.engine.forget(*id);
-                }
-                // HDF5 may now cache chunks that it will store, and report on, only at the close.
-                self.dataset(*id).may_keep &= reason == Reason::Virtual;
+        let keeps = !changes && reason != Reason::ShortOfMemory;
+        self.settle(call, &ids, if keeps { Settle::AllAndKeep } else { Settle::All });
+        if reason == Reason::Virtual { self.check_file(call, None) } else { self.check_dataset(call, id) }?;
+        self.dataset(id).trickle.is_handed_over |= reason == Reason::Trickle;
+        for id in ids {
+            if changes {
+                self.engine.forget(id);
             }
-        } else {
-            self.settle(call, &ids, Settle::AllAndKeep);
+            // HDF5 may now cache chunks, which it stores, reports on and forgets only when the dataset really closes.
+            self.dataset(id).may_keep = false;
+            self.release(call, id);
         }
-        if reason == Reason::Virtual { self.check_file(None) } else { self.check_dataset(id) }
+        if reason == Reason::ShortOfMemory {
+            self.engine.shed();
+        }
+        Ok(())
     }
 }

@@ -4,8 +4,11 @@
 //! other use of it, they are written through HDF5, which leaves its cache as it would have been. The dataset is then
 //! HDF5's until it is closed, since our direct I/O would push chunks out of that cache early.
 
-use super::state::State;
+use std::collections::BTreeSet;
+
+use super::state::{Failure, State};
 use crate::engine::{Id, Recent, Settle};
+use crate::grid::Dims;
 use crate::host::{Call, Handle};
 
 pub enum Custody {
@@ -35,33 +38,44 @@ impl Custody {
 
 impl State {
     /// Prepares for HDF5 to use a dataset, lossy or not, through its own cache. `changes` is whether it will write.
-    pub fn yield_custody(&mut self, call: &Call, id: Id, changes: bool) {
+    pub fn yield_custody(&mut self, call: &Call, id: Id, changes: bool) -> Result<(), Failure> {
+        let Custody::Ours(recent) = &self.datasets[&id].custody else { return Ok(()) };
+        let indices: BTreeSet<Dims> = recent.chunks().map(|(index, _)| index.clone()).collect();
+        if !indices.is_empty() {
+            self.settle_if(call, &[id], Settle::All, |index| !indices.contains(index));
+            self.check_stored(call, id)?;
+        } else if !changes {
+            return Ok(());
+        }
         let dataset = self.dataset(id);
-        if !changes && !dataset.custody.holds_chunks() {
-            return;
+        if let Custody::Ours(recent) = std::mem::replace(&mut dataset.custody, Custody::Hdf5)
+            && let (Some(handle), Some(list), false) = (dataset.handle(), self.default_list, indices.is_empty())
+        {
+            self.dataset(id).may_keep = false;
+            self.engine.forget(id);
+            self.engine.release_claim(id);
+            if let Err(cause) = call.write_through_cache(handle, list, recent.chunk(), recent.chunks()) {
+                self.record_loss(call, id, &cause);
+            }
         }
-        let Custody::Ours(recent) = std::mem::replace(&mut dataset.custody, Custody::Hdf5) else { return };
-        let (Some(handle), Some(list), false) = (dataset.handle(), self.default_list, recent.is_empty()) else {
-            return;
-        };
-        self.dataset(id).may_keep = false;
-        recent.chunks().for_each(|(index, _)| self.engine.forget_chunk(&(id, index.clone())));
-        self.settle(call, &[id], Settle::All);
-        self.engine.forget(id);
-        if let Err(cause) = call.write_through_cache(handle, list, recent.chunk(), recent.chunks()) {
-            self.record_loss(call, id, &cause);
-        }
+        Ok(())
     }
 
     /// When an extent shrinks, HDF5 rewrites the chunks that are cut.
-    pub fn before_resize(&mut self, call: &Call, id: Id, handle: Handle, new: impl FnOnce(usize) -> crate::grid::Dims) {
+    pub fn before_resize(
+        &mut self,
+        call: &Call,
+        id: Id,
+        handle: Handle,
+        new: impl FnOnce(usize) -> Dims,
+    ) -> Result<(), Failure> {
         let may_be_lossy =
             self.datasets[&id].binding.is_none() || self.bound(id).is_some_and(|bound| bound.loses_each_pass());
-        if may_be_lossy
-            && let Ok((extent, _)) = call.extents(handle)
-            && new(extent.len()).iter().zip(&extent).any(|(new, old)| new < old)
-        {
-            self.yield_custody(call, id, true);
+        let shrinks = |(old, _): (Dims, Dims)| new(old.len()).iter().zip(&old).any(|(new, old)| new < old);
+        if may_be_lossy && call.extents(handle).is_ok_and(shrinks) {
+            self.yield_custody(call, id, true)
+        } else {
+            Ok(())
         }
     }
 }

@@ -10,10 +10,13 @@ mod close;
 mod collective;
 mod compress;
 mod connector;
+mod disk;
+mod exit_status;
 mod filters;
 mod fork;
 mod io;
-mod legacy;
+mod limits;
+mod losses;
 mod lossy;
 mod progress;
 mod state;
@@ -49,9 +52,13 @@ enum Served {
 /// The class for the HDF5 whose code is at `caller`. HDF5 asks again after every failed open, selected or not.
 pub fn load(caller: usize) -> *const c_void {
     let class = Panic::catch(|| {
+        start();
         let library = Library::containing(caller)?;
-        restore_plugin_path(library, Moment::Loading);
-        Some(match serve(library) {
+        let served = library.as_callback(|| {
+            restore_plugin_path(library, Moment::Loading);
+            serve(library)
+        });
+        Some(match served {
             Served::Accelerated(connector) => connector.class_address(),
             Served::Declined { class, .. } => class,
         })
@@ -65,9 +72,10 @@ pub fn is_zarr(caller: usize) -> bool {
     Module::containing(caller).is_some_and(|module| module.is_named("libnetcdf"))
 }
 
-/// Writes the report and ends the trace. Call it once, as the process exits.
+/// Writes the report, ends the trace and settles the exit status. Call it once, as the process exits.
 pub fn unload() {
     if let Some(&started) = STARTED.get() {
+        let _ = Panic::catch(|| exit_status::enforce(connectors().any(Connector::is_stuck)));
         let _ = Panic::catch(|| {
             crate::trace::finish();
             crate::report::emit(started, fork::generation() > 0);
@@ -75,8 +83,16 @@ pub fn unload() {
     }
 }
 
+fn connectors() -> impl Iterator<Item = &'static Connector> {
+    SLOTS.iter().filter_map(OnceLock::get)
+}
+
 fn start() {
     STARTED.get_or_init(|| {
+        crate::log::start();
+        if crate::report::ends_on_stderr() {
+            crate::log::hold_stderr();
+        }
         fork::pool();
         crate::trace::start();
         SystemTime::now()
@@ -107,9 +123,9 @@ fn connect(host: Host) -> Result<&'static Connector, Unsupported> {
         let message = format!("only {} copies of HDF5 in one process are accelerated", SLOTS.len());
         return Err(Unsupported::instead_of(host, message));
     };
-    let mut class = callbacks::replace(host.native, slot);
+    let [mut class, hooks] = callbacks::classes(host.native, slot);
     (class.name, class.value) = (NAME.as_ptr() as usize, VALUE);
-    Ok(SLOTS[slot].get_or_init(|| Connector::new(host, class, callbacks::at_close(slot))))
+    Ok(SLOTS[slot].get_or_init(|| Connector::new(host, slot, [class, hooks], callbacks::at_close(slot))))
 }
 
 fn decline(unsupported: Unsupported) -> Served {

@@ -2,7 +2,6 @@
 //!
 //! It is drawn by hand since the usual crates would make the plugin need libm.
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crate::config::Settings;
@@ -55,5 +54,5 @@ fn show(text: &str) -> bool {
     // SAFETY: neither has preconditions; the first gives -1 for anything but our own terminal.
     let watched = unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() };
     let erases = || std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
-    watched && erases() && std::io::stderr().write_all(text.as_bytes()).is_ok()
+    watched && erases() && crate::log::print(text)
 }

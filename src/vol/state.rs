@@ -5,18 +5,21 @@ use std::sync::Arc;
 
 use super::bind::Binding;
 use super::collective::Parties;
+use super::compress::marks::Watch;
 use super::connector::AtClose;
+use super::disk::{Disk, Stamp};
 use super::fork;
-use super::legacy::Owner;
+use super::limits::Limits;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::store::ChunkStore;
 use super::trickle::Trickle;
-use crate::config::{self, Settings};
+use crate::codec::fz::Keeper;
+use crate::config;
 use crate::engine::{Engine, Id, Settle};
+use crate::grid::Dims;
 use crate::host::abi::{self, Hid};
 use crate::host::{Call, FileNumber, Handle, Identity};
-use crate::log::warn;
 use crate::report::Tally;
 use crate::trace::{Activity, span};
 
@@ -31,17 +34,32 @@ pub struct Dataset {
     /// A handle that the program has closed and we have not, and its key in [`State::kept`].
     pub kept: Option<(Handle, u64)>,
     pub may_keep: bool,
+    /// It has been opened since its last read or write, and HDF5's own cache would have begun afresh.
+    pub is_reopened: bool,
+    /// The file as it was before the chunks that we have cached were read.
+    pub stamp: Option<Stamp>,
     /// None until the first read or write.
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub friction: Friction,
     pub trickle: Trickle,
     pub custody: Custody,
+    /// None unless it has FZ.
+    pub watch: Option<Watch>,
 }
 
 impl Dataset {
     pub fn handle(&self) -> Option<Handle> {
         self.handles.first().copied().or(self.kept.map(|(handle, _)| handle))
+    }
+
+    /// Whether we run a filter for it that takes enough time to be worth holding chunks for.
+    pub fn compresses(&self) -> bool {
+        self.binding.as_ref().and_then(Binding::bound).is_some_and(|bound| bound.plan.pipeline.compressor().is_some())
+    }
+
+    pub fn keeper(&self) -> Option<&Arc<Keeper>> {
+        self.watch.as_ref()?.keeper.as_ref()
     }
 
     pub fn describe(&self, call: &Call) -> String {
@@ -75,10 +93,19 @@ impl Friction {
 /// One of the program's handles to a file.
 pub struct File {
     pub number: FileNumber,
-    /// The program has tried to close it.
-    pub closing: bool,
-    /// A close has failed, to tell of a loss.
-    pub told: bool,
+    pub stage: Stage,
+    /// HDF5 forgets a dataset's metadata when the program closes it, so that must happen on time.
+    pub evicts: bool,
+}
+
+/// How far the program has got with closing a file handle.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Open,
+    /// We have failed a close, as data is missing from the file.
+    Refused,
+    /// The close goes ahead, whatever is missing.
+    Leaving,
 }
 
 pub struct State {
@@ -92,8 +119,8 @@ pub struct State {
     pub parties: Parties,
     /// Datasets that lost data after a write had returned success. The entry lasts until the file is closed.
     pub losses: BTreeMap<Identity, Failure>,
-    /// Files that are also open through the native connector, and the calls to go before we look again.
-    pub natively_open: (Vec<FileNumber>, usize),
+    pub disks: HashMap<FileNumber, Disk>,
+    pub limits: Limits,
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
     pub shutting_down: bool,
@@ -104,14 +131,13 @@ pub struct State {
     /// HDF5's default transfer list, once a file has been opened and `at_close` registered.
     pub default_list: Option<Hid>,
     at_close: AtClose,
-    pub owner: Owner,
-    /// The process that held the chunks which this one has inherited.
-    pub former_owner: Option<Owner>,
+    /// The process's [`fork::generation`] at the last call.
+    pub generation: u32,
     counter: u64,
 }
 
 fn new_engine() -> Engine {
-    Engine::new(fork::pool().clone(), config::memory(), Settings::get().write_behind)
+    Engine::new(fork::pool().clone(), config::memory())
 }
 
 impl State {
@@ -125,15 +151,15 @@ impl State {
             files: HashMap::new(),
             parties: Parties::default(),
             losses: BTreeMap::new(),
-            natively_open: (Vec::new(), 0),
+            disks: HashMap::new(),
+            limits: Limits::default(),
             entangled: false,
             shutting_down: false,
             file_cache: None,
             self_contained: false,
             default_list: None,
             at_close,
-            owner: Owner::this_process(),
-            former_owner: None,
+            generation: fork::generation(),
             counter: 0,
         }
     }
@@ -160,13 +186,18 @@ impl State {
             handles: Vec::new(),
             kept: None,
             may_keep: true,
+            is_reopened: true,
+            stamp: None,
             binding: None,
             tally: Arc::default(),
             friction: Friction::default(),
             trickle: Trickle::default(),
             custody: Custody::default(),
+            watch: None,
         };
-        self.datasets.entry(id).or_insert_with(blank).handles.push(handle);
+        let dataset = self.datasets.entry(id).or_insert_with(blank);
+        dataset.is_reopened |= dataset.handles.is_empty();
+        dataset.handles.push(handle);
         self.by_handle.insert(handle, id);
         Ok(id)
     }
@@ -179,12 +210,12 @@ impl State {
         ids
     }
 
-    pub fn file_opened(&mut self, call: &Call, handle: Handle) {
+    pub fn file_opened(&mut self, call: &Call, handle: Handle, evicts: bool) {
         if self.default_list.is_none() && !self.shutting_down && call.at_close(self.at_close).is_ok() {
             self.default_list = Some(call.transfer_list());
         }
         if let Ok(number) = call.file_number(handle, abi::ID_FILE) {
-            self.files.insert(handle, File { number, closing: false, told: false });
+            self.files.insert(handle, File { number, stage: Stage::Open, evicts });
         }
     }
 
@@ -201,11 +232,16 @@ impl State {
     }
 
     pub fn settle(&mut self, call: &Call, ids: &[Id], how: Settle) {
+        self.settle_if(call, ids, how, |_| true);
+    }
+
+    /// Stores the chunks whose index is `wanted`. A dataset for which that fails is left stuck.
+    pub fn settle_if(&mut self, call: &Call, ids: &[Id], how: Settle, wanted: impl Fn(&Dims) -> bool) {
         if ids.iter().any(|id| self.engine.owes(*id)) {
             self.drive(call, |engine, store| {
                 let _span = span(Activity::Settle);
                 store.progress = Progress::new(|| ids.iter().map(|id| engine.owed(*id) as u64).sum());
-                engine.settle(store, ids, how);
+                engine.settle(store, ids, how, wanted);
             });
         }
     }
@@ -219,41 +255,12 @@ impl State {
         }
     }
 
-    pub fn record_loss(&mut self, call: &Call, id: Id, cause: &str) {
-        let dataset = &self.datasets[&id];
-        self.losses.entry(dataset.identity).or_insert_with(|| {
-            let loss = format!("data written to {} was lost: {cause}", dataset.describe(call));
-            // Many programs ignore what a close returns.
-            warn(&loss);
-            loss
-        });
-    }
-
-    /// For a failure that no open dataset is to blame for.
-    pub fn record_file_loss(&mut self, file: FileNumber, failure: Failure) {
-        warn(&failure);
-        self.losses.entry(*Identity::within(file).start()).or_insert(failure);
-    }
-
-    pub fn check_dataset(&self, id: Id) -> Result<(), Failure> {
-        self.losses.get(&self.datasets[&id].identity).cloned().map_or(Ok(()), Err)
-    }
-
-    pub fn check_file(&self, file: Option<FileNumber>) -> Result<(), Failure> {
-        let first = file.map_or(self.losses.iter().next(), |file| self.losses.range(Identity::within(file)).next());
-        first.map_or(Ok(()), |(_, loss)| Err(loss.clone()))
-    }
-
-    /// Takes in what has happened since the last call: a fork, or a new budget.
-    pub fn catch_up(&mut self) {
-        self.engine.set_memory(config::memory());
-        self.count_call();
-    }
-
-    /// Drops a dataset's chunks and plan.
+    /// Drops a dataset's chunks and plan, unless some of them are held back.
     pub fn unbind(&mut self, id: Id) {
-        self.engine.close(id);
-        self.dataset(id).binding = None;
+        if !self.is_held_back(id) {
+            self.engine.close(id);
+            self.dataset(id).binding = None;
+        }
     }
 
     pub fn remove(&mut self, id: Id) {

@@ -81,4 +81,8 @@ impl Store for ChunkStore<'_> {
         self.last_write = Some((id, extent, index.into()));
         Ok(())
     }
+
+    fn is_mid_write(&mut self, id: Id) -> bool {
+        self.datasets[&id].binding.as_ref().and_then(Binding::bound).is_some_and(|bound| bound.index.is_stranded())
+    }
 }

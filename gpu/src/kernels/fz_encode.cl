@@ -12,14 +12,16 @@ word code_of(word bits, double bound, double step, double inverse, double fill, 
 }
 
 // An escape takes the code before it. Those at the start of a block stay ESCAPE, and stand for its inherited code.
+// `escaped` comes with the values marked that must escape.
 KERNEL fz_quantise(__global const word *raw, __global word *codes, __global uchar *escaped, __global word *lasts,
                    uint len, double bound, double step, double inverse, double fill, double sentinel) {
     __local word staged[STAGED(BLOCK)], tails[GROUP];
     for (uint i = ITEM; i < BLOCK; i += GROUP) {
         word code = code_of(raw[PLACE * BLOCK + i], bound, step, inverse, fill, sentinel);
+        code = escaped[PLACE * GROUP + i / 8] >> i % 8 & 1 ? ESCAPE : code;
         staged[STAGED(i)] = PART * BLOCK + i < len ? code : 0;
     }
-    SYNC();
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     word latest = ESCAPE;
     uint flags = 0;
     for (uint k = 0; k < 8; k++) {

@@ -62,7 +62,8 @@ fn usable_line() -> Option<&'static Line> {
 
 /// The driver's threads would inherit this thread's signals and floating-point mode.
 fn in_driver<T>(work: impl FnOnce() -> Result<T, Error>) -> Option<T> {
-    let outcome = Panic::catch(|| without_signals(|| in_default_mode(work)));
+    crate::threads::end_with_the_program();
+    let outcome = crate::threads::as_ours(|| Panic::catch(|| without_signals(|| in_default_mode(work))));
     outcome.unwrap_or_else(|panic| Err(Error(panic.to_string()))).map_err(give_up).ok()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use h5jet_fz_codec::{Coder, Element, Options, Parameters, trial::bytes_of};
+use h5jet_fz_codec::{Coder, Element, Marks, Options, Parameters, trial::bytes_of};
 use h5jet_gpu::{Device, Error, Flavour, Item, Job, Stream};
 use zfp_rs::{ZfpConfig, ZfpScalarType};
 
@@ -25,9 +25,10 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
     let (mut stream, element) =
         (Stream::new(device.clone())?, Element { is_double: flavour.is_double, is_big_endian: false });
     // Two chunks, since a batch's second is found by arithmetic of its own.
-    let mut agrees = |job: Job, axes: u8, input: &[u8], expected: &[u8]| {
+    let mut agrees = |job: Job, (axes, exact): (u8, &[u8]), input: &[u8], expected: &[u8]| {
         let mut outputs = [(); 2].map(|()| vec![0; job.chunk_bytes()]);
-        let (lengths, _) = stream.run(&job, &mut outputs.each_mut().map(|output| Item { input, output, axes }))?;
+        let (lengths, _) =
+            stream.run(&job, &mut outputs.each_mut().map(|output| Item { input, output, axes, exact }))?;
         let is_right =
             |(output, len): (&Vec<u8>, Option<usize>)| len.and_then(|len| output.get(..len)) == Some(expected);
         let failure = || Error(format!("{} failed a known-answer test", device.description.name));
@@ -51,14 +52,15 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
             let options = Options::new(bound, 0, Some(0.5)).map_err(cpu)?;
             let parameters = Parameters::new(options, element, &[20, 11, 23], Some(FILL)).map_err(cpu)?;
             let (mut coder, mut stored, mut back) = (Coder::default(), vec![0; parameters.most_bytes()], raw.clone());
-            let len = coder.encode(&parameters, &raw, &mut stored).map_err(cpu)?;
+            let input = coder.protect(&parameters, &Marks::default(), &raw).map_err(cpu)?;
+            let len = coder.encode_with(&parameters, &input, &mut stored, |_, _| None).map_err(cpu)?;
             let mut parts = None;
             let look = |axes, body: &[u8], _: &mut [u8]| parts.replace((axes, body.to_vec())).is_some();
             coder.decode_with(&parameters, &stored[..len], &mut back, look).map_err(cpu)?;
             let (axes, body) = parts.ok_or(cpu("it is not in blocks"))?;
             let job = |encodes| fz::job(&parameters, encodes).ok_or(cpu("there is no such job"));
-            agrees(job(true)?, axes, &raw, &body)?;
-            agrees(job(false)?, axes, &body, &back)?;
+            agrees(job(true)?, (axes, &input.exact), &input.raw, &body)?;
+            agrees(job(false)?, (axes, &[]), &body, &back)?;
         }
         return Ok(());
     };
@@ -72,9 +74,9 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
         let stored = bytemuck::cast_slice_mut(&mut stored);
         let len = zfp.encode(&raw, stored).map_err(cpu)?;
         zfp.decode(&stored[..len], &mut back).map_err(cpu)?;
-        agrees(zfp.job(true).ok_or(cpu("there is no such job"))?, 0, &raw, &stored[..len])?;
+        agrees(zfp.job(true).ok_or(cpu("there is no such job"))?, (0, &[]), &raw, &stored[..len])?;
         if let Some(job) = zfp.job(false) {
-            agrees(job, 0, &stored[..len], &back)?;
+            agrees(job, (0, &[]), &stored[..len], &back)?;
         }
     }
     Ok(())

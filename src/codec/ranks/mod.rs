@@ -51,7 +51,7 @@ pub fn start() {
             crate::log::warn(&notice);
             crate::report::notice(&notice);
         };
-        open(&place).inspect_err(refused).ok()
+        open(&place).inspect(|_| crate::threads::end_with_the_program()).inspect_err(refused).ok()
     });
     static HELPING: AtomicBool = AtomicBool::new(false);
     if let Some(queue) = queue().filter(|_| !HELPING.swap(true, SeqCst)) {

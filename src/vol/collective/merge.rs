@@ -181,7 +181,9 @@ impl Merger {
             _ => Ok(()),
         };
         let closed = dataset.map_or(Ok(()), |own| call.isolate().map_err(|e| e.to_string())?.close_dataset(own));
-        outcome.and(closed).map_err(|cause| format!("cannot store the merged chunks of dataset {name}: {cause}"))
+        // Otherwise a rank whose close failed would leave, while the others gathered for the next dataset.
+        agreed(with.link, outcome.and(closed))
+            .map_err(|cause| format!("cannot store the merged chunks of dataset {name}: {cause}"))
     }
 }
 
@@ -209,12 +211,14 @@ fn can_be_rewritten(call: &Call, dataset: Handle, plan: &Plan) -> Result<bool, F
     Ok((0..now.len()).all(|d| d == slowest || is_unlimited(&d) || now[d] == most[d]))
 }
 
+/// Collective. It fails on every rank if `own` is a failure on any.
+fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
+    let failed = link.gather([own.is_err().into()])?.iter().position(|[failed]| *failed != 0);
+    own.and_then(|value| failed.map_or(Ok(value), |rank| Err(format!("it failed on rank {rank}"))))
+}
+
 /// Collective. No rank takes a step unless the last succeeded on all. Nothing is lost unless the write fails.
 fn refilter(with: &mut Finishing, dataset: Handle, plan: &Arc<Plan>, chunks: &[Key]) -> Result<(), Failure> {
-    fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
-        let failed = link.gather([own.is_err().into()])?.iter().position(|[failed]| *failed != 0);
-        own.and_then(|value| failed.map_or(Ok(value), |rank| Err(format!("it failed on rank {rank}"))))
-    }
     let Finishing { call, list, link, engine, .. } = with;
     let touch = call.touch(dataset, *list, chunks.iter().map(|key| plan.grid.origin(&key[2..])));
     let Ok(mut touch) = agreed(link, touch.map_err(|failed| failed.to_string())) else { return Ok(()) };

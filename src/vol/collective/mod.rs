@@ -12,7 +12,6 @@ use tracing::debug;
 use super::bind::{Binding, Bound};
 use super::io::Part;
 use super::state::{Failure, State};
-use crate::config;
 use crate::engine::{Id, Plan, Share, Substitute};
 use crate::grid::{Loan, volume};
 use crate::host::abi::Status;
@@ -97,7 +96,7 @@ impl State {
             match plan.and_then(|plan| swapped.as_ref().map(|_| plan).ok_or(Reason::Mpi)) {
                 Ok(plan) => {
                     // SAFETY: the caller's promise.
-                    let loan = unsafe { lend(call, &plan, part) };
+                    let loan = unsafe { lend(call, &plan, part, self.engine.selection_limit()) };
                     // The first write to a dataset that is allocated late also filters every chunk's fill.
                     let is_late = parallel.iter().flat_map(|parallel| &parallel.bound).any(|b| b.allocates_late);
                     is_known &= !is_late && matches!(loan, Ok(_) | Err(Reason::EmptySelection));
@@ -164,8 +163,8 @@ impl State {
 /// # Safety
 /// As for [`State::begin_transfer`].
 #[allow(unsafe_code)]
-unsafe fn lend(call: &Call, plan: &Plan, part: &Part) -> Result<Loan, Reason> {
-    let ((extent, _), limit) = (call.extents(part.dataset)?, config::selection_limit());
+unsafe fn lend(call: &Call, plan: &Plan, part: &Part, limit: usize) -> Result<Loan, Reason> {
+    let (extent, _) = call.extents(part.dataset)?;
     let target = Target { grid: &plan.grid, extent: &extent, direction: Direction::Write, limit };
     let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
     let copier = call.copier(part.dataset, part.memory_type, Direction::Write)?;

@@ -13,7 +13,7 @@ use crate::codec::ranks;
 use crate::config::{Ranks, Settings};
 use crate::grid::Dims;
 use crate::host::{Call, FileNumber, Handle, Mpi, Token, abi};
-use crate::vol::state::{Failure, State};
+use crate::vol::state::{Failure, Stage, State};
 
 /// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -92,10 +92,6 @@ impl Parties {
         }
     }
 
-    pub fn knows(&self, file: FileNumber) -> bool {
-        self.cached.0.range((file, None)..(file + 1, None)).next().is_some()
-    }
-
     /// For when nothing in the file is open any more.
     pub fn forget(&mut self, file: FileNumber) {
         self.cached.0.retain(|(other, _)| *other != file);
@@ -112,7 +108,8 @@ impl State {
     /// Its position. Collective, if it has to be made. Only a file whose close we will see has one.
     fn party(&mut self, call: &Call, dataset: Handle) -> Result<Option<usize>, Failure> {
         let file = call.file_of(dataset, abi::ID_DATASET).ok().filter(|_| !self.shutting_down);
-        let known = file.and_then(|file| Some((file, self.files.get(&file).filter(|file| !file.closing)?.number)));
+        let known =
+            file.and_then(|file| Some((file, self.files.get(&file).filter(|file| file.stage == Stage::Open)?.number)));
         let Some(((file, number), mpi)) = known.zip(self.parties.mpi(call)) else { return Ok(None) };
         let parties = &mut self.parties.parties;
         if parties.iter().all(|party| party.file != file) {

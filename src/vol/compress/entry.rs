@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
-use super::{NewDataset, Record};
+use super::NewDataset;
 use crate::host::Handle;
-use crate::host::abi::{self, Args, Hid, Object};
+use crate::host::abi::{Args, Hid, Object};
 use crate::pool::Panic;
 use crate::vol::connector::Connector;
 use crate::vol::state::Failure;
@@ -37,10 +37,12 @@ pub unsafe fn direct_by_rule(
     args: *const Args,
     list: Hid,
 ) -> Result<bool, Failure> {
-    c.with_rules(list, |call| match c.host.direct_chunk(args) {
-        Some(chunk) => Record::in_force(call, dataset)
-            .map_or(Ok(false), |record| record.write_chunk(call, dataset, &chunk).map(|()| true)),
-        None if (*args).operation == abi::DATASET_CHUNK_READ => super::refuse_chunk_read(call, dataset).map(|()| false),
-        None => Ok(false),
-    })
+    c.unlocked(list, |call| super::direct::handle(call, dataset, (*args).operation, c.host.direct_chunk(args)))
+}
+
+/// Reads a dataset's marks again, for the next write or for a last look.
+pub unsafe fn refresh_marks(c: &'static Connector, dataset: Handle, list: Hid) -> Result<(), Failure> {
+    let reading = c.unlocked(list, |call| Ok(super::marks::read(call, dataset)))?;
+    c.tell(list, move |state, call| state.set_marks(call, dataset, reading));
+    Ok(())
 }

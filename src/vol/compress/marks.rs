@@ -1,53 +1,131 @@
-//! Warns when a lossy rule moves a value to which netCDF's conventions give a meaning. HDF5 knows nothing of these
-//! attributes, and they are written after the dataset is created, too late to become its parameters.
+//! Finds the values that a lossy rule must keep: those to which netCDF's conventions give a meaning.
+//!
+//! HDF5 knows nothing of these attributes, and they are written after the dataset is created, too late to become its
+//! parameters. So they are read before the first write, and again once the program has written any attribute.
 
 use std::ffi::CStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-
-use super::Record;
-use crate::codec::{fz, id};
+use super::{Record, coordinates};
+use crate::codec::fz::{self, Keeper, Marks, Parameters};
+use crate::config::rules;
+use crate::engine::{Id, Settle};
 use crate::float_mode::in_default_mode;
 use crate::host::{Call, Handle};
+use crate::vol::state::State;
 
-/// After this many, the user knows.
-const MAX_WARNINGS: usize = 16;
+/// Whether any dataset's marks have been read.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+/// How many attributes the program has written, from one.
+static EPOCH: AtomicU64 = AtomicU64::new(1);
 
-/// Whether an attribute's element at this position is harmed by becoming the second number.
-type Harms = fn(usize, f64, f64) -> bool;
+/// What is known of the marks of a dataset whose first filter is FZ.
+#[derive(Default)]
+pub struct Watch {
+    /// The [`EPOCH`] at which they were read.
+    epoch: u64,
+    /// None unless a rule gave it the filter.
+    pub keeper: Option<Arc<Keeper>>,
+}
 
-const MOVES: Harms = |_, mark, moved| (mark - moved).abs() > 0.0;
-const ATTRIBUTES: [(&CStr, Harms); 5] = [
-    (c"_FillValue", MOVES),
-    (c"missing_value", MOVES),
-    (c"valid_min", |_, least, moved| moved < least),
-    (c"valid_max", |_, most, moved| moved > most),
-    (c"valid_range", |position, limit, moved| if position == 0 { moved < limit } else { moved > limit }),
-];
+pub struct Reading {
+    epoch: u64,
+    found: Option<(Parameters, Marks)>,
+    name: String,
+}
 
-/// For when the program closes a dataset.
-pub fn check(call: &Call, dataset: Handle) -> Option<()> {
-    static TOLD: Mutex<Vec<(String, &CStr, u64)>> = Mutex::new(Vec::new());
-    let Record { rule, .. } = Record::in_force(call, dataset).filter(|record| record.given.first() == Some(&id::FZ))?;
-    let parameters = fz::parse(&call.creation(dataset).ok()?.filters().ok()?.into_iter().next()?.parameters?).ok()?;
-    for (name, harms) in ATTRIBUTES {
-        let Ok(bytes) = call.attribute(dataset, name) else { continue };
-        let harmed = in_default_mode(|| {
-            let mut changes = parameters.preview(&bytes).enumerate();
-            let (_, (value, moved)) = changes.find(|(position, (value, moved))| harms(*position, *value, *moved))?;
-            Some((value.to_bits(), format!("{value:?} to {moved:?}"), format!("{value:?}")))
-        });
-        let (Some((bits, change, value)), mut told) = (harmed, TOLD.try_lock()?) else { continue };
-        if told.len() < MAX_WARNINGS && !told.contains(&(rule.clone(), name, bits)) {
-            told.push((rule.clone(), name, bits));
-            let (path, name) = (call.dataset_name(dataset), name.to_string_lossy());
-            let notice = format!(
-                "H5JET_COMPRESS rule {rule} moves the {name} of {path} from {change}, so readers will mask the wrong \
-                 values; add ,sentinel={value} to the rule, or put {path}=keep first"
-            );
-            crate::log::warn(&notice);
-            crate::report::notice(&notice);
-        }
+pub fn are_in_use() -> bool {
+    IN_USE.load(SeqCst) || super::rules().iter().any(rules::Rule::is_lossy)
+}
+
+/// Takes in an attribute that the program has just written.
+pub fn note_attribute(call: &Call, attribute: Handle) {
+    EPOCH.fetch_add(1, SeqCst);
+    coordinates::note(call, attribute);
+}
+
+/// It reads the file, which may run the program's code, so the state must not be locked.
+pub fn read(call: &Call, dataset: Handle) -> Reading {
+    IN_USE.store(true, SeqCst);
+    let (epoch, found) = (EPOCH.load(SeqCst), call.alone(dataset).and_then(|_alone| find(call, dataset)));
+    if found.is_some() {
+        // The stand-alone plugin cannot see our keepers.
+        call.use_our_fz();
     }
-    Some(())
+    Reading { epoch, name: found.as_ref().map(|_| call.dataset_name(dataset)).unwrap_or_default(), found }
+}
+
+/// None unless a rule gave FZ to the dataset, or to the one that it is a copy of.
+pub fn find(call: &Call, dataset: Handle) -> Option<(Parameters, Marks)> {
+    let first =
+        call.creation(dataset).ok()?.filters().ok()?.into_iter().find(|first| first.id == crate::codec::id::FZ)?;
+    let (parameters, record) = (fz::parse(&first.parameters?).ok()?, Record::of(call, dataset));
+    if record.is_none() && !parameters.keeps_extremes() {
+        return None;
+    }
+    let is_wildcard =
+        record.and_then(|record| rules::parse(&record.rule).ok()?.pop()).is_some_and(|it| !it.names_one());
+    let numbers = |name: &CStr| {
+        let (bytes, element) = (call.attribute_values(dataset, name).unwrap_or_default(), parameters.element);
+        let numbers = bytes.chunks_exact(element.size()).map(|bytes| element.value(bytes));
+        in_default_mode(|| numbers.filter(|number| !number.is_nan()).collect::<Vec<_>>())
+    };
+    let range = numbers(c"valid_range");
+    let marks = Marks {
+        values: [numbers(c"_FillValue"), numbers(c"missing_value")].concat(),
+        least: numbers(c"valid_min").into_iter().chain(range.first().copied()).collect(),
+        most: numbers(c"valid_max").into_iter().chain(range.last().copied()).collect(),
+        is_exact: is_wildcard && coordinates::is_declared_as_one(call, dataset),
+        may_be_axis: is_wildcard && call.extents(dataset).ok()?.1.iter().filter(|len| **len > 1).count() <= 1,
+    };
+    Some((parameters, marks))
+}
+
+impl State {
+    /// Whether a dataset has FZ, and an attribute has been written since its marks were read.
+    pub fn needs_marks(&self, id: Id) -> bool {
+        self.datasets[&id].watch.as_ref().is_some_and(|watch| watch.epoch != EPOCH.load(SeqCst))
+    }
+
+    /// The same, for one that has been written and is being closed. Its marks may have come too late.
+    pub fn needs_last_marks(&mut self, call: &Call, handle: Handle) -> bool {
+        let has_keeper = |state: &State, id| state.datasets[&id].keeper().is_some();
+        !self.shutting_down && self.attach(call, handle).is_ok_and(|id| has_keeper(self, id) && self.needs_marks(id))
+    }
+
+    pub fn set_marks(&mut self, call: &Call, handle: Handle, Reading { epoch, found, name }: Reading) {
+        let Some(&id) = self.by_handle.get(&handle) else { return };
+        let mut keeper = self.datasets[&id].keeper().cloned();
+        let is_new = |marks: &Marks| in_default_mode(|| keeper.as_ref().is_none_or(|known| known.marks != *marks));
+        if let Some((parameters, marks)) = found.filter(|(_, marks)| is_new(marks)) {
+            // A plan's marks never change, or a chunk's bytes would depend on when a worker reached it.
+            self.settle(call, &[id], Settle::All);
+            if self.is_held_back(id) {
+                // The write that follows tries again, and fails if it cannot store these.
+                return;
+            }
+            self.unbind(id);
+            let new = Keeper::new(&parameters, marks);
+            if let Some(earlier) = keeper.replace(new.clone()) {
+                new.inherit(&earlier);
+                new.marks.all().find(|mark| earlier.has_missed(*mark)).inspect(|mark| warn_of_late(&name, *mark));
+            }
+        }
+        self.dataset(id).watch = Some(Watch { epoch, keeper });
+    }
+}
+
+fn warn_of_late(name: &str, mark: f64) {
+    /// After this many, the user knows.
+    const MAX_WARNINGS: u64 = 16;
+    static TOLD: AtomicU64 = AtomicU64::new(0);
+    if TOLD.fetch_add(1, SeqCst) < MAX_WARNINGS {
+        let notice = format!(
+            "{name} was given the mark {mark:?} only after values on both sides of it had been rounded by an \
+             H5JET_COMPRESS rule; add ,sentinel={mark:?} to the rule, or put {name}=keep first"
+        );
+        crate::log::warn(&notice);
+        crate::report::notice(&notice);
+    }
 }

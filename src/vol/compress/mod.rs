@@ -1,6 +1,9 @@
 //! Applies `H5JET_COMPRESS` to the datasets that a program creates.
 
+mod coordinates;
+mod direct;
 pub mod entry;
+mod forms;
 pub mod marks;
 mod pretence;
 mod record;
@@ -13,10 +16,9 @@ use crate::config::Settings;
 use crate::config::rules::{Choice, Rule};
 use crate::grid::{Dims, volume};
 use crate::host::abi::{Hid, Location};
-use crate::host::{Call, Creation, Failed, Handle, Layout, TypeFacts};
+use crate::host::{Call, Creation, Failed, Handle, Layout, Listed, TypeFacts};
 use crate::log::warn;
 use crate::report::rules::{self, Outcome};
-use pretence::refuse_chunk_read;
 pub use pretence::{keeping_record, refuse_resize, show_asked};
 pub use record::Record;
 
@@ -71,11 +73,19 @@ pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Han
         // Queries compare these with the table's own values.
         true => shown.contains("/_i_").then_some("in a PyTables index"),
     };
+    let may_be_coordinate = || match &path {
+        None => Some("without a name, and so perhaps a coordinate"),
+        Some(path) => {
+            let is_pairs = call.extents_of(new.space).is_ok_and(|(extent, _)| coordinates::is_shaped_as_one(&extent));
+            (is_pairs || coordinates::is_named_as_one(path)).then_some("a coordinate, bound, time or index")
+        }
+    };
     for (number, rule) in rules().iter().enumerate() {
         if !path.as_ref().map_or_else(|| takes_nameless(number), |path| rule.matches(path)) {
             continue;
         }
-        if let Some(why) = must_stay_exact.filter(|_| rule.is_lossy()) {
+        let objection = || must_stay_exact.or_else(|| may_be_coordinate().filter(|_| !rule.names_one()));
+        if let Some(why) = rule.is_lossy().then(objection).flatten() {
             rules::count(number, Outcome::LeftAlone(why));
             continue;
         }
@@ -98,13 +108,13 @@ pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Han
 fn takes_nameless(number: usize) -> bool {
     static TOLD: AtomicBool = AtomicBool::new(false);
     let (rule, mut earlier) = (&rules()[number], rules()[..number].iter().filter(|rule| !rule.matches_all()));
-    if !rule.matches_all() && !TOLD.swap(true, Relaxed) {
-        let notice = "a dataset was created without a name, as h5py's file[name] = values does, so only an \
-                      H5JET_COMPRESS rule for /* can match it";
+    if (rule.is_lossy() || !rule.matches_all()) && !TOLD.swap(true, Relaxed) {
+        let notice = "a dataset was created without a name, as h5py's file[name] = values does, so only a \
+                      lossless H5JET_COMPRESS rule for /* can match it";
         warn(notice);
         crate::report::notice(notice);
     }
-    rule.matches_all() && !earlier.any(|earlier| rule.is_lossy() || earlier.filters.is_none())
+    rule.matches_all() && !earlier.any(|earlier| earlier.filters.is_none())
 }
 
 impl Attempt {
@@ -126,6 +136,10 @@ impl Attempt {
     }
 }
 
+fn choice(listed: &Listed) -> Option<Choice> {
+    Some(Choice { id: listed.id, optional: listed.is_optional(), parameters: listed.parameters.clone()? })
+}
+
 fn prepare<'c>(
     call: &'c Call,
     rule: &Rule,
@@ -133,7 +147,7 @@ fn prepare<'c>(
     datatype: &TypeFacts,
 ) -> Result<(Creation<'c>, Record), Obstacle> {
     let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Obstacle::Unsuitable(otherwise)) };
-    let mut filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(rules::KEPT))?;
+    let filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(rules::KEPT))?;
     // Ranks could no longer write it independently.
     require(!call.is_mpi(new.parent, new.parent_kind)?, "on an MPI driver")?;
     require(datatype.is_plain, "of a variable-length or reference type")?;
@@ -156,18 +170,16 @@ fn prepare<'c>(
     };
     require((1..=super::bind::MAX_CHUNK_BYTES).contains(&bytes(&chunk)), "with chunks over 1 GiB")?;
 
-    let choice = |listed: &crate::host::Listed| {
-        Some(Choice { id: listed.id, optional: listed.is_optional(), parameters: listed.parameters.clone()? })
-    };
     let foreign = Obstacle::Unsuitable("with filters of its own that h5jet cannot undo");
     let asked: Option<Vec<_>> = listed.iter().map(choice).collect();
     let complete = |filter: &Choice| record::completed(filter, datatype.size, bytes(&chunk) as usize);
     let completed = asked.iter().flatten().map(complete).collect::<Option<Vec<_>>>();
     let (asked, completed) = asked.zip(completed).ok_or(foreign)?;
-    let has_checksum = |filters: &[Choice]| filters.iter().position(|filter| filter.id == id::FLETCHER32);
-    if let (Some(at), None) = (has_checksum(&asked), has_checksum(&filters)) {
-        filters.push(asked[at].clone());
-    }
+    let filters = match layout {
+        Layout::Chunked => forms::with_checksum(&completed, &filters, |it| complete(it).unwrap_or_else(|| it.clone())),
+        _ => Some(filters),
+    };
+    let filters = filters.ok_or(Obstacle::Unsuitable("with filters whose chunks could pass for the rule's"))?;
     require(filters != asked, rules::ALREADY)?;
     if let Some(missing) = filters.iter().find(|filter| !call.has_filter(filter.id)) {
         let name = id::name(missing.id);

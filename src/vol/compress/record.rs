@@ -4,8 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Filter, id};
+use crate::config::Settings;
 use crate::config::rules::Choice;
-use crate::host::abi::{self, Location};
+use crate::host::abi::Location;
 use crate::host::{Call, Handle};
 
 const PREFIX: &str = "h5jet ";
@@ -29,11 +30,8 @@ impl Record {
         serde_json::from_str(comment.lines().last()?.strip_prefix(PREFIX)?).ok()
     }
 
-    /// Only while there are rules: without them, a program sees every dataset as it is.
     pub fn of(call: &Call, dataset: Handle) -> Option<Record> {
-        if super::rules().is_empty() || call.is_mpi(dataset, abi::ID_DATASET).ok()? {
-            return None;
-        }
+        let _alone = call.alone(dataset).filter(|_| !Settings::get().disable)?;
         let record = Record::parse(&call.comment(dataset, &Location::DATASET))?;
         // A program may have copied the comment to another dataset.
         let filters = call.creation(dataset).ok()?.filters().ok()?;

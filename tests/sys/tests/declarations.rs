@@ -2,7 +2,7 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
@@ -64,7 +64,7 @@ fn constants_and_arguments_are_those_of_the_headers() {
         Class = "H5VL_class_t" {
             value = "value", name = "name", initialize = "initialize",
             attribute.open = "attr_cls.open", attribute.read = "attr_cls.read", attribute.get = "attr_cls.get",
-            attribute.close = "attr_cls.close",
+            attribute.write = "attr_cls.write", attribute.close = "attr_cls.close",
             terminate = "terminate", dataset.create = "dataset_cls.create", dataset.open = "dataset_cls.open",
             dataset.read = "dataset_cls.read", dataset.write = "dataset_cls.write", dataset.get = "dataset_cls.get",
             dataset.specific = "dataset_cls.specific", dataset.optional = "dataset_cls.optional", dataset.close = "dataset_cls.close",
@@ -82,6 +82,8 @@ fn constants_and_arguments_are_those_of_the_headers() {
         ("offsetof(H5VL_loc_by_name_t, lapl_id)", 8),
         ("offsetof(H5VL_loc_by_idx_t, lapl_id)", 24),
         ("offsetof(H5VL_file_get_name_args_t, file_name_len)", 24),
+        ("offsetof(H5VL_attr_get_name_args_t, attr_name_len)", 56),
+        ("offsetof(H5VL_native_file_get_vfd_handle_t, file_handle)", 8),
     ];
     let mut source = "#include <hdf5.h>\n#include <H5FDdevelop.h>\n#include <stddef.h>\n".to_owned();
     for (name, value) in CONSTANTS.iter().chain(&offsets).chain(&others) {

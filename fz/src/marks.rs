@@ -1,0 +1,176 @@
+//! Keeps the values to which a reader gives a meaning, such as a mark for missing data or the end of a valid range.
+//!
+//! Some are known. Others may be declared only after the chunk is stored, but they lie at the ends of its values. So the
+//! two lowest and the two highest are kept exact, and a value that would round past the inner one becomes that one.
+//!
+//! A value thus ends up somewhere from itself to its rounded form, and stays there in any later pass: errors never add up.
+
+use std::borrow::Cow;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::kernels::Kernels;
+use crate::quantise::Quantiser;
+use crate::word::{Word, swap};
+use crate::{BLOCK, Flaw, Parameters, with_room};
+
+/// Values are looked at one by one only in a group that has one near a mark.
+const GROUP: usize = 64;
+/// A shorter run of ordered values may be chance.
+const SHORTEST_AXIS: usize = 3;
+
+/// What is known of a dataset's values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// These neither change nor appear.
+    pub values: Vec<f64>,
+    /// The least valid values, and the greatest. No value changes sides.
+    pub least: Vec<f64>,
+    pub most: Vec<f64>,
+    /// Every value is kept.
+    pub is_exact: bool,
+    /// Every value of a chunk is kept if they only rise or only fall, as those of a coordinate do.
+    pub may_be_axis: bool,
+}
+
+impl Marks {
+    pub fn all(&self) -> impl Iterator<Item = f64> {
+        self.values.iter().chain(&self.least).chain(&self.most).copied()
+    }
+
+    /// Makes these keep all that `other` does too.
+    pub fn absorb(&mut self, other: &Marks) {
+        for (own, theirs) in
+            [(&mut self.values, &other.values), (&mut self.least, &other.least), (&mut self.most, &other.most)]
+        {
+            own.extend(theirs);
+            own.sort_by(f64::total_cmp);
+            own.dedup();
+        }
+        self.is_exact |= other.is_exact;
+        self.may_be_axis |= other.may_be_axis;
+    }
+
+    /// Whether a reader would treat the two alike.
+    fn allow(&self, value: f64, new: f64) -> bool {
+        self.values.iter().all(|mark| value != *mark && new != *mark)
+            && self.least.iter().all(|least| (value < *least) == (new < *least))
+            && self.most.iter().all(|most| (value > *most) == (new > *most))
+    }
+}
+
+/// A chunk that is ready to be encoded.
+pub struct Input<'a> {
+    pub raw: Cow<'a, [u8]>,
+    /// A bit for each value that is to be stored as it is, in whole blocks; or empty for none.
+    pub exact: Vec<u8>,
+    /// A mark that was not known has been kept unless it lies between these.
+    pub span: Option<[f64; 2]>,
+}
+
+impl<'a> From<&'a [u8]> for Input<'a> {
+    fn from(raw: &'a [u8]) -> Input<'a> {
+        Input { raw: raw.into(), exact: Vec::new(), span: None }
+    }
+}
+
+impl Input<'_> {
+    pub(crate) fn is_exact(&self, position: usize) -> bool {
+        self.exact.get(position / 8).is_some_and(|bits| bits >> (position % 8) & 1 != 0)
+    }
+}
+
+fn copy(raw: &[u8]) -> Result<Vec<u8>, Flaw> {
+    let mut copy = with_room(raw.len())?;
+    copy.extend_from_slice(raw);
+    Ok(copy)
+}
+
+#[inline(always)]
+pub fn protect<'a, W: Word>(
+    _: impl Kernels,
+    parameters: &Parameters,
+    marks: &Marks,
+    raw: &'a [u8],
+) -> Result<Input<'a>, Flaw> {
+    let (quantiser, is_swapped) = (Quantiser::new::<W>(parameters), parameters.element.is_big_endian);
+    let (mut input, flag_bytes) = (Input::from(raw), parameters.len.next_multiple_of(BLOCK) / 8);
+    input.exact = with_room(flag_bytes)?;
+    input.exact.resize(flag_bytes, 0);
+    if is_swapped {
+        input.raw = copy(raw)?.into();
+        swap::<W>(cast_slice_mut(input.raw.to_mut()));
+    }
+    let values: &[W::Bytes] = cast_slice(&input.raw);
+    if marks.is_exact || marks.may_be_axis && is_ordered::<W>(values) {
+        input.exact.fill(u8::MAX);
+        return Ok(Input { raw: raw.into(), ..input });
+    }
+    let [bound, _, _, fill, sentinel] = quantiser.constants();
+    let reserved = [fill, sentinel].into_iter().chain(marks.values.iter().copied()).filter(|mark| !mark.is_nan());
+    let reserved: Vec<f64> = reserved.collect();
+    let outer = ends_within::<W>(values, [f64::NEG_INFINITY, f64::INFINITY], &reserved);
+    let [low, high] = ends_within::<W>(values, outer, &reserved);
+    input.span = (low < high).then_some([low, high]);
+    for start in (0..parameters.len).step_by(GROUP) {
+        let group = &cast_slice::<_, W::Bytes>(&input.raw)[start..parameters.len.min(start + GROUP)];
+        let mut is_near = any::<W>(group, |value| (value - bound <= low) | (value + bound >= high));
+        for mark in marks.all() {
+            is_near |= any::<W>(group, |value| (value - mark).abs() <= bound);
+        }
+        for position in (start..start + group.len()).take_while(|_| is_near) {
+            let bytes = cast_slice::<_, W::Bytes>(&input.raw)[position];
+            let (value, rounded) = (W::load(bytes), W::load(quantiser.settle::<W>(bytes)));
+            if rounded == value || value.is_nan() {
+                continue;
+            }
+            let inside = if low <= value && value <= high { rounded.clamp(low, high) } else { value };
+            let new = if marks.allow(value, inside) { inside } else { value };
+            input.exact[position / 8] |= u8::from(new != rounded) << (position % 8);
+            if new != rounded && new != value {
+                if let Cow::Borrowed(raw) = input.raw {
+                    input.raw = copy(raw)?.into();
+                }
+                cast_slice_mut::<_, W::Bytes>(input.raw.to_mut())[position] = W::store(new);
+            }
+        }
+    }
+    if is_swapped {
+        swap::<W>(cast_slice_mut(input.raw.to_mut()));
+    }
+    Ok(input)
+}
+
+#[inline(always)]
+fn any<W: Word>(values: &[W::Bytes], test: impl Fn(f64) -> bool) -> bool {
+    let mut found = false;
+    for value in values {
+        found |= test(W::load(*value));
+    }
+    found
+}
+
+/// The lowest and the highest value that lie strictly between the two given and are not `reserved`. With none, the lowest
+/// is infinite and the highest is below it.
+#[inline(always)]
+fn ends_within<W: Word>(values: &[W::Bytes], [above, below]: [f64; 2], reserved: &[f64]) -> [f64; 2] {
+    let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
+    // The usual reserved value is a fill value that a whole region has, and is best passed over by the quick test.
+    let first = reserved.first().copied().unwrap_or(f64::NAN);
+    for group in values.chunks(GROUP) {
+        let counts = |value: f64| (above < value) & (value < below) & (value != first);
+        if any::<W>(group, |value| counts(value) & ((value < low) | (value > high))) {
+            for value in group.iter().map(|bytes| W::load(*bytes)).filter(|it| counts(*it) && !reserved.contains(it)) {
+                (low, high) = (low.min(value), high.max(value));
+            }
+        }
+    }
+    [low, high]
+}
+
+/// Whether the values only rise or only fall, apart from a run at the end such as the padding of a chunk.
+fn is_ordered<W: Word>(values: &[W::Bytes]) -> bool {
+    let used = values.iter().rposition(|value| Some(value) != values.last()).map_or(0, |last| last + 1);
+    let steps = || values[..used].windows(2).map(|pair| (W::load(pair[0]), W::load(pair[1])));
+    used >= SHORTEST_AXIS && (steps().all(|(this, next)| this <= next) || steps().all(|(this, next)| this >= next))
+}

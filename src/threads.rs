@@ -1,0 +1,55 @@
+//! The program's own threads, as /proc shows them. All of ours have names that begin with "h5jet".
+
+use std::sync::Once;
+use std::time::Duration;
+
+use crate::pool::{STACK, without_signals};
+
+/// How often [`end_with_the_program`] looks.
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// A thread's name and its state, which is a letter.
+fn status(thread: i32) -> Option<(String, char)> {
+    let line = std::fs::read(format!("/proc/self/task/{thread}/stat")).ok()?;
+    let line = String::from_utf8_lossy(&line);
+    let (name, rest) = line.split_once('(')?.1.rsplit_once(") ")?;
+    Some((name.into(), rest.chars().next()?))
+}
+
+/// For each of the program's living threads but this one, whether it is asleep. None if /proc does not tell.
+pub fn others() -> Option<Vec<bool>> {
+    let (own, main) = (rustix::thread::gettid().as_raw_pid(), std::process::id() as i32);
+    let listed = std::fs::read_dir("/proc/self/task").ok()?;
+    let threads: Vec<i32> =
+        listed.map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect::<Option<_>>()?;
+    let is_asleep = |thread: &i32| {
+        let (name, state) = status(*thread)?;
+        let is_ours = *thread == own || *thread != main && name.starts_with("h5jet");
+        (!is_ours && !matches!(state, 'Z' | 'X')).then_some(state == 'S')
+    };
+    threads.contains(&own).then(|| threads.iter().filter_map(is_asleep).collect())
+}
+
+/// For before starting threads that never end. A process whose main thread has left by `pthread_exit` exits with its last
+/// thread, so this exits it once only ours are left.
+pub fn end_with_the_program() {
+    static WATCHING: Once = Once::new();
+    let watch = || {
+        let main_has_left = || status(std::process::id() as i32).is_some_and(|(_, state)| state == 'Z');
+        while !(main_has_left() && others().is_some_and(|others| others.is_empty())) {
+            std::thread::sleep(INTERVAL);
+        }
+        std::process::exit(0)
+    };
+    let thread = std::thread::Builder::new().name("h5jet watch".into()).stack_size(STACK);
+    WATCHING.call_once(|| drop(without_signals(|| thread.spawn(watch))));
+}
+
+/// Runs `work` under one of our names, which any threads that it starts inherit.
+pub fn as_ours<T>(work: impl FnOnce() -> T) -> T {
+    let before = rustix::thread::name();
+    let _ = rustix::thread::set_name(c"h5jet device");
+    let result = work();
+    let _ = before.map(|name| rustix::thread::set_name(&name));
+    result
+}
