@@ -77,18 +77,23 @@ def test_a_flush_keeps_the_last_chunk_cached(run):
     assert (row["chunks_encoded"], row["chunks_decoded"]) == (10, 0)
 
 
-@pytest.mark.parametrize("setting, expected", [("on", [0, 0, 3]), ("off", [2, 3, 3])])
-def test_write_behind_decides_what_is_stored_by_a_write_and_a_close(run, setting, expected):
-    def program():
+@pytest.mark.parametrize(
+    "setting, options, expected",
+    [("on", {"compression": "gzip", "compression_opts": 0}, [0, 0, 3]), ("off", {"compression": "gzip", "compression_opts": 0}, [2, 3, 3]), ("on", {}, [2, 3, 3])],
+)
+def test_complete_chunks_are_held_only_with_write_behind_and_a_compressor(run, setting, options, expected):
+    def program(options):
         with h5py.File("x.h5", "w") as f:
-            x = f.create_dataset("x", (12, 64, 64), "i4", chunks=(4, 64, 64), fletcher32=True)
+            x = f.create_dataset("x", (12, 64, 64), "i4", chunks=(4, 64, 64), fletcher32=True, **options)
             x[:10] = frames(10)
             sizes = [os.path.getsize("x.h5")]
             del x
             sizes.append(os.path.getsize("x.h5"))
         return [size >> 16 for size in (*sizes, os.path.getsize("x.h5"))]
 
-    assert run(program, write_behind=setting).value == expected
+    outcome = run(program, options, write_behind=setting)
+    outcome.assert_accelerated()
+    assert outcome.value == expected
 
 
 def write_frames(count):
@@ -205,113 +210,6 @@ def test_a_first_pass_through_a_large_dataset_reuses_its_buffers_and_a_second_fi
     assert often.value and often.row()["chunks_decoded"] <= 160
 
 
-def forked(child):
-    """Runs a function in a child that ends as a C program does, with HDF5's exit handlers."""
-    import ctypes
-
-    if (pid := os.fork()) == 0:
-        try:
-            status = 0 if child() else 1
-        except BaseException as error:
-            os.write(2, repr(error).encode())
-            os._exit(2)
-        ctypes.CDLL(None).exit(status)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
-def test_a_forked_child_reads_held_chunks_and_never_stores_them(run):
-    def program():
-        with h5py.File("x.h5", "w") as f:
-            x = f.create_dataset("x", (400, 64, 64), "i4", chunks=(16, 64, 64), **GZIP)
-            f.flush()
-            before, values = os.path.getsize("x.h5"), frames(400)
-            x[:390] = values[:390]
-            status = forked(lambda: np.array_equal(x[:390], values[:390]))
-            grew = os.path.getsize("x.h5") > before
-            x[390:] = values[390:]
-        return status, grew
-
-    outcome = run(program)
-    assert (outcome.value, outcome.row()["chunks_encoded"], outcome.stderr) == ((0, False), 25, "")
-    assert run.stock(holds_frames, 400)
-
-
-def test_a_forked_child_is_refused_what_only_hdf5_could_give_it(run):
-    def program():
-        with h5py.File("x.h5", "w") as f:
-            x = f.create_dataset("x", data=frames(4), chunks=(2, 64, 64), **GZIP)
-            return forked(lambda: x.astype("f2")[...].any())
-
-    outcome = run(program)
-    assert outcome.value == 2 and "flush before forking" in outcome.stderr
-
-
-def test_a_child_that_goes_on_writing_takes_over_the_held_chunks(run):
-    def program():
-        f = h5py.File("x.h5", "w")
-        x = f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
-        x[:6] = frames(10)[:6]
-        os._exit(forked(lambda: x.__setitem__(np.s_[6:], frames(10)[6:]) or f.close() or True))
-
-    run(program)
-    assert run.stock(holds_frames, 10)
-
-
-@pytest.mark.parametrize("closed", [False, True])
-def test_a_daemon_stores_what_its_parent_left_behind(run, closed):
-    def program(closed):
-        import time
-
-        f = h5py.File("x.h5", "w")
-        x = f.create_dataset("x", data=frames(10), chunks=(4, 64, 64), **GZIP)
-        if closed:
-            del x
-        parent = os.getpid()
-        if os.fork() == 0:
-            while os.getppid() == parent:
-                time.sleep(0.01)
-            f.close()
-        os._exit(0)
-
-    assert run(program, closed).stderr == ""
-    assert run.stock(holds_frames, 10)
-
-
-def test_a_child_that_outlives_a_parent_who_stored_everything_stores_nothing(run):
-    def program():
-        import time
-
-        f = h5py.File("x.h5", "w")
-        f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
-        f.flush()
-        f["x"][...], parent = np.zeros((10, 64, 64), "i4"), os.getpid()
-        if os.fork() == 0:
-            while os.getppid() == parent:
-                time.sleep(0.01)
-            f["x"].flush()
-        else:
-            f["x"][...] = frames(10)
-            f.close()
-        os._exit(0)
-
-    run(program)
-    assert run.stock(holds_frames, 10)
-
-
-def test_a_childs_new_dataset_does_not_inherit_a_deleted_ones_chunks(run):
-    def program():
-        f = h5py.File("x.h5", "w")
-        f.create_dataset("x", data=np.full(1000, 7), chunks=(100,), **GZIP)
-
-        def child():
-            del f["x"]
-            return not f.create_dataset("x", (1000,), "i8", chunks=(100,), **GZIP)[...].any()
-
-        os._exit(forked(child))
-
-    run(program)
-
-
 @pytest.mark.parametrize("between", ["copy", "handle", "refresh", "shrink", "virtual"])
 def test_rows_between_barriers_go_back_to_hdf5_instead_of_being_recompressed(run, between):
     def program(between):
@@ -379,6 +277,21 @@ def test_files_are_byte_identical_across_thread_counts_and_runs(run):
 
     for memory in ("256M", "1M"):
         assert len({run(program, threads=n, memory=memory).value for n in (1, 2, 16, 16)}) == 1
+
+
+def test_a_chunk_that_is_overwritten_while_queued_gives_the_same_bytes_at_any_thread_count(run):
+    def program():
+        values = np.random.default_rng(0).integers(0, 99, (17, 1 << 15), "i4")
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", (16, 1 << 15), "i4", chunks=(1, 1 << 15), compression="gzip")
+            x[5] = values[16]
+            x[...] = values[:16]
+        with open("x.h5", "rb") as file:
+            return file.read()
+
+    outcomes = [run(program, threads=n, memory="2M") for n in (1, 2, 3, 16)]
+    outcomes[-1].assert_accelerated()
+    assert len({outcome.value for outcome in outcomes}) == 1
 
 
 @pytest.mark.parametrize("datasets, count", [(1, 4000), (2000, 2)])

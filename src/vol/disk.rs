@@ -25,12 +25,9 @@ impl Disk {
 
     #[allow(unsafe_code)]
     fn descriptor(&self) -> Option<BorrowedFd<'static>> {
+        let Medium::Descriptor(number @ 0..) = self.medium else { return None };
         // SAFETY: a `Disk` is dropped as its file closes, and until then HDF5 keeps the descriptor open.
-        if let Medium::Descriptor(number @ 0..) = self.medium {
-            Some(unsafe { BorrowedFd::borrow_raw(number) })
-        } else {
-            None
-        }
+        Some(unsafe { BorrowedFd::borrow_raw(number) })
     }
 
     /// A path that leads to the file, whatever its name is now.
