@@ -8,14 +8,14 @@ from support import PLUGINS, ROOT, SHARED, Runner
 
 BUILDS = ["1.14.0", "1.14.6", "2.2"]
 # The files whose tests on h5py make up `scripts/test.sh --quick`.
-QUICK = "chunk_traps compress faults fork forwarding guest lossy_rules model no_room reentry report streaming".split()
+QUICK = "chunk_traps compress direct_rules faults fork forwarding guest lossy_rules model no_room reentry report streaming"
 
 
 def pytest_collection_modifyitems(config, items):
     def is_quick(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         on_h5py = parameters.get("library", "h5py") == "h5py" and not {"build", "compiled"} & {*item.fixturenames}
-        return on_h5py and item.path.stem.removeprefix("test_") in QUICK
+        return on_h5py and item.path.stem.removeprefix("test_") in QUICK.split()
 
     if os.environ.get("QUICK_TESTS"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])

@@ -166,7 +166,7 @@ def test_a_chunk_too_large_for_its_index_is_an_error(run, library):
     assert "be encoded" in run(program, library).value[0]
 
 
-@pytest.mark.parametrize("library", ["2.2"], indirect=True)
+@pytest.mark.parametrize("library", ["1.14.6", "2.2", "h5py"], indirect=True)
 def test_a_paused_error_stack_hides_no_chunk(run, library):
     def program(library):
         h = capi.Hdf5(library)
@@ -177,4 +177,6 @@ def test_a_paused_error_stack_hides_no_chunk(run, library):
         h.write(dataset, np.full(6, 2, "i4"), (7,))
         return h.read(dataset).tolist()
 
-    assert run.like_stock(program, library).value == [1] * 7 + [2] * 6 + [0] * 3
+    outcome = run.like_stock(program, library)
+    outcome.assert_accelerated()
+    assert outcome.value == run.stock(capi.contents, library, "x.h5") == [1] * 7 + [2] * 6 + [0] * 3

@@ -122,30 +122,6 @@ def test_a_lossy_rule_spares_pytables_indexes(run):
     assert "in a PyTables index" in run.like_stock(job, compress="/*=fz:abs=0.01").report["rules"][0]["left_alone"]
 
 
-def test_a_lossy_rule_that_moves_a_mark_says_so_with_the_remedy(run):
-    def job():
-        import netCDF4
-
-        with netCDF4.Dataset("x.nc", "w") as file:
-            file.createDimension("n", 2000)
-            file.createVariable("known", "f4", "n", fill_value=-5)
-            file.createVariable("huge", "f4", "n").missing_value = np.float32(1e20)
-            file.createVariable("missing", "f8", "n").missing_value = -99.0
-            file.createVariable("humid", "f4", "n").valid_range = [0, 100]
-            file.set_fill_off()
-            file.createVariable("unfilled", "f4", "n", fill_value=-999)[:] = -999
-        with netCDF4.Dataset("x.nc") as file:
-            return np.ma.count_masked(file["unfilled"][:])
-
-    def warnings(outcome):
-        return sorted(re.findall(r"moves the (\S+) of /(\w+) .* add ,sentinel=(\S+) ", outcome.stderr))
-
-    others = [("missing_value", "missing", "-99.0"), ("valid_range", "humid", "100.0")]
-    assert warnings(run(job, compress="/*=fz:abs=0.1")) == [("_FillValue", "unfilled", "-999.0"), *others]
-    outcome = run(job, compress="/*=fz:abs=0.1,sentinel=-999.0")
-    assert (warnings(outcome), outcome.value) == (others, 2000)
-
-
 def test_a_dataset_that_was_to_be_contiguous_reads_zeros_where_unwritten_and_cannot_shrink(run, library):
     def job(library):
         h, back = capi.Hdf5(library), np.full(600_000, 9, "i4")

@@ -13,6 +13,7 @@ import pytest
 from hdf5plugin import Zfp
 from support import PLUGINS, ROOT, TESTS
 from test_fz import FILL, FZ, PLUGIN_ALONE, SENTINEL, field, words
+from test_lossy_rules import marked_variables, write_marked
 
 # Compiled kernels are shared between the tests, and kept out of the user's own cache.
 DEVICE = {"device": os.environ.get("TEST_DEVICE", "opencl:0"), "XDG_CACHE_HOME": ROOT / "target/tools/kernels"}
@@ -71,7 +72,7 @@ def write(path, cases, *arguments):
 def contents(path):
     with h5py.File(path) as file:
         chunks = lambda x: [x.id.read_direct_chunk(tuple(s.start for s in place)) for place in x.iter_chunks()]  # noqa: E731
-        return {name: (x[...].tobytes(), chunks(x)) for name, x in file.items()}
+        return {name: (x[...].tobytes(), chunks(x)) for name, x in file.items() if x.chunks}
 
 
 def compare(run, *cases):
@@ -97,6 +98,15 @@ def test_zfp_chunks_and_values_are_those_of_h5z_zfp(run, dtype, rank):
     chunks, encoded, decoded = compare(run, "zfp_cases", dtype, rank)
     assert encoded == chunks
     assert decoded == [count * (number % 8 < 3) for number, count in enumerate(chunks)]
+
+
+def test_a_lossy_rules_marks_give_the_cpus_bytes(run):
+    def stored(**settings):
+        outcome = run(write_marked, list(marked_variables()), "before", compress="/*=fz:abs=0.01", **settings)
+        return outcome.total("chunks_on_device"), run(contents, "x.nc", **PLUGIN_ALONE).value
+
+    (_, expected), (on_device, found) = stored(), stored(**DEVICE)
+    assert on_device > 0 and found == expected
 
 
 def declined_cases():

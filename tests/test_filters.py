@@ -15,6 +15,8 @@ PIPELINES = [
     *(((LZ4, block),) for block in (1, 1000)),
     *(((ZSTD, level),) for level in (0, 19, 2**32 - 5)),
     ((LZ4,),),
+    ((LZ4, 0, 0),),
+    ((ZSTD, 3, 0),),
     ((ZSTD,),),
     ((DEFLATE, 1), (DEFLATE, 9)),
 ]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import capi
 import h5py
@@ -55,8 +56,6 @@ def test_workers_take_none_of_the_programs_signals(run):
 
 def test_the_default_thread_count_follows_affinity(run):
     def program():
-        import sys
-
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         subprocess.run([sys.executable, "-c", "import h5py"], env={**os.environ, "H5JET_REPORT": "pinned.json"})
         with open("pinned.json") as file:
@@ -206,3 +205,26 @@ def test_conversions_neither_trap_nor_differ_under_the_programs_float_mode(run, 
         return invalid, h.read(dataset, "f4").tobytes()
 
     assert run.like_stock(program, library).row()["writes"] == {"accelerated": 1, "forwarded": 1}
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_nothing_is_written_to_a_file_that_took_the_place_of_stderr(run, when):
+    script = f"""if 1:
+        import os
+        {"import h5py" if when == "after" else ""}
+        os.close(2)
+        with open("mine", "w") as mine:
+            import h5py
+            h5py.File("x.h5", "w")["nameless"] = range(1000)
+        assert os.open("mine", os.O_WRONLY) == 2
+    """
+    run.command(sys.executable, "-c", script, compress="/temp=gzip", report=1, log="debug", memory="lots")
+    assert (run.folder / "mine").read_bytes() == b""
+
+
+def test_the_report_reaches_stderr_though_the_program_has_closed_it(run):
+    def program():
+        write()
+        os.close(1), os.close(2)
+
+    assert "shuffle+deflate" in run(program, report="stderr").stderr

@@ -1,6 +1,8 @@
 """Other people's filter functions on the workers. The `library` fixture has thread-safe builds and an ordinary one."""
 
+import ctypes
 import os
+import zlib
 
 import capi
 import numpy as np
@@ -165,3 +167,32 @@ def test_it_survives_a_fork_and_hdf5_closing_while_it_runs(run, library):
 def test_one_that_is_part_of_the_program(run, build, link):
     outcome = run.command(build.compile("own_filter.c", run.folder, "-DOWN", "-DALLOCATES", *link), **VOUCHED)
     assert (outcome.row()["chunks_encoded"], outcome.row()["chunks_decoded"], outcome.stderr) == (64, 64, "")
+
+
+def test_one_decodes_only_the_chunks_that_the_program_asks_for(run, library):
+    def program(library, plugin):
+        h = unruly.on_path(library, plugin)
+        dataset = h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, 0), "x", 0)
+        for i in range(20):
+            h.read(dataset, start=(i, 0), count=(1, unruly.CHUNK))
+        h.Dclose(dataset)
+        return ctypes.c_int.in_dll(ctypes.CDLL(plugin), "chunks_decoded").value
+
+    run.stock(write, library, plugin := unruly.build(run, library))
+    outcome = run(program, library, plugin, **VOUCHED)
+    # One more is our rehearsal, on a chunk of its own making.
+    assert outcome.row()["chunks_decoded"] == 20 and outcome.value <= 21
+
+
+@pytest.mark.parametrize("habit", ["REFUSES", "DECODES"])
+def test_one_that_cannot_encode_this_dataset_is_treated_as_on_stock(run, library, habit):
+    def program(library, plugin):
+        h = unruly.on_path(library, plugin)
+        dataset = h.Dopen2(h.Fopen("x.h5", capi.READ_WRITE, 0), "x", 0)
+        before = h.read(dataset, start=(0, 0), count=(5, unruly.CHUNK)).tobytes()
+        errors = attempt(h.write, dataset, unruly.frames(2), (5, 0))
+        return zlib.crc32(before), errors, h.read_chunk(dataset, (5, 0))
+
+    run.stock(write, library, unruly.build(run, library))
+    plugin = unruly.build(run, library, habit, name="other")
+    assert run.like_stock(program, library, plugin, **VOUCHED).row()["writes"]["accelerated"] == 0

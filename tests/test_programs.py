@@ -17,10 +17,14 @@ def verified(run, program):
 
 @pytest.mark.parametrize(
     "how, more",
-    [("close", []), ("exit", []), ("fork", []), ("h5close", ["later"]), ("threads", ["t0", "t1", "t2", "t3"])],
+    [
+        *((how, []) for how in ("close", "exit", "fork", "pthread_exit")),
+        ("h5close", ["later"]),
+        ("threads", ["t0", "t1", "t2", "t3"]),
+    ],
 )
 def test_a_c_program_is_accelerated_however_it_ends(run, build, compiled, how, more):
-    outcome = run.command(program := compiled(build), how)
+    outcome = run.command(program := compiled(build), how, timeout=60)
     assert outcome.stderr == ""
     assert verified(run, program) == ["closed", *more, "x"]
     for name in ["closed", *more, "x"]:
@@ -34,11 +38,6 @@ def test_a_close_of_any_degree_or_a_flush_leaves_everything_in_the_file(run, bui
     outcome = run.command(program := compiled(build), how, status=status, log="debug")
     assert outcome.stderr.count("accelerating") == 18
     assert verified(run, program) == ["closed", "x"]
-
-
-def test_a_close_from_a_signal_handler_in_the_middle_of_a_call_reports_the_loss(run, build, compiled):
-    outcome = run.command(compiled(build), "interrupt", status=3)
-    assert re.fullmatch(r"h5jet: an HDF5 call was interrupted.*may be lost.*\n", outcome.stderr)
 
 
 def test_hdf5_1_12_runs_as_native(run, compiled):

@@ -1,5 +1,5 @@
 use h5jet_fz_codec::trial::{bytes_of, check, decode, decode_resealed, encode, round_trip};
-use h5jet_fz_codec::{Element, Options, Parameters};
+use h5jet_fz_codec::{Coder, Element, Marks, Options, Parameters};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -15,6 +15,15 @@ fn raw(element: Element, values: impl IntoIterator<Item = f64>) -> Vec<u8> {
 
 fn plain(bound: f64, element: Element, shape: &[u64]) -> Parameters {
     Parameters::new(Options::new(bound, 0, None).unwrap(), element, shape, None).unwrap()
+}
+
+/// The values that are read back after `marks` were given for the write.
+fn through(parameters: &Parameters, marks: &Marks, values: &[f64]) -> Vec<f64> {
+    let (element, mut coder) = (parameters.element, Coder::default());
+    let (raw, mut stored) = (raw(element, values.iter().copied()), vec![0; parameters.most_bytes()]);
+    let input = coder.protect(parameters, marks, &raw).unwrap();
+    let len = coder.encode_with(parameters, &input, &mut stored, |_, _| None).unwrap();
+    decode(parameters, &stored[..len]).unwrap().chunks(element.size()).map(|bytes| element.value(bytes)).collect()
 }
 
 proptest! {
@@ -58,6 +67,29 @@ proptest! {
         let (bound, steps) = (scale.exp2(), (reach + if element.is_double { 41.0 } else { 15.0 }).exp2().round());
         let values = (0..2048).map(|i| (steps - f64::from(i) - 0.5) * bound * 1.984375);
         round_trip(&plain(bound, element, &[2048]), &raw(element, values));
+    }
+
+    /// The second pass has some new values, as when a program fills a chunk in two runs.
+    #[test]
+    fn marks_limits_and_extremes_survive_two_passes(
+        element in elements(),
+        steps in prop::collection::vec(-4000..4000i16, 8..700),
+        bound in 0.001..3f64,
+        changed in 0..8usize,
+    ) {
+        let mut values: Vec<f64> = steps.iter().map(|step| f64::from(*step) / 512.0).collect();
+        let [mark, least, most] = [values[0], values[1], values[2]];
+        let marks = Marks { values: vec![mark], least: vec![least], most: vec![most], ..Marks::default() };
+        let parameters = plain(bound, element, &[values.len() as u64]);
+        let mut back = through(&parameters, &marks, &values);
+        for pick in [f64::min, f64::max] {
+            prop_assert_eq!(values.iter().copied().reduce(pick), back.iter().copied().reduce(pick));
+        }
+        (values[changed], back[changed]) = (bound as f32 as f64, bound as f32 as f64);
+        let meaning = |value: f64| (value == mark, value < least, value > most);
+        for (old, new) in values.iter().zip(through(&parameters, &marks, &back)) {
+            prop_assert!((old - new).abs() < bound && meaning(*old) == meaning(new), "{old} became {new}");
+        }
     }
 
     #[test]

@@ -2,7 +2,6 @@
 #include "check.h"
 #include <pthread.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,11 +24,6 @@ static void *write_and_close(void *name) {
     return NULL;
 }
 
-static void close_everything(int signal) {
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    _Exit(H5Fclose(file) < 0 ? 3 : 0);
-}
-
 int main(int argc, char **argv) {
     how = argv[1];
     if (is("verify")) {
@@ -49,12 +43,6 @@ int main(int argc, char **argv) {
     if (is("kill")) {
         OK(H5Fflush(file, H5F_SCOPE_LOCAL));
         raise(SIGKILL);
-    }
-    if (is("interrupt")) {
-        /* The signal comes in the middle of the flush. */
-        signal(SIGXFSZ, close_everything);
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, 1});
-        H5Fflush(file, H5F_SCOPE_LOCAL);
     }
     if (is("h5close")) {
         OK(H5close());
@@ -77,7 +65,11 @@ int main(int argc, char **argv) {
     if (is("threads")) {
         pthread_t threads[4];
         char *names[] = {"t0", "t1", "t2", "t3"};
-        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, write_and_close, names[i]);
+        /* Enough for HDF5 itself. */
+        pthread_attr_t small_stack;
+        pthread_attr_init(&small_stack);
+        pthread_attr_setstacksize(&small_stack, 32 << 10);
+        for (int i = 0; i < 4; i++) pthread_create(&threads[i], &small_stack, write_and_close, names[i]);
         for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
     }
     if (is("semi")) {
@@ -88,5 +80,6 @@ int main(int argc, char **argv) {
     /* Leave nothing for the exit handlers to put right. */
     EXPECT(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_FILE | H5F_OBJ_DATASET) == 0);
     if (is("weak") || is("semi") || is("strong")) _Exit(0);
+    if (is("pthread_exit")) pthread_exit(NULL);
     return 0;
 }

@@ -4,6 +4,7 @@
  * GLOBAL     keeps its work in a global       GROWS     triples its input
  * ASKS       asks HDF5 a question each time   STRAYS    asks one only about a chunk that begins with 77
  * DECLARES   tells HDF5 2.3 that it is safe   ROUNDS    is lossy: it takes 1 from every int
+ * REFUSES    says that it suits no dataset    DECODES   has no encoder
  *
  * Each pushes an error when it fails, and refuses a chunk that begins with 99. KEY makes another format. */
 #define _GNU_SOURCE
@@ -29,7 +30,7 @@
 #define FAIL(...) \
     return H5Epush2(H5E_DEFAULT, __FILE__, __func__, __LINE__, H5E_ERR_CLS, H5E_PLINE, H5E_CANTFILTER, __VA_ARGS__), 0
 
-atomic_int calls_on_workers;
+atomic_int calls_on_workers, chunks_decoded;
 
 static size_t run(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *room, void **buffer) {
 #ifdef GLOBAL
@@ -38,6 +39,7 @@ static size_t run(unsigned flags, size_t count, const unsigned *values, size_t s
     unsigned char *volatile from, *volatile to;
     int reverse = flags & H5Z_FLAG_REVERSE;
     calls_on_workers += syscall(SYS_gettid) != getpid();
+    chunks_decoded += !!reverse;
     from = *buffer;
     /* Lets other threads in. */
     if (PAUSE) usleep(PAUSE);
@@ -75,11 +77,22 @@ static size_t run(unsigned flags, size_t count, const unsigned *values, size_t s
     return *room = result;
 }
 
+#ifdef REFUSES
+static htri_t can_apply(hid_t creation, hid_t type, hid_t space) { return 0; }
+#else
+#define can_apply NULL
+#endif
+#ifdef DECODES
+#define ENCODES 0
+#else
+#define ENCODES 1
+#endif
+
 #ifdef DECLARES
 static const H5Z_class3_t filter = {
     H5Z_CLASS_T_VERS_3, ID, 1, 1, "unruly", NULL, NULL, run, H5Z_FEAT_FILTER_THREADSAFE | H5Z_FEAT_FILTER_NO_H5_CALLS};
 #else
-static const H5Z_class2_t filter = {H5Z_CLASS_T_VERS, ID, 1, 1, "unruly", NULL, NULL, run};
+static const H5Z_class2_t filter = {H5Z_CLASS_T_VERS, ID, ENCODES, 1, "unruly", can_apply, NULL, run};
 #endif
 
 H5PL_type_t H5PLget_plugin_type(void) { return H5PL_TYPE_FILTER; }

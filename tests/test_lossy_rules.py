@@ -1,0 +1,152 @@
+"""What a lossy rule leaves exact: marks, valid ranges and coordinates."""
+
+import h5py
+import numpy as np
+import pytest
+from test_compress import FZ, PLUGIN_ALONE, filters_of, survey
+
+WILDCARD = "/*=fz:abs=0.01"
+
+
+def rough(*shape, low=-50, high=50):
+    return np.random.default_rng(0).uniform(low, high, shape).astype("f4")
+
+
+def marked_variables():
+    """Each has its attributes and values. The marks are no multiples of the step, and values crowd around them."""
+    near = np.concatenate([rough(6000), rough(4000, low=7.7, high=7.8), np.full(2000, 7.77, "f4")])
+    near, humid = np.random.default_rng(1).permutation(near), rough(12_000, low=-20, high=130).clip(0.003, 99.997)
+    far = np.where(near == np.float32(7.77), np.float32(-999.9), near)
+    return {
+        "missing": ({"missing_value": -999.9}, far),
+        "several": ({"missing_value": [-999.9, 999.9]}, np.where(near > 45, np.float32(999.9), far)),
+        "range": ({"valid_range": [0.003, 99.997]}, humid),
+        "flagged": ({"valid_min": 0.003, "missing_value": -999.9}, np.where(far < -99, far, humid)),
+        "amid": ({"missing_value": 7.77}, near),
+        "unfilled": ({"_FillValue": 7.77}, near),
+        "cut": ({"valid_min": -3.333, "valid_max": 7.77}, near),
+    }
+
+
+def write_marked(names, when, dtype="f4"):
+    import netCDF4
+
+    def declare(file):
+        for name in names:
+            file[name].setncatts({key: np.float32(it).astype(dtype) for key, it in marked_variables()[name][0].items()})
+
+    with netCDF4.Dataset("x.nc", "w") as file:
+        file.createDimension("n", 12_000)
+        for name in names:
+            file.createVariable(name, dtype, "n", fill_value=False, chunksizes=(2500,))
+        if when != "after":
+            declare(file)
+        for name in names:
+            file[name].set_auto_mask(False)
+            file[name][:7000] = marked_variables()[name][1][:7000]
+            if when != "later run":
+                file[name][7000:] = marked_variables()[name][1][7000:]
+        if when == "after":
+            declare(file)
+
+
+def read_masked():
+    import netCDF4
+
+    with netCDF4.Dataset("x.nc") as file:
+        return {name: variable[:] for name, variable in file.variables.items()}
+
+
+def assert_same_masks(found, expected):
+    for name, values in expected.items():
+        assert np.array_equal(np.ma.getmaskarray(found[name]), np.ma.getmaskarray(values)), name
+        assert 0 < np.abs(found[name] - values).max() <= 0.01, name
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_netcdf_masks_the_same_values(run, when, dtype):
+    names = list(marked_variables())[: 4 if when == "after" else None]
+    run.stock(write_marked, names, when, dtype)
+    expected, outcome = run.stock(read_masked), run(write_marked, names, when, dtype, compress=WILDCARD)
+    assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
+    assert outcome.stderr == "" and all(outcome.row(f"/{name}")["chunks_encoded"] >= 5 for name in names)
+
+
+@pytest.mark.parametrize("route", ["accelerated", "forwarded"])
+def test_a_later_run_without_rules_keeps_the_marks_too(run, route):
+    def finish(route):
+        with h5py.File("x.nc", "a") as file:
+            for name, (_, values) in marked_variables().items():
+                # We leave the conversion of a long double to HDF5.
+                file[name][7000:] = values[7000:].astype("f4" if route == "accelerated" else np.longdouble)
+
+    run.stock(write_marked, list(marked_variables()), "before")
+    expected = run.stock(read_masked)
+    run(write_marked, list(marked_variables()), "later run", compress=WILDCARD)
+    assert run(finish, route).row("/amid")["writes"][route] == 1
+    assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
+
+
+def test_a_mark_that_comes_late_and_lies_among_the_values_is_reported_with_a_remedy_that_works(run):
+    run.stock(write_marked, ["amid"], "after")
+    expected, outcome = run.stock(read_masked), run(write_marked, ["amid"], "after", compress=WILDCARD)
+    remedy = outcome.stderr.split(" add ")[1].split()[0]
+    assert run(write_marked, ["amid"], "after", compress=WILDCARD + remedy).stderr == ""
+    assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
+
+
+def write_grid():
+    import netCDF4
+
+    variables = {
+        "y": (("y",), {}),
+        "lat": (("y", "x"), {}),
+        "XLONG": (("y", "x"), {}),
+        "time_bnds": (("y", "two"), {}),
+        "cells": (("y", "two"), {}),
+        "phi": (("y", "x"), {"units": "degrees_north"}),
+        "when": (("y", "x"), {"units": "Days since 2000-01-01"}),
+        "zt": (("y", "x"), {"axis": "Z"}),
+        "temp": (("y", "x"), {"coordinates": "lat pressure"}),
+        "pressure": (("y", "x"), {}),
+        "latent_heat": (("y", "x"), {}),
+    }
+    with netCDF4.Dataset("x.nc", "w") as file:
+        for name, size in [("y", 900), ("x", 20), ("two", 2), ("lat", 3)]:
+            file.createDimension(name, size)
+        for name, (axes, attributes) in variables.items():
+            (variable := file.createVariable(name, "f4", axes)).setncatts(attributes)
+            variable[:] = rough(*variable.shape)
+        file.createVariable("depths", "f4", "y")[:] = np.sort(rough(900))
+
+
+@pytest.mark.parametrize(
+    "rules, changed",
+    [
+        (WILDCARD, {"temp", "latent_heat"}),
+        ("*l*=fz:abs=0.01", {"latent_heat"}),
+        (f"lat=fz:abs=0.01;/y=fz:abs=0.01;phi=fz:abs=0.01;temp=keep;{WILDCARD}", {"lat", "y", "phi", "latent_heat"}),
+    ],
+)
+def test_only_a_rule_that_names_a_coordinate_changes_it(run, rules, changed):
+    run.stock(write_grid)
+    expected, outcome = run.stock(read_masked), run(write_grid, compress=rules)
+    found = run(read_masked, **PLUGIN_ALONE).value
+    assert {name for name in expected if not np.array_equal(found[name], expected[name])} == changed
+    assert outcome.report["rules"][-1]["left_alone"]["a coordinate, bound, time or index"] > 0
+    outcome.assert_accelerated("/latent_heat")
+
+
+def test_a_lossy_wildcard_spares_h5pys_scales_and_leaves_the_rest_to_the_next_rule(run):
+    def job():
+        with h5py.File("x.h5", "w") as file:
+            (scale := file.create_dataset("energy", (9000,), "f4")).make_scale()
+            scale[...] = rough(9000)
+            for name in ("timestamps", "obs/indices", "counts"):
+                file.create_dataset(name, data=rough(9000))
+
+    run(job, compress=f"{WILDCARD};/*=shuffle+deflate").assert_accelerated("/counts")
+    assert filters_of(run) == {"energy": [FZ], "timestamps": [2, 1], "obs/indices": [2, 1], "counts": [FZ]}
+    found = run(survey, **PLUGIN_ALONE).value
+    assert [name for name, (*_, values) in found.items() if not np.array_equal(values, rough(9000))] == ["counts"]
