@@ -44,6 +44,29 @@ def test_every_pair_of_standard_types_converts_as_on_stock(run, library):
     assert not any(name.startswith("/<f8") and name.endswith("<f4") for name in forwarded)
 
 
+def test_a_conversion_that_is_registered_after_its_first_use_is_honoured(run, library):
+    def program(library):
+        import ctypes as c
+
+        @c.CFUNCTYPE(c.c_int, c.c_int64, c.c_int64, c.c_void_p, c.c_size_t, c.c_size_t, c.c_size_t, c.c_void_p)
+        def sevens(source, target, state, count, stride, background_stride, values):
+            if values:
+                c.memset(values, 7, count)
+            return 0
+
+        h = capi.Hdf5(library)
+        x = h.create(file := h.create_file("x.h5"), "x", (4,), (2,), "i1")
+        h.write(x, np.array([1, 2], "i4"), (0,))
+        h.Tregister(0, "sevens", h.type("i4"), h.type("i1"), sevens)
+        h.write(x, np.array([3, 4], "i4"), (2,))
+        found = h.read(x, "i1").tolist()
+        h.Dclose(x), h.Fclose(file), h.close()
+        return found
+
+    outcome = run.like_stock(program, library)
+    assert outcome.value == [1, 2, 7, 7] and outcome.row()["writes"] == {"accelerated": 1, "forwarded": 1}
+
+
 def test_a_conversion_callback_is_honoured(run, library):
     def program(library):
         import ctypes

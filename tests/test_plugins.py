@@ -65,8 +65,9 @@ def test_one_with_global_state_that_is_on_no_list_stays_on_the_calling_thread(ru
 
 
 @pytest.mark.parametrize("number", [307, 32001, 32015])
-def test_a_stranger_under_a_known_id_is_not_taken_for_that_filter(run, library, number):
-    plugin = unruly.build(run, library, "GLOBAL", f"ID={number}")
+@pytest.mark.parametrize("name", [(), ("NAME=NULL",)], ids=["named", "nameless"])
+def test_a_stranger_under_a_known_id_is_not_taken_for_that_filter(run, library, number, name):
+    plugin = unruly.build(run, library, "GLOBAL", f"ID={number}", *name)
     wrote, _ = both_ways(run, library, plugin, ((number, *PARAMETERS),), threads=16)
     assert wrote.value[1] == wrote.row()["chunks_encoded"] == 0
 

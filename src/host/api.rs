@@ -67,6 +67,7 @@ macro_rules! with_public_functions {
             H5Tconvert(Hid, Hid, usize, *mut c_void, *mut c_void, Hid) -> Status;
             H5Tencode(Hid, *mut c_void, *mut usize) -> Status;
             H5Tequal(Hid, Hid) -> c_int;
+            H5Tfind(Hid, Hid, *mut *mut c_void) -> *const c_void;
             H5Tget_class(Hid) -> c_int;
             H5Tget_member_type(Hid, c_uint) -> Hid;
             H5Tget_nmembers(Hid) -> c_int;

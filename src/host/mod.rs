@@ -77,9 +77,12 @@ pub(crate) struct Host {
 struct Learnt {
     /// Our error class, and its major and minor message.
     error_ids: Option<[Hid; 3]>,
-    /// By source and target, each with whether it is an enumeration.
-    conversions: HashMap<[(Number, bool); 2], Option<Conversion>>,
+    /// By the types, and the address of HDF5's function for them.
+    conversions: HashMap<(TypePair, usize), Option<Conversion>>,
 }
+
+/// The source and the target, each with whether it is an enumeration.
+type TypePair = [(Number, bool); 2];
 
 impl Host {
     fn new(library: &'static Library, api: Api, native: Class, version: Version) -> Host {

@@ -133,9 +133,9 @@ impl Filters {
     }
 }
 
-/// One that we cannot look at, or that has no name, is taken to be what its id says.
+/// One that we cannot look at is taken to be what its id says.
 fn is_true(id: u32, registered: Option<Registered>) -> bool {
-    let Some(name) = registered.map(|found| found.name).filter(|name| !name.is_empty()) else { return true };
+    let Some(name) = registered.map(|found| found.name) else { return true };
     OURS.iter().any(|(known, words)| *known == id && words.iter().any(|word| name.contains(word)))
 }
 

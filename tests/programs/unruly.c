@@ -16,6 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifndef NAME
+#define NAME "unruly"
+#endif
 #ifndef KEY
 #define KEY 0x5a
 #endif
@@ -92,7 +95,7 @@ static htri_t can_apply(hid_t creation, hid_t type, hid_t space) { return 0; }
 static const H5Z_class3_t filter = {
     H5Z_CLASS_T_VERS_3, ID, 1, 1, "unruly", NULL, NULL, run, H5Z_FEAT_FILTER_THREADSAFE | H5Z_FEAT_FILTER_NO_H5_CALLS};
 #else
-static const H5Z_class2_t filter = {H5Z_CLASS_T_VERS, ID, ENCODES, 1, "unruly", can_apply, NULL, run};
+static const H5Z_class2_t filter = {H5Z_CLASS_T_VERS, ID, ENCODES, 1, NAME, can_apply, NULL, run};
 #endif
 
 H5PL_type_t H5PLget_plugin_type(void) { return H5PL_TYPE_FILTER; }
