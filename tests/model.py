@@ -1,8 +1,11 @@
 """Plays random calls on a file, and checks each answer against arrays in memory."""
 
+import ctypes
 import hashlib
 import math
+import os
 import random
+import traceback
 import zlib
 from pathlib import Path
 
@@ -27,6 +30,7 @@ from capi import (
     attempt,
     dims,
 )
+from room import limit_file_size, limit_memory
 
 NUMBERS = ["i1", "<u2", ">i4", "<f4", ">f8", "<i8"]
 OTHERS = ["S3", [("a", "<i2"), ("b", ">f4"), ("c", "u1")]]
@@ -49,21 +53,22 @@ FILTERS = [
 class Dataset:
     """What a dataset should hold."""
 
-    def __init__(self, rng):
-        rank = rng.choice([1, 1, 2, 2, 2, 3, 3, 5])
-        shape = [rng.randint(1, {1: 80, 2: 18, 3: 8, 5: 3}[rank]) for _ in range(rank)]
+    def __init__(self, rng, large=False):
+        rank = rng.choice([2, 3] if large else [1, 1, 2, 2, 2, 3, 3, 5])
+        least, most = {2: (300, 700), 3: (40, 75)}[rank] if large else (1, {1: 80, 2: 18, 3: 8, 5: 3}[rank])
+        shape = [rng.randint(least, most) for _ in range(rank)]
         # With the latest format, the number of unlimited dimensions picks the kind of index.
         growth = rng.choice([[0], [0, 3], [0, 3, UNLIMITED], [UNLIMITED]])
         self.max = [min(n + rng.choice(growth), UNLIMITED) for n in shape]
         self.chunks = (
             shape
             if rng.random() < 0.15
-            else [rng.randint(1, min(n + 2, m)) for n, m in zip(shape, self.max, strict=True)]
+            else [rng.randint(n // 4 if large else 1, min(n + 2, m)) for n, m in zip(shape, self.max, strict=True)]
         )
         self.born_whole, self.viewed = self.chunks == shape, False
         self.numeric = rng.random() < 0.75
         self.dtype = np.dtype(rng.choice(NUMBERS if self.numeric else OTHERS))
-        self.filters = rng.sample(FILTERS, rng.choice([1, 1, 2, 2, 3]))
+        self.filters = rng.sample([f for f in FILTERS if not large or f[0] != BZIP2], rng.choice([1, 1, 2, 2, 3]))
         if rng.random() < 0.3:
             self.filters = [(SHUFFLE,)]
         # HDF5 sets the element size of only the first shuffle.
@@ -72,6 +77,9 @@ class Dataset:
         self.values = np.zeros(shape, self.dtype)
         self.handles, self.forwarded = [], 0
         self.masked = self.ever_masked = self.shrunk = self.leaves_holes = False
+
+    def may_be_in_hdf5s_cache(self):
+        return self.forwarded or self.viewed or self.shrunk or self.max == self.chunks
 
     def encode(self, raw, skip):
         """The mask and bytes of a chunk. Filters that are awkward in Python are always skipped."""
@@ -93,7 +101,10 @@ class Dataset:
 
 
 class Play:
-    def __init__(self, h, seed, masks):
+    """One seed in 25 has chunks of up to 4 MiB. Stock HDF5 is spared `masks`, and stores that fail."""
+
+    def __init__(self, h, seed, masks, memory_limits):
+        self.large, self.memory_limits = seed % 25 == 7, memory_limits
         self.h, self.rng, self.numpy, self.masks = h, random.Random(seed), np.random.default_rng(seed), masks
         self.path, self.datasets, self.names, self.trace = f"model-{seed}.h5", {}, 0, []
         self.access = {"libver_bounds": (3, 3)} if self.rng.random() < 0.7 else {}
@@ -106,20 +117,27 @@ class Play:
             self.forwarded_read: 4, self.resize: 8, self.flush: 4, self.close_handle: 10, self.open_handle: 4,
             self.reopen_file: 1, self.second_file: 1, self.direct_write: 5, self.direct_read: 3, self.inspect: 3,
             self.copy: 2, self.recreate: 2, self.rename: 1, self.refresh: 1, self.virtual: 2, self.image: 1,
-            self.external: 1, self.mount: 0.2,
+            self.external: 1, self.mount: 0.2, self.fork: 1, self.nest: 3, self.nearly_fill_disk: 1,
+            self.fill_disk: 3, self.use_up_memory: 0.2,
         }  # fmt: skip
         self.create()
         self.create()
-        for action in self.rng.choices(list(weights), list(weights.values()), k=steps):
-            name = self.rng.choice(sorted(self.datasets))
-            self.trace.append(f"{action.__name__} {name}")
-            if self.datasets[name].values.size or action in (self.resize, self.recreate):
-                action(name, self.datasets[name])
+        self.act(self.rng.choices(list(weights), list(weights.values()), k=steps))
         self.close_all()
         self.h.Fclose(self.file)
         return {name: (d.dtype, d.values.tobytes()) for name, d in self.datasets.items()}
 
     # Pieces
+
+    def act(self, actions):
+        for action in actions:
+            name = self.rng.choice(sorted(self.datasets))
+            self.trace.append(f"{action.__name__} {name}")
+            if self.datasets[name].values.size or action in (self.resize, self.recreate):
+                action(name, self.datasets[name])
+
+    def act_a_little(self, *others):
+        self.act(self.rng.choices([self.write, self.write, self.read, self.frames, self.close_handle, *others], k=4))
 
     def new_name(self):
         self.names += 1
@@ -131,7 +149,7 @@ class Play:
         return self.numpy.integers(1, 100, count * d.dtype.itemsize, "u1").view(d.dtype)
 
     def create(self, name=None):
-        d, name, settings = Dataset(self.rng), name or self.new_name(), {}
+        d, name, settings = Dataset(self.rng, self.large), name or self.new_name(), {}
         if (kind := self.rng.random()) < 0.4:
             d.values[...] = d.fill = self.random(d, 1)
             settings["fill_value"] = (self.h.type(d.dtype), d.fill)
@@ -183,19 +201,19 @@ class Play:
             file, in_file = self.rng.choice([ALL, file]), np.arange(size)
         elif kind < 0.75:
             in_file = self.slab(file, shape, SET)
-        elif kind < 0.9:
+        elif kind < 0.9 and not self.large:
             in_file = np.union1d(self.slab(file, shape, SET), self.slab(file, shape, OR))
             # HDF5 gets some unions of strided slabs wrong, and then fails or crashes on them.
             if h.Sis_regular_hyperslab(file):
                 return self.select(d)
         else:
-            in_file = self.points(file, shape, self.numpy.permutation(size)[: self.rng.randint(1, size)])
+            in_file = self.points(file, shape, self.numpy.permutation(size)[: self.rng.randint(1, min(size, 4000))])
         n, kind = len(in_file), self.rng.random()
         if kind < 0.2:
             return ALL, file, in_file, in_file, size
         if kind < 0.6:
             return self.rng.choice([BLOCK, h.space([n])]), file, np.arange(n), in_file, n
-        if kind < 0.7:
+        if kind < 0.7 and n <= 4000:
             # Of the file's rank, or HDF5 1.14 overruns its heap.
             memory = h.space(outer := [2 * n] + [1] * (len(shape) - 1))
             return memory, file, self.points(memory, outer, self.numpy.permutation(2 * n)[:n]), in_file, 2 * n
@@ -288,7 +306,7 @@ class Play:
             for low, n, m in zip(lowest, d.values.shape, d.max, strict=True)
         ]
         # HDF5 forgets to record that it has deleted the chunk of a single-chunk index.
-        if math.prod(shape) > 4000 or (0 in shape and d.max == d.chunks):
+        if (math.prod(shape) > 4000 and not self.large) or (0 in shape and d.max == d.chunks):
             return
         if any(new < old for new, old in zip(shape, d.values.shape, strict=True)) and d.values.size:
             self.heal(name, d)
@@ -366,7 +384,7 @@ class Play:
     def copy(self, name, d):
         if len(self.datasets) < 4:
             # HDF5 can corrupt its heap when it copies a dataset with chunks in its own cache.
-            if d.forwarded or d.viewed or d.shrunk or d.max == d.chunks or not self.masks:
+            if d.may_be_in_hdf5s_cache() or not self.masks:
                 self.close_all(d)
             self.h.Ocopy(self.file, name, self.file, other := self.new_name(), 0, 0)
             twin = self.datasets[other] = Dataset(self.rng)
@@ -424,12 +442,84 @@ class Play:
         h.Funmount(parent, "point")
         h.Fclose(parent)
 
+    def fork(self, name, d):
+        """The child looks at the dataset in some way, and then writes a file of its own."""
+        look = self.rng.choice([self.read, self.forwarded_read, self.direct_read, self.inspect])
+        self.heal(name, d), self.handle(name)
+        if (child := os.fork()) == 0:
+            try:
+                look(name, d)
+                own = self.h.create(self.h.create_file("child.h5"), "x", d.values.shape, d.values.shape, d.dtype)
+                self.h.write(own, d.values)
+                self.h.Fflush(own, 0)
+                self.check(own, d)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
 
-def play(library, seeds, masks=True):
+    def nest(self, *_):
+        """Acts from a callback: that of an iteration over our file, or of a conversion in a read of another."""
+        h, outcomes = self.h, []
+
+        @ctypes.CFUNCTYPE(ctypes.c_int)
+        def callback():
+            try:
+                outcomes.append(self.act_a_little(self.flush, self.resize, self.open_handle, self.second_file))
+            except Exception as error:
+                outcomes.append(error)
+            return 1
+
+        if self.rng.random() < 0.5:
+            h.Literate2(self.file, 0, 0, None, callback, None)
+        else:
+            h.write(outer := h.create(file := h.create_file("outer.h5"), "x", (2,), (1,)), np.array([1, 999], "i4"))
+            assert h.read(outer, "i1", transfer=h.list("DATASET_XFER", type_conv_cb=(callback, None)))[0] == 1
+            h.Dclose(outer), h.Fclose(file)
+        if outcomes != [None]:
+            raise outcomes[0]
+
+    def nearly_fill_disk(self, *_):
+        if not self.large:
+            limit_file_size(os.path.getsize(self.path) + 1_000_000)
+            self.act_a_little(self.flush)
+            limit_file_size()
+
+    def fill_disk(self, name, d):
+        """Makes a call with little or no room, and again once there is room. HDF5's own cache would not survive that."""
+        if d.may_be_in_hdf5s_cache() or not self.masks:
+            return
+        ids, buffer, after = self.part(name, d, True)
+        write, query = (self.h.Dwrite, *ids, 0, buffer), (self.h.Dget_num_chunks, ids[0], ALL, dims(0))
+        limit_file_size(os.path.getsize(self.path) + self.rng.choice([0, 0, d.values.nbytes // 2]))
+        errors = attempt(*write), attempt(*query) if self.rng.random() < 0.5 else []
+        limit_file_size()
+        assert all("File too large" in str(stack) for stack in errors if stack), errors
+        if errors[0]:
+            self.h.Dwrite(*write[1:])
+        after()
+
+    def use_up_memory(self, name, d):
+        if self.large or not self.memory_limits:
+            return
+        for other in self.datasets.items():
+            if other[1].values.size:
+                self.heal(*other)
+            other[1].forwarded += 4
+        limit_memory(self.rng.choice([24, 40]) << 20)
+        # The connector looks at its limits once in so many calls.
+        self.act([self.read] * 16), self.act_a_little(self.flush)
+        limit_memory()
+        for _ in range(16):
+            self.check(self.handle(name), d)
+
+
+def play(library, seeds, masks=True, memory_limits=True):
     """Returns what each file should hold, and a digest of its bytes."""
     h, files = Hdf5(library, plugins=True), {}
     for seed in seeds:
-        game = Play(h, seed, masks)
+        game = Play(h, seed, masks, memory_limits)
         try:
             expected = game.run()
         except Exception as error:

@@ -1,10 +1,11 @@
-"""Takes disk space away from a program, and gives it back."""
+"""Takes disk space or memory away from a program, and gives it back."""
 
 import ctypes
 import os
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +28,12 @@ def mount(folder, size=AMPLE, flags=0):
 def limit_file_size(size=resource.RLIM_INFINITY):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def limit_memory(room=None):
+    """Leaves so many bytes of address space, or lifts the limit."""
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + room if room else resource.RLIM_INFINITY, resource.RLIM_INFINITY))
 
 
 class Room:

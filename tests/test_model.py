@@ -30,8 +30,9 @@ def test_the_model_describes_stock_hdf5(run, library):
     assert run.stock(model.verify, library, run.stock(model.play, library, range(20), False)) == []
 
 
-@pytest.mark.parametrize("memory", ["256M", "20k"])
+@pytest.mark.parametrize("memory", ["256M", "2M", "20k"])
 def test_random_calls_give_the_same_bytes_at_any_thread_count(run, library, memory):
-    first, *others = (run(model.play, library, range(15), threads=n, memory=memory).value for n in (1, 2, 16))
+    arguments = library, [*range(12), 32], True, False
+    first, *others = (run(model.play, *arguments, threads=n, memory=memory).value for n in (1, 2, 16))
     for other in others:
         assert [path for path in first if first[path][1] != other[path][1]] == []
