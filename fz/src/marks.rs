@@ -151,14 +151,14 @@ fn any<W: Word>(values: &[W::Bytes], test: impl Fn(f64) -> bool) -> bool {
 }
 
 /// The lowest and the highest value that lie strictly between the two given and are not `reserved`. With none, the lowest
-/// is infinite and the highest is below it.
+/// is infinite and the highest is below it. Zero does not count: it is always exact, and may be only a chunk's padding.
 #[inline(always)]
 fn ends_within<W: Word>(values: &[W::Bytes], [above, below]: [f64; 2], reserved: &[f64]) -> [f64; 2] {
     let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
     // The usual reserved value is a fill value that a whole region has, and is best passed over by the quick test.
     let first = reserved.first().copied().unwrap_or(f64::NAN);
     for group in values.chunks(GROUP) {
-        let counts = |value: f64| (above < value) & (value < below) & (value != first);
+        let counts = |value: f64| (above < value) & (value < below) & (value != first) & (value != 0.0);
         if any::<W>(group, |value| counts(value) & ((value < low) | (value > high))) {
             for value in group.iter().map(|bytes| W::load(*bytes)).filter(|it| counts(*it) && !reserved.contains(it)) {
                 (low, high) = (low.min(value), high.max(value));

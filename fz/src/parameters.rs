@@ -108,6 +108,12 @@ impl Parameters {
         Ok(Parameters { options, element, fill: fill.unwrap_or(f64::NAN), len, strides })
     }
 
+    /// Whether the value is the sentinel or the fill value, which no value becomes or ceases to be.
+    pub fn reserves(&self, value: f64) -> bool {
+        let stored = |mark: f64| if self.element.is_double { mark } else { (mark as f32).into() };
+        [self.options.sentinel, self.fill].map(stored).contains(&value)
+    }
+
     /// From the parameters of a dataset that exists.
     pub fn parse(words: &[u32]) -> Result<Parameters, Flaw> {
         const INVALID: Flaw = "the filter's parameters are not valid";

@@ -109,21 +109,26 @@ impl State {
             let new = Keeper::new(&parameters, marks);
             if let Some(earlier) = keeper.replace(new.clone()) {
                 new.inherit(&earlier);
-                new.marks.all().find(|mark| earlier.has_missed(*mark)).inspect(|mark| warn_of_late(&name, *mark));
+                in_default_mode(|| warn_of_late(&name, &parameters, &new.marks, &earlier));
             }
         }
         self.dataset(id).watch = Some(Watch { epoch, keeper });
     }
 }
 
-fn warn_of_late(name: &str, mark: f64) {
+fn warn_of_late(name: &str, parameters: &Parameters, marks: &Marks, earlier: &Keeper) {
     /// After this many, the user knows.
     const MAX_WARNINGS: u64 = 16;
     static TOLD: AtomicU64 = AtomicU64::new(0);
-    if TOLD.fetch_add(1, SeqCst) < MAX_WARNINGS {
+    let limit = marks.least.iter().chain(&marks.most).find(|limit| earlier.has_missed(**limit));
+    let value = marks.values.iter().find(|value| earlier.has_missed(**value) && !parameters.reserves(**value));
+    if let Some(mark) = limit.or(value)
+        && TOLD.fetch_add(1, SeqCst) < MAX_WARNINGS
+    {
+        let sentinel = if limit.is_none() { format!("add ,sentinel={mark:?} to the rule, or ") } else { String::new() };
         let notice = format!(
             "{name} was given the mark {mark:?} only after values on both sides of it had been rounded by an \
-             H5JET_COMPRESS rule; add ,sentinel={mark:?} to the rule, or put {name}=keep first"
+             H5JET_COMPRESS rule; {sentinel}put {name}=keep first"
         );
         crate::log::warn(&notice);
         crate::report::notice(&notice);
