@@ -76,7 +76,7 @@ class Dataset:
         self.fill = np.zeros(1, self.dtype)
         self.values = np.zeros(shape, self.dtype)
         self.handles, self.forwarded = [], 0
-        self.masked = self.ever_masked = self.shrunk = self.leaves_holes = False
+        self.masked = self.ever_masked = self.shrunk = self.leaves_holes = self.allocates_late = False
 
     def may_be_in_hdf5s_cache(self):
         return self.forwarded or self.viewed or self.shrunk or self.max == self.chunks
@@ -156,7 +156,8 @@ class Play:
         elif kind < 0.55:
             settings["fill_time"], d.leaves_holes = (1,), True
         if self.rng.random() < 0.15:
-            settings["alloc_time"] = (self.rng.choice([1, 2]),)
+            d.allocates_late = self.rng.random() < 0.5
+            settings["alloc_time"] = (1 + d.allocates_late,)
             # Chunks allocated but never filled have no defined values.
             settings.pop("fill_time", None)
         d.handles.append(
@@ -461,17 +462,19 @@ class Play:
 
     def nest(self, *_):
         """Acts from a callback: that of an iteration over our file, or of a conversion in a read of another."""
-        h, outcomes = self.h, []
+        h, outcomes, iterates = self.h, [], self.rng.random() < 0.5
+        # HDF5 cannot flush a file in the middle of an iteration over it.
+        others = () if iterates else (self.flush, self.second_file)
 
         @ctypes.CFUNCTYPE(ctypes.c_int)
         def callback():
             try:
-                outcomes.append(self.act_a_little(self.flush, self.resize, self.open_handle, self.second_file))
+                outcomes.append(self.act_a_little(self.resize, self.open_handle, *others))
             except Exception as error:
                 outcomes.append(error)
             return 1
 
-        if self.rng.random() < 0.5:
+        if iterates:
             h.Literate2(self.file, 0, 0, None, callback, None)
         else:
             h.write(outer := h.create(file := h.create_file("outer.h5"), "x", (2,), (1,)), np.array([1, 999], "i4"))
@@ -487,9 +490,13 @@ class Play:
             limit_file_size()
 
     def fill_disk(self, name, d):
-        """Makes a call with little or no room, and again once there is room. HDF5's own cache would not survive that."""
-        if d.may_be_in_hdf5s_cache() or not self.masks:
+        """Makes a call with little or no room, and again once there is room."""
+        is_forwarded = d.forwarded or d.viewed or d.shrunk or (d.max == d.chunks and not d.born_whole)
+        # HDF5 itself does not recover from failing to store its cache, or to allocate a whole dataset.
+        if is_forwarded or d.allocates_late or not self.masks:
             return
+        for other in filter(Dataset.may_be_in_hdf5s_cache, self.datasets.values()):
+            self.close_all(other)
         ids, buffer, after = self.part(name, d, True)
         write, query = (self.h.Dwrite, *ids, 0, buffer), (self.h.Dget_num_chunks, ids[0], ALL, dims(0))
         limit_file_size(os.path.getsize(self.path) + self.rng.choice([0, 0, d.values.nbytes // 2]))

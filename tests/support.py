@@ -15,6 +15,8 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PLUGINS = ROOT / "target/plugins"
 SHARED = ROOT.parent / "shared"
+# The exit status of a process that has lost data.
+LOST = 74
 
 # Defines the function among its module's globals, and calls it.
 CALLER = """

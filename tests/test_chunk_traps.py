@@ -3,6 +3,7 @@
 import capi
 import numpy as np
 import pytest
+from support import LOST
 from capi import SHUFFLE, UNLIMITED
 
 LATEST = {"libver_bounds": (3, 3)}
@@ -163,7 +164,7 @@ def test_a_chunk_too_large_for_its_index_is_an_error(run, library):
         dataset = h.create(h.create_file("x.h5", **LATEST), "x", (8,), (4,), filters=((capi.LZ4, 1),) * 6)
         return capi.attempt(h.write, dataset, np.arange(8, dtype="i4")) + capi.attempt(h.Dflush, dataset)
 
-    assert "be encoded" in run(program, library).value[0]
+    assert "be encoded" in run(program, library, status=LOST).value[0]
 
 
 @pytest.mark.parametrize("library", ["1.14.6", "2.2", "h5py"], indirect=True)

@@ -72,7 +72,7 @@ def write(path, cases, *arguments):
 def contents(path):
     with h5py.File(path) as file:
         chunks = lambda x: [x.id.read_direct_chunk(tuple(s.start for s in place)) for place in x.iter_chunks()]  # noqa: E731
-        return {name: (x[...].tobytes(), chunks(x)) for name, x in file.items() if x.chunks}
+        return {name: (x[...].tobytes(), chunks(x)) for name, x in file.items() if x.id.get_storage_size()}
 
 
 def compare(run, *cases):

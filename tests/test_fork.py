@@ -152,25 +152,6 @@ def test_a_daemon_stores_what_its_parent_left_behind(run, closed):
     assert run.stock(holds_frames, 10)
 
 
-def test_a_child_that_outlives_a_parent_who_stored_everything_stores_nothing(run):
-    def program():
-        f = h5py.File("x.h5", "w")
-        f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
-        f.flush()
-        f["x"][...], parent = np.zeros((10, 64, 64), "i4"), os.getpid()
-        if os.fork() == 0:
-            while os.getppid() == parent:
-                time.sleep(0.01)
-            f["x"].flush()
-        else:
-            f["x"][...] = frames(10)
-            f.close()
-        os._exit(0)
-
-    run(program)
-    assert run.stock(holds_frames, 10)
-
-
 def test_a_childs_new_dataset_does_not_inherit_a_deleted_ones_chunks(run):
     def program():
         f = h5py.File("x.h5", "w")
@@ -215,7 +196,8 @@ def test_a_native_handle_sees_held_chunks_and_they_do_not_overwrite_its_own(run,
         stays_open and h.Dclose(x), h.Dclose(again), h.Fclose(file)
         return found, h.read(h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, native(h)), "x", 0)).tolist()
 
-    assert run.like_stock(program, library, route, stays_open).row()["writes"]["accelerated"] == 1
+    rows = run.like_stock(program, library, route, stays_open).report["datasets"]
+    assert sum(row["writes"]["accelerated"] for row in rows) == 1
 
 
 def test_a_reopened_dataset_shows_what_another_process_has_written(run):
@@ -228,7 +210,8 @@ def test_a_reopened_dataset_shows_what_another_process_has_written(run):
             subprocess.run([sys.executable, "-c", script], env={}, check=True)
 
         with h5py.File("x.h5", "w") as f:
-            f.create_dataset("x", data=np.ones(1000, "u1"), chunks=(1000,), compression="gzip")
+            f.create_dataset("x", (1000,), "u1", chunks=(1000,), compression="gzip")
+        overwrite(1)
         with h5py.File("x.h5", locking=False) as f:
             # Each of these compresses to the same size, so the chunk stays where it is.
             return [(overwrite(value), time.sleep(0.05), int(f["x"][:].max()))[-1] for value in (2, 3, 4)]

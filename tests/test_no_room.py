@@ -11,8 +11,8 @@ import pytest
 import room
 from capi import attempt
 from room import CAUSES, Room, limit_file_size, noise
+from support import LOST
 
-LOST = 74
 FRAME = 1 << 16
 
 

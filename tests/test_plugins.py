@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import unruly
 from capi import DEFLATE, SHUFFLE, attempt
+from support import LOST
 from unruly import ID, PARAMETERS
 
 VOUCHED = {"threads": 16, "parallel_filters": ID, "timeout": 60}
@@ -100,7 +101,7 @@ def test_a_mandatory_one_that_fails_says_why(run, library, settings):
 
     plugin = unruly.build(run, library, "ALLOCATES")
     assert any(run.stock(program, library, plugin, status=None))
-    written, flushed = run(program, library, plugin, **VOUCHED, **settings).value
+    written, flushed = run(program, library, plugin, status=0 if settings else LOST, **VOUCHED, **settings).value
     assert bool(written) == bool(settings)
     assert "chunk at [99, 0]: filter returned failure: 400: it begins with 99" in (written or flushed)[0]
 
@@ -196,4 +197,5 @@ def test_one_that_cannot_encode_this_dataset_is_treated_as_on_stock(run, library
 
     run.stock(write, library, unruly.build(run, library))
     plugin = unruly.build(run, library, habit, name="other")
-    assert run.like_stock(program, library, plugin, **VOUCHED).row()["writes"]["accelerated"] == 0
+    # HDF5 ignores an optional filter's refusal.
+    assert run.like_stock(program, library, plugin, **VOUCHED).row()["writes"]["accelerated"] == (habit == "REFUSES")

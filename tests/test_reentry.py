@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from room import limit_file_size, noise
-from test_no_room import LOST
+from support import LOST
 
 
 class Meddling(io.FileIO):

@@ -110,7 +110,10 @@ impl Foreign {
     }
 
     pub(super) fn encode(&self, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<(), Error> {
-        let stored = self.run(if in_host { Mode::Pass } else { Mode::Serve }, 0, input, 0)?;
+        let stored = match self.run(Mode::Serve, 0, input, 0) {
+            Err(Error::Unusual) if in_host => self.run(Mode::Pass, 0, input, 0),
+            served => served,
+        }?;
         output.make_room(stored.len)?;
         output.copy_from(stored.bytes());
         Ok(())

@@ -216,10 +216,12 @@ impl ChunkIndex {
                 (existed, keeps_mask.then_some(bytes.len()))
             }
         };
+        // An index of one chunk has no other to look up, so HDF5 would remember a failed first write too.
+        let is_unforgettable = existed || self.spare_dimension().is_none();
         let padded = unwanted_len.map(|unwanted| padded(bytes, unwanted)).transpose()?;
         let written = padded.as_deref().into_iter().chain([bytes]).try_for_each(|bytes| {
             let written = call.raw_write(dataset, &origin, mask, bytes);
-            self.stranded = (existed && written.is_err()).then(|| (index.into(), bytes.len()));
+            self.stranded = (is_unforgettable && written.is_err()).then(|| (index.into(), bytes.len()));
             written
         });
         // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.

@@ -124,7 +124,6 @@ fn is_alone() -> bool {
 
 impl State {
     fn store_before_fork(&mut self, call: &Call) {
-        self.interrupt(&self.datasets_in(None));
         self.store_all(call, None, Settle::AllAndKeep);
     }
 
