@@ -3,8 +3,8 @@
 import capi
 import numpy as np
 import pytest
-from support import LOST
 from capi import SHUFFLE, UNLIMITED
+from support import LOST
 
 LATEST = {"libver_bounds": (3, 3)}
 INDEXES = {

@@ -264,7 +264,9 @@ def test_a_program_that_writes_its_own_chunks_stays_right(run, library, asked, r
 
     values, seen = run(job, library, asked, compress=f"x={rule}").value
     filters, _, stored = run(survey, **PLUGIN_ALONE).value["x"]
-    assert [number for number in filters if number != 3] == {"fz": [FZ], "sh": [2, 1], "no": [], "bl": [32001]}[rule[:2]]
+    assert [number for number in filters if number != 3] == {"fz": [FZ], "sh": [2, 1], "no": [], "bl": [32001]}[
+        rule[:2]
+    ]
     assert np.array_equal(seen.ravel(), stored.ravel())
     assert np.abs(seen - values).max() <= (0.01 if FZ in filters else 0)
 

@@ -109,7 +109,9 @@ def write_and_fill_the_disk(kind, how):
         ctypes.CDLL(None).exit(0)
 
 
-@pytest.mark.parametrize("how", ["dropped", "left open", "pytables", "external link", "reference", "outliving its file"])
+@pytest.mark.parametrize(
+    "how", ["dropped", "left open", "pytables", "external link", "reference", "outliving its file"]
+)
 def test_a_job_that_checks_no_close_does_not_succeed_without_its_data(run, kind, how):
     outcome = run(write_and_fill_the_disk, kind, how, launcher=room.launcher(kind), status=LOST, report="")
     assert "data written to dataset /x in " in outcome.stderr and CAUSES[kind] in outcome.stderr
@@ -253,3 +255,20 @@ if room.CAN_MOUNT:
         outcome = run(program, launcher=room.PRIVATE_MOUNTS)
         outcome.assert_accelerated()
         assert outcome.value and outcome.report["peak_bytes"] <= 16 << 20 < run(stream).report["peak_bytes"]
+
+
+@pytest.mark.parametrize("maxshape", [(100,), (200,), (capi.UNLIMITED,)], ids=str)
+def test_a_datasets_first_chunk_is_indexed_when_its_store_is_tried_again(run, library, maxshape):
+    def program(library, maxshape):
+        h = capi.Hdf5(library)
+        file = h.create_file("x.h5", libver_bounds=(3, 3))
+        h.write(x := h.create(file, "x", (100,), (100,), maxshape=maxshape), noise(100))
+        limit_file_size(100)
+        errors = attempt(h.Dget_num_chunks, x, capi.ALL, capi.dims(0))
+        limit_file_size()
+        h.Dclose(x), h.Fclose(file)
+        return errors
+
+    outcome = run(program, library, maxshape)
+    outcome.assert_accelerated()
+    assert "File too large" in outcome.value[0] and run.stock(capi.contents, library, "x.h5") == noise(100).tolist()

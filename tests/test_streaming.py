@@ -79,7 +79,11 @@ def test_a_flush_keeps_the_last_chunk_cached(run):
 
 @pytest.mark.parametrize(
     "setting, options, expected",
-    [("on", {"compression": "gzip", "compression_opts": 0}, [0, 0, 3]), ("off", {"compression": "gzip", "compression_opts": 0}, [2, 3, 3]), ("on", {}, [2, 3, 3])],
+    [
+        ("on", {"compression": "gzip", "compression_opts": 0}, [0, 0, 3]),
+        ("off", {"compression": "gzip", "compression_opts": 0}, [2, 3, 3]),
+        ("on", {}, [2, 3, 3]),
+    ],
 )
 def test_complete_chunks_are_held_only_with_write_behind_and_a_compressor(run, setting, options, expected):
     def program(options):

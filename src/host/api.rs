@@ -75,7 +75,6 @@ macro_rules! with_public_functions {
             H5Tget_super(Hid) -> Hid;
             H5Tis_variable_str(Hid) -> c_int;
             H5VLget_connector_id_by_value(c_int) -> Hid;
-            H5VLobject(Hid) -> Object;
             H5Zfilter_avail(c_int) -> c_int;
         }
     };
@@ -89,6 +88,8 @@ macro_rules! table {
             /// The first API's error printer, which a build may leave out.
             pub old_printer: Option<OldPrinter>,
             pub contexts: Contexts,
+            /// It is public, but `hdf5-sys` has no declaration to check it against.
+            pub H5VLobject: unsafe extern "C" fn(Hid) -> Object,
             /// An HDF5 before 1.14.5 has none.
             pub pausing: Option<Pausing>,
             // No public call gives a dataset's file without keeping it open for good, or tells an MPI file from
@@ -128,6 +129,7 @@ macro_rules! table {
                         H5VL_native_get_file_struct: library.function("H5VL_native_get_file_struct")?,
                         H5F_has_feature: library.function("H5F_has_feature")?,
                         pausing: Pausing::find(library).ok(),
+                        H5VLobject: library.function("H5VLobject")?,
                         H5I_object: library.function("H5I_object")?,
                         H5Z_can_apply: library.function("H5Z_can_apply")?,
                         H5Z_find: library.function("H5Z_find").ok(),
