@@ -1,9 +1,9 @@
 //! How much memory and disk the system will still give us, so that we hold less as a limit nears.
 
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::StatVfs;
 use rustix::process::{Resource, getrlimit};
 
 /// A figure that is slow to get, and is kept for as long as nothing could plausibly use it up.
@@ -27,10 +27,10 @@ impl Gauge {
         self.0.get_or_insert_with(|| crate::float_mode::in_default_mode(fresh)).0
     }
 
-    /// The bytes that are free on a file's file system.
-    pub fn disk(&mut self, file: BorrowedFd) -> u64 {
+    /// The bytes that are free on a file system.
+    pub fn disk(&mut self, ask: impl FnOnce() -> Option<StatVfs>) -> u64 {
         // Some network and FUSE file systems report no size at all.
-        let measure = || rustix::fs::fstatvfs(file).ok().filter(|system| system.f_blocks > 0);
+        let measure = || ask().filter(|system| system.f_blocks > 0);
         self.read(|| measure().map_or(u64::MAX, |system| system.f_bavail.saturating_mul(system.f_frsize)))
     }
 }

@@ -10,8 +10,6 @@ BUILDS = ["1.14.0", "1.14.6", "2.2"]
 # The files whose tests on h5py make up `scripts/test.sh --quick`.
 QUICK = """chunk_traps compress direct_rules faults fork forwarding guest lossy_rules model no_room reentry report
 streaming"""
-    "chunk_traps compress direct_rules faults fork forwarding guest lossy_rules model no_room reentry report streaming"
-)
 
 
 def pytest_collection_modifyitems(config, items):

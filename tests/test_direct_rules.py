@@ -86,3 +86,16 @@ def test_a_program_that_looks_the_filters_up_can_write_chunks_in_them(run):
     run(create, "gzip", compress="x=shuffle+deflate")
     run(transplant)
     assert np.array_equal(run.stock(read_back), -smooth(1000))
+
+
+def test_a_copy_by_h5repack_takes_direct_chunks_as_its_original_does(run, build):
+    def read():
+        with h5py.File("x.h5") as file, pytest.raises(Exception, match="cannot be read directly"):
+            file["x"].id.read_direct_chunk((0,))
+
+    run(create, "gzip", compress="x=shuffle+deflate")
+    shutil.move(run.folder / "x.h5", run.folder / "old.h5")
+    run.command(build.bin / "h5repack", "-l", "x:CHUNK=1000", "old.h5", "x.h5")
+    run(read)
+    assert run(write_directly, "gzip").value
+    assert np.array_equal(run.stock(read_back), -smooth(1000))

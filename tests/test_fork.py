@@ -25,9 +25,11 @@ def forked(child, end=None):
 
 
 @pytest.mark.parametrize("route", ["read", "conversion", "copy", "direct", "size", "virtual", "nested virtual", "link"])
-@pytest.mark.parametrize("has_thread", [False, True])
-def test_a_child_sees_its_parents_writes_by_every_route(run, route, has_thread):
-    def program(route, has_thread):
+@pytest.mark.parametrize("thread", ["none", "asleep", "busy"])
+def test_a_child_sees_its_parents_writes_by_every_route(run, route, thread):
+    def program(route, thread):
+        import hashlib
+
         def view(name, source):
             layout = h5py.VirtualLayout(source.shape, "i4")
             layout[:] = h5py.VirtualSource(source)
@@ -37,8 +39,11 @@ def test_a_child_sees_its_parents_writes_by_every_route(run, route, has_thread):
             f.copy("x", own := h5py.File("own.h5", "w"))
             return own["x"][:10]
 
-        if has_thread:
-            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        big = bytes(1 << 29)
+        if work := {"asleep": threading.Event().wait, "busy": lambda: [hashlib.sha1(big) for _ in range(10**4)]}.get(
+            thread
+        ):
+            threading.Thread(target=work, daemon=True).start()
         with h5py.File("x.h5", "w") as f:
             x, values = f.create_dataset("x", (12, 64, 64), "i4", chunks=(4, 64, 64), **GZIP), frames(12)
             if "virtual" in route:
@@ -56,7 +61,7 @@ def test_a_child_sees_its_parents_writes_by_every_route(run, route, has_thread):
             x[10:] = values[10:]
         return status
 
-    outcome = run(program, route, has_thread)
+    outcome = run(program, route, thread)
     outcome.assert_accelerated()
     assert (outcome.value, outcome.stderr) == (0, "")
     assert run.stock(holds_frames, 12)
@@ -108,7 +113,7 @@ def test_where_hdf5_cannot_be_entered_at_the_fork_the_child_is_right_or_is_told(
         # To all appearances, this thread could be inside an HDF5 that has no lock.
         libc, lock = ctypes.CDLL(None), ctypes.c_int()
         libc.pthread_spin_init(ctypes.byref(lock), 0), libc.pthread_spin_lock(ctypes.byref(lock))
-        threading.Thread(target=libc.pthread_spin_lock, args=(ctypes.byref(lock),), daemon=True).start()
+        threading.Thread(target=lambda: (h.read(x), libc.pthread_spin_lock(ctypes.byref(lock))), daemon=True).start()
         time.sleep(0.1)
         child = {
             "read": lambda: np.array_equal(h.read(x)[:6], values[:6]),

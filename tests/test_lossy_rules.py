@@ -150,3 +150,43 @@ def test_a_lossy_wildcard_spares_h5pys_scales_and_leaves_the_rest_to_the_next_ru
     assert filters_of(run) == {"energy": [FZ], "timestamps": [2, 1], "obs/indices": [2, 1], "counts": [FZ]}
     found = run(survey, **PLUGIN_ALONE).value
     assert [name for name, (*_, values) in found.items() if not np.array_equal(values, rough(9000))] == ["counts"]
+
+
+@pytest.mark.parametrize("route", ["shrink", "virtual", "no connector"])
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_marks_survive_where_hdf5_runs_the_filter_by_itself(run, route, has_neighbour):
+    def create():
+        with h5py.File("x.h5", "w") as file:
+            for name in ("x", "neighbour"):
+                file.create_dataset(name, (12_000,), "f4", chunks=(2500,))
+            file["x"].attrs["_FillValue"] = np.float32(7.77)
+            file["x"][...] = marked_variables()["amid"][1]
+
+    def change(route, has_neighbour):
+        with h5py.File("x.h5", "a") as file:
+            neighbour, values = file["neighbour"], marked_variables()["amid"][1]
+            if has_neighbour:
+                neighbour[:2500] = rough(2500)
+            if route == "shrink":
+                file["x"].resize((11_000,))
+            elif route == "virtual":
+                layout = h5py.VirtualLayout(values.shape, "f4")
+                layout[:] = h5py.VirtualSource(".", "x", values.shape)
+                file.create_virtual_dataset("view", layout)[...] = values
+            else:
+                file["x"][...] = values
+
+    run(create, compress=WILDCARD)
+    run(change, route, has_neighbour, **(PLUGIN_ALONE if route == "no connector" else {}))
+    (filters, _, found), values = run(survey, **PLUGIN_ALONE).value["x"], marked_variables()["amid"][1]
+    assert FZ in filters and np.array_equal(found == np.float32(7.77), values[: len(found)] == np.float32(7.77))
+
+
+def test_a_dataset_that_becomes_a_coordinate_after_it_was_rounded_is_named(run):
+    def job():
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("unsorted", data=rough(5000)).make_scale()
+            file.create_dataset("sorted", data=np.sort(rough(5000))).make_scale()
+
+    (line,) = run(job, compress=WILDCARD).stderr.splitlines()
+    assert "/unsorted was made a coordinate" in line and line.endswith("put /unsorted=keep first")

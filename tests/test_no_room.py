@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import time
 from pathlib import Path
 
 import capi
@@ -272,3 +273,41 @@ def test_a_datasets_first_chunk_is_indexed_when_its_store_is_tried_again(run, li
     outcome = run(program, library, maxshape)
     outcome.assert_accelerated()
     assert "File too large" in outcome.value[0] and run.stock(capi.contents, library, "x.h5") == noise(100).tolist()
+
+
+@pytest.mark.parametrize("route", ["contiguous", "direct"])
+def test_a_write_that_hdf5_does_itself_does_not_take_the_room_of_held_chunks(run, kind, route):
+    def program(kind, route):
+        import h5py
+
+        space = Room(kind)
+        with h5py.File("disk/x.h5", "w") as file:
+            other = file.create_dataset("y", (1 << 21,), "i4", chunks=(1 << 21,) if route == "direct" else None)
+            file.create_dataset("x", data=noise(200_000), chunks=(10_000,), compression="gzip")
+            space.leave(4 << 20)
+            # What the free space was is remembered for up to a second.
+            time.sleep(1.1)
+            with pytest.raises(OSError, match=CAUSES[kind]):
+                other.id.write_direct_chunk((0,), noise(1 << 21)) if route == "direct" else other.write_direct(
+                    noise(1 << 21)
+                )
+            chunks = file["x"].id.get_num_chunks()
+            space.leave()
+        return chunks
+
+    outcome = run(program, kind, route, launcher=room.launcher(kind))
+    outcome.assert_accelerated()
+    assert outcome.value == 20
+
+
+def test_a_full_disk_is_foreseen_on_a_driver_that_gives_no_descriptor(run, kind):
+    def program(kind):
+        import h5py
+
+        Room(kind).leave(1 << 20)
+        with pytest.raises(OSError, match=CAUSES[kind]):
+            file = h5py.File("disk/x%d.h5", "w", driver="family", memb_size=1 << 24)
+            file.create_dataset("x", data=noise(1 << 20), chunks=(1 << 16,), compression="gzip")
+        os._exit(0)
+
+    assert run(program, kind, launcher=room.launcher(kind), log="debug").stderr.count("accelerating") == 1

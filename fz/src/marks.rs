@@ -34,6 +34,9 @@ pub struct Marks {
 }
 
 impl Marks {
+    pub const EVERYTHING: Marks =
+        Marks { values: Vec::new(), least: Vec::new(), most: Vec::new(), is_exact: true, may_be_axis: false };
+
     pub fn all(&self) -> impl Iterator<Item = f64> {
         self.values.iter().chain(&self.least).chain(&self.most).copied()
     }
@@ -103,7 +106,11 @@ pub fn protect<'a, W: Word>(
     }
     let values: &[W::Bytes] = cast_slice(&input.raw);
     if marks.is_exact || marks.may_be_axis && is_ordered::<W>(values) {
-        input.exact.fill(u8::MAX);
+        // Those that have been rounded already cost nothing.
+        let changes = |bytes: W::Bytes| W::load(quantiser.settle::<W>(bytes)).to_bits() != W::load(bytes).to_bits();
+        for (flags, eight) in input.exact.iter_mut().zip(values.chunks(8)) {
+            *flags = eight.iter().rfold(0, |flags, bytes| flags << 1 | u8::from(changes(*bytes)));
+        }
         return Ok(Input { raw: raw.into(), ..input });
     }
     let [bound, _, _, fill, sentinel] = quantiser.constants();

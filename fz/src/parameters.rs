@@ -152,7 +152,7 @@ impl Parameters {
         if self.element.is_double { Quantiser::new::<u64>(self) } else { Quantiser::new::<u32>(self) }.constants()
     }
 
-    /// Whether an encoder that knows nothing else of the dataset is to keep the default [`crate::Marks`].
+    /// Whether an encoder that knows nothing else of the dataset is to assume that it has [`crate::Marks`].
     pub fn keeps_extremes(&self) -> bool {
         self.options.sentinel.to_bits() == KEEP_EXTREMES
     }

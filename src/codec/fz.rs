@@ -28,10 +28,23 @@ pub struct Keeper {
 impl Keeper {
     /// While it lives, HDF5's own calls of the filter keep these marks too, in every dataset with these parameters.
     pub fn new(parameters: &Parameters, marks: Marks) -> Arc<Keeper> {
-        let keeper = Arc::new(Keeper { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) });
+        Keeper::listed(parameters.words(), marks)
+    }
+
+    /// While it lives, those calls round nothing in any dataset that a rule has changed.
+    pub fn of_everything() -> Arc<Keeper> {
+        Keeper::listed(Vec::new(), Marks::EVERYTHING)
+    }
+
+    fn unlisted(marks: Marks) -> Arc<Keeper> {
+        Arc::new(Keeper { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) })
+    }
+
+    fn listed(words: Vec<u32>, marks: Marks) -> Arc<Keeper> {
+        let keeper = Keeper::unlisted(marks);
         let mut all = KEEPERS.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|(_, keeper)| keeper.strong_count() > 0);
-        all.push((parameters.words(), Arc::downgrade(&keeper)));
+        all.push((words, Arc::downgrade(&keeper)));
         keeper
     }
 
@@ -39,6 +52,11 @@ impl Keeper {
     pub fn has_missed(&self, mark: f64) -> bool {
         let [low, high] = *self.span.lock().unwrap_or_else(PoisonError::into_inner);
         in_default_mode(|| low < mark && mark < high && self.marks.all().all(|known| known != mark))
+    }
+
+    pub fn has_rounded(&self) -> bool {
+        let [low, high] = *self.span.lock().unwrap_or_else(PoisonError::into_inner);
+        in_default_mode(|| low < high)
     }
 
     /// Carries on from an earlier keeper of the dataset.
@@ -60,11 +78,20 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// For a call from HDF5, which may be for any open dataset with these parameters.
+    /// For a call from HDF5, which may be for any open dataset with these parameters. If a rule made them and no marks are
+    /// known, as in a program without the connector, any value could be one.
     pub fn for_any(parameters: Parameters) -> Filter {
-        let (words, all) = (parameters.words(), KEEPERS.lock().unwrap_or_else(PoisonError::into_inner));
-        let keepers = all.iter().filter(|(known, _)| *known == words).filter_map(|(_, keeper)| keeper.upgrade());
-        Filter { parameters, keepers: keepers.collect() }
+        let living = |words: &[u32]| -> Vec<_> {
+            let all = KEEPERS.lock().unwrap_or_else(PoisonError::into_inner);
+            all.iter().filter(|(known, _)| known == words).filter_map(|(_, keeper)| keeper.upgrade()).collect()
+        };
+        let mut keepers = living(&parameters.words());
+        if !keepers.is_empty() {
+            keepers.extend(living(&[]));
+        } else if parameters.keeps_extremes() {
+            keepers.push(Keeper::unlisted(Marks::EVERYTHING));
+        }
+        Filter { parameters, keepers }
     }
 
     pub fn encode(&self, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {

@@ -15,6 +15,7 @@ mod file;
 mod filters;
 pub mod fz;
 mod imports;
+mod label;
 mod library;
 mod module;
 mod mpi;

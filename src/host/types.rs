@@ -11,8 +11,7 @@ use crate::report::{Direction, Reason};
 
 impl Owned<'_> {
     pub fn type_size(&self) -> usize {
-        // SAFETY: it accepts any id, and gives zero for a bad one.
-        unsafe { (self.call.api().H5Tget_size)(self.id) }
+        self.call.type_size(self.id)
     }
 
     /// Whether an element is only its own bytes, with nothing that points elsewhere.
@@ -34,6 +33,11 @@ impl Owned<'_> {
 }
 
 impl Call {
+    pub fn type_size(&self, datatype: Hid) -> usize {
+        // SAFETY: it accepts any id, and gives zero for a bad one.
+        unsafe { (self.api().H5Tget_size)(datatype) }
+    }
+
     pub fn datatype(&self, dataset: Handle) -> Result<Owned<'_>, Failed> {
         self.dataset_get(dataset, abi::DATASET_GET_TYPE)
     }

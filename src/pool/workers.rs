@@ -154,8 +154,8 @@ impl Pool {
             return true;
         }
         self.retired.lock().retain(|worker| !worker.is_finished());
-        // Under `ulimit -v`, the crew takes at most a quarter of what the program has left.
-        if crate::room::address_space().is_some_and(|room| room / 4 < FOOTPRINT * (crew.len() as u64 + 1)) {
+        // Under `ulimit -v`, the crew takes at most an eighth of what the program has left.
+        if crate::room::address_space().is_some_and(|room| room / 8 < FOOTPRINT * (crew.len() as u64 + 1)) {
             return !crew.is_empty();
         }
         let (pool, own) = (self.clone(), Worker::new_fifo());

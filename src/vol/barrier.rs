@@ -126,6 +126,7 @@ impl State {
     /// Comes between [`State::prepare`] and the program's own direct write, which reports anything that is wrong.
     pub fn make_way(&mut self, call: &Call, handle: Handle, chunk: &DirectChunk) -> Option<()> {
         let id = *self.by_handle.get(&handle)?;
+        self.before_forwarded_write(call, id, || chunk.bytes.len() as u64);
         let bound = self.bound(id).filter(|bound| bound.writable.is_ok())?;
         let (grid, (extent, _)) = (&bound.plan.grid, call.extents(handle).ok()?);
         let origin = chunk.origin(extent.len());

@@ -70,8 +70,10 @@ fn native_transfers<const SLOT: usize>() -> [abi::Io; 2] {
     ) -> Status {
         let (c, direction) = (connector(SLOT), if WRITES { Direction::Write } else { Direction::Read });
         let native = if WRITES { c.host.native.dataset.write } else { c.host.native.dataset.read };
-        let mut handles = from_raw_parts(datasets, count).iter().map(|dataset| Handle::new(*dataset));
-        match c.with(list, |state, call| handles.try_for_each(|it| state.before_native_transfer(call, direction, it))) {
+        let parts = parts(count, (datasets, buffers), [types, memory, file]);
+        match c
+            .with(list, |state, call| parts.iter().try_for_each(|it| state.before_native_transfer(call, direction, it)))
+        {
             Ok(()) => native(count, datasets, types, memory, file, list, buffers, request),
             Err(failure) => c.fail(&failure),
         }
@@ -138,6 +140,9 @@ callbacks! {
             let name = (!name.is_null()).then(|| CStr::from_ptr(name));
             create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
         };
+        if !dataset.is_null() && compress::copies::are_possible() {
+            let _ = c.unlocked(list, |call| Ok(compress::copies::inherit(call, Handle::new(dataset), creation)));
+        }
         if !dataset.is_null() && is_own_list(c, access, list) {
             pin(c, dataset, list);
         }
@@ -182,7 +187,11 @@ callbacks! {
         if status < 0 || (*args).operation != abi::DATASET_GET_CREATION_LIST {
             return status;
         }
-        let shown = c.with_rules(list, |call| compress::show_asked(call, Handle::new(dataset), (*args).words[0] as Hid));
+        let (dataset, creation) = (Handle::new(dataset), (*args).words[0] as Hid);
+        let shown = c.unlocked(list, |call| {
+            compress::copies::label(call, dataset, creation);
+            compress::show_asked(call, dataset, creation)
+        });
         shown.map_or_else(|failure| c.fail(&failure), |()| status)
     }
 
@@ -390,6 +399,14 @@ unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, list:
     file
 }
 
+unsafe fn parts(count: usize, (datasets, buffers): (*mut Object, *mut Object), ids: [*mut Hid; 3]) -> Few<Part> {
+    let part = |(i, dataset): (usize, &Object)| {
+        let [memory_type, memory_space, file_space] = ids.map(|all| *all.add(i));
+        Part { dataset: Handle::new(*dataset), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
+    };
+    from_raw_parts(datasets, count).iter().enumerate().map(part).collect()
+}
+
 /// A read or write of one dataset or several. HDF5 gets the parts that are its own first, in one call.
 pub unsafe fn transfer(
     c: &'static Connector,
@@ -408,11 +425,7 @@ pub unsafe fn transfer(
         let [types, memory, file] = [types.as_mut_ptr(), memory.as_mut_ptr(), file.as_mut_ptr()];
         native(which.len(), datasets.as_mut_ptr(), types, memory, file, list, buffers.as_mut_ptr(), request)
     };
-    let part = |(i, dataset): (usize, &Object)| {
-        let [memory_type, memory_space, file_space] = ids.map(|all| *all.add(i));
-        Part { dataset: Handle::new(*dataset), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
-    };
-    let parts: Few<Part> = from_raw_parts(datasets, count).iter().enumerate().map(part).collect();
+    let parts = parts(count, (datasets, buffers), ids);
     for handle in parts.iter().map(|part| part.dataset).filter(|_| report::is_started()) {
         if c.with(list, |state, call| Ok(state.is_unbound(call, handle))) == Ok(true)
             && let Ok(Some(subject)) = c.unlocked(list, |call| Ok(super::bind::subject(call, handle)))

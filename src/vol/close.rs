@@ -26,13 +26,13 @@ pub struct Closing {
     /// If not, it is to be closed now, whatever the outcome.
     pub is_kept: bool,
     pub outcome: Result<(), Failure>,
-    /// It must outlive the close, at which HDF5 filters what it has cached.
-    _keeper: Option<Arc<Keeper>>,
+    /// They must outlive the close, at which HDF5 filters what it has cached.
+    _keepers: [Option<Arc<Keeper>>; 2],
 }
 
 impl Closing {
     pub fn now(outcome: Result<(), Failure>) -> Closing {
-        Closing { is_kept: false, outcome, _keeper: None }
+        Closing { is_kept: false, outcome, _keepers: [None, None] }
     }
 }
 
@@ -42,7 +42,7 @@ impl State {
         let Some(&id) = self.by_handle.get(&handle) else { return Closing::now(Ok(())) };
         let dataset = &self.datasets[&id];
         let (last, already_kept, file) = (dataset.handles.len() == 1, dataset.kept.is_some(), dataset.identity.file);
-        let _keeper = dataset.keeper().cloned();
+        let _keepers = [dataset.keeper().cloned(), dataset.exactness.clone()];
         let can_keep = |state: &State| last && top_level && !state.entangled && state.can_linger(file);
         let mut keep = can_keep(self) && self.is_worth_keeping(id) && call.is_linked(handle);
         if last && !(keep && self.holding(id) == Holding::All && !self.is_held_back(id)) {
@@ -69,7 +69,7 @@ impl State {
         } else {
             self.remove_if_unused(id);
         }
-        Closing { is_kept: keep && !already_kept, outcome, _keeper }
+        Closing { is_kept: keep && !already_kept, outcome, _keepers }
     }
 
     /// The same, for a close that arrived inside another call, and has been reported as a success.

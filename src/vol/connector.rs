@@ -132,6 +132,7 @@ impl Connector {
         list: Hid,
         work: impl FnOnce(&mut State, &Call) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        crate::threads::note_caller();
         let outcome = self.locked(|state| {
             // SAFETY: the caller's promise.
             let call = unsafe { Call::new(&self.host, list) };
@@ -173,6 +174,7 @@ impl Connector {
         list: Hid,
         work: impl FnOnce(&Call) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        crate::threads::note_caller();
         // SAFETY: the caller's promise.
         Panic::catch(|| work(&unsafe { Call::new(&self.host, list) })).unwrap_or_else(|panic| Err(panic.to_string()))
     }

@@ -7,8 +7,15 @@ use std::time::{Duration, SystemTime};
 use crate::host::Medium;
 use crate::room::{self, Gauge};
 
+/// Room under `ulimit -f` for HDF5's own metadata.
+const FILE_MARGIN: u64 = 1 << 20;
+/// Free space for that too, and for what others write before we have stored what we hold.
+const DISK_MARGIN: u64 = 256 << 20;
+
 pub struct Disk {
     medium: Medium,
+    /// Where the file is, if its driver gives no descriptor.
+    folder: Option<PathBuf>,
     gauge: Gauge,
     /// Whether, when we last looked, what we held might not have fitted.
     pub is_short: bool,
@@ -19,8 +26,14 @@ pub struct Disk {
 pub struct Stamp(i64, Duration);
 
 impl Disk {
-    pub fn new(medium: Medium) -> Disk {
-        Disk { medium, gauge: Gauge::default(), is_short: false }
+    pub fn new(medium: Medium, name: impl FnOnce() -> String) -> Disk {
+        let path = (medium == Medium::Unknown).then(|| std::path::absolute(name()).ok()).flatten();
+        Disk {
+            medium,
+            folder: path.and_then(|path| Some(path.parent()?.into())),
+            gauge: Gauge::default(),
+            is_short: false,
+        }
     }
 
     #[allow(unsafe_code)]
@@ -39,11 +52,15 @@ impl Disk {
         self.descriptor().and_then(|file| rustix::fs::fstat(file).ok()).is_some_and(|status| status.st_nlink == 0)
     }
 
-    /// The bytes by which the file can still grow, as far as that can be known. A quota cannot.
+    /// The bytes by which the file can safely grow, as far as that can be known. A quota cannot.
     pub fn room(&mut self, size: impl FnOnce() -> u64) -> u64 {
-        let allowed = room::file_size_limit().filter(|_| self.medium != Medium::Memory);
-        let free = self.descriptor().map_or(u64::MAX, |file| self.gauge.disk(file));
-        allowed.map_or(free, |allowed| allowed.saturating_sub(size()).min(free))
+        let (allowed, file) = (room::file_size_limit().filter(|_| self.medium != Medium::Memory), self.descriptor());
+        let ask = || match file {
+            Some(file) => rustix::fs::fstatvfs(file).ok(),
+            None => rustix::fs::statvfs(self.folder.as_ref()?).ok(),
+        };
+        let free = self.gauge.disk(ask).saturating_sub(DISK_MARGIN);
+        allowed.map_or(free, |allowed| allowed.saturating_sub(size().saturating_add(FILE_MARGIN)).min(free))
     }
 
     /// None if another process could change the file and leave the same stamp, as it can within one tick of the clock.

@@ -20,6 +20,7 @@ use crate::config;
 use crate::engine::{Id, Settle};
 use crate::host::{Call, global_symbol};
 use crate::pool::{Panic, Pool};
+use crate::threads::{self, Other};
 
 /// How long a fork waits for other threads to leave HDF5, after the call of ours that is under way.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -95,11 +96,14 @@ fn store_held(connector: &'static Connector, patience: Duration) -> bool {
         // SAFETY: each caller below has shown that no other thread is inside HDF5.
         unsafe { library.within(&mut || connector.tell(list, |state, call| state.store_before_fork(call))) };
     };
-    let mut deadline = None;
+    let (began, mut deadline) = (Instant::now(), None);
     while !connector.is_reentered() && (connector.is_busy() || connector.owes()) {
         // This waits for the end of another thread's call, in which it may be asleep and yet inside HDF5.
         drop(connector::lock_all([connector].into_iter()));
-        if library.if_free(store).unwrap_or_else(|| (is_alone() && !connector.is_busy()).then(store).is_some()) {
+        if library
+            .if_free(store)
+            .unwrap_or_else(|| (is_alone(began.elapsed()) && !connector.is_busy()).then(store).is_some())
+        {
             return true;
         }
         if Instant::now() >= *deadline.get_or_insert(Instant::now() + patience) {
@@ -111,15 +115,17 @@ fn store_held(connector: &'static Connector, patience: Duration) -> bool {
 }
 
 /// Whether this thread can enter an HDF5 that has no lock. A Python thread that is asleep cannot go on without the
-/// interpreter's lock, and one that is in HDF5 without that lock is not asleep.
-fn is_alone() -> bool {
+/// interpreter's lock, and one that is in HDF5 without that lock is not asleep. One that has never used HDF5,
+/// and has not begun to while we `waited` with that lock, is busy with something else.
+fn is_alone(waited: Duration) -> bool {
     let ask_python = |name| {
         // SAFETY: both take nothing and return a flag, on any thread and at any time.
         global_symbol(name)
             .is_some_and(|at| unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(at)() != 0 })
     };
     let holds_python = || ask_python("Py_IsInitialized") && ask_python("PyGILState_Check");
-    crate::threads::others().is_some_and(|asleep| asleep.is_empty() || holds_python() && !asleep.contains(&false))
+    let is_outside = |other: &Other| other.is_asleep || !other.may_use_hdf5 && waited >= PATIENCE / 5;
+    threads::others().is_some_and(|others| others.is_empty() || holds_python() && others.iter().all(is_outside))
 }
 
 impl State {

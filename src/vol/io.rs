@@ -7,13 +7,14 @@ use tracing::debug;
 
 use super::bind::Binding;
 use super::collective::Collective;
+use super::compress::marks;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
 use super::trickle::DROP_BYTES;
 use crate::engine::{Engine, Error, Id, Settle, Store};
-use crate::grid::{Copier, Dims, Grid, Loan};
-use crate::host::abi::Hid;
+use crate::grid::{Copier, Dims, Grid, Loan, volume};
+use crate::host::abi::{self, Hid};
 use crate::host::{Call, Handle, Target};
 use crate::report::{Direction, Reason, Tally};
 use crate::trace::{Activity, span};
@@ -27,6 +28,16 @@ pub struct Part {
     pub memory_space: Hid,
     pub file_space: Hid,
     pub buffer: *const u8,
+}
+
+impl Part {
+    /// About how much it moves.
+    fn bytes(&self, call: &Call) -> u64 {
+        let selected =
+            Some(self.file_space).filter(|space| *space != abi::SPACE_ALL).and_then(|it| call.selected_count(it));
+        let elements = selected.or_else(|| volume(&call.extents(self.dataset).ok()?.0));
+        elements.unwrap_or(0).saturating_mul(call.type_size(self.memory_type) as u64)
+    }
 }
 
 /// A part that we will do ourselves.
@@ -84,6 +95,9 @@ impl State {
             match decision.and_then(|accepted| if unsplittable { Err(Reason::OtherDataset) } else { Ok(accepted) }) {
                 Ok(accepted) => step.then.push(accepted),
                 Err(reason) => {
+                    if direction == Direction::Write {
+                        self.before_forwarded_write(call, id, || parts[position].bytes(call));
+                    }
                     self.hand_over(call, direction, id, reason)?;
                     step.forward.push(position);
                     step.tally.get_or_insert_with(|| self.datasets[&id].tally.clone());
@@ -163,7 +177,7 @@ impl State {
                 self.engine.forget_clean(id);
             }
         }
-        if !self.engine.is_empty() {
+        if !self.engine.is_empty() || marks::are_in_use() {
             self.resolve_layout(call, id, handle);
         }
         if direction == Direction::Write {
@@ -178,10 +192,12 @@ impl State {
     }
 
     /// Makes way for a read or write through a handle that was opened with the native connector.
-    pub fn before_native_transfer(&mut self, call: &Call, direction: Direction, handle: Handle) -> Result<(), Failure> {
-        let id = self.attach(call, handle)?;
+    pub fn before_native_transfer(&mut self, call: &Call, direction: Direction, part: &Part) -> Result<(), Failure> {
+        let (handle, id) = (part.dataset, self.attach(call, part.dataset)?);
         if direction == Direction::Write {
             self.adopt(id);
+            self.before_forwarded_write(call, id, || part.bytes(call));
+            self.forgo_rounding(id);
         }
         let is_virtual = || {
             let _alone = call.alone(handle);
@@ -302,7 +318,12 @@ impl State {
         }
         ids.iter().try_for_each(|id| self.yield_custody(call, *id, changes))?;
         match reason {
-            Reason::Virtual => self.interrupt(&ids),
+            Reason::Virtual => {
+                self.interrupt(&ids);
+                if changes {
+                    self.forgo_rounding(id);
+                }
+            }
             _ if self.engine.holds(id) => self.dataset(id).friction.rise(),
             _ => {}
         }

@@ -9,8 +9,6 @@ use crate::room;
 
 /// The limits are looked at again after this many bytes have been read or written. Each call counts for a sixteenth.
 const INTERVAL: u64 = 64 << 10;
-/// Disk space for HDF5's own metadata.
-const DISK_MARGIN: u64 = 1 << 20;
 /// Memory for the codecs' state, and for the program to go on.
 const MEMORY_MARGIN: u64 = 32 << 20;
 
@@ -34,7 +32,8 @@ impl State {
         self.disks.entry(dataset.identity.file).or_insert_with(|| {
             self.limits.unchecked = INTERVAL;
             let file = dataset.handle().and_then(|handle| call.file_of(handle, abi::ID_DATASET).ok());
-            Disk::new(file.map_or(Medium::Unknown, |file| call.medium(file)))
+            let name = || dataset.handle().map(|handle| call.file_name(handle)).unwrap_or_default();
+            Disk::new(file.map_or(Medium::Unknown, |file| call.medium(file)), name)
         })
     }
 
@@ -49,15 +48,28 @@ impl State {
         }
         self.fit_budget(call);
         if is_due && is_write {
-            let (needed, handle) = (bytes.saturating_add(self.engine.owed_bytes() as u64), self.datasets[&id].handle());
-            let file = || call.file_of(handle?, abi::ID_DATASET).ok();
-            let disk = self.disk(call, id);
-            let room = disk.room(|| file().and_then(|file| call.file_size(file).ok()).unwrap_or(0));
-            disk.is_short = room.saturating_sub(DISK_MARGIN) < needed;
-            if disk.is_short && !was_short {
-                // Any of the files may be on that disk.
-                self.settle(call, &self.datasets_in(None), Settle::All);
-            }
+            self.watch_disk(call, id, bytes);
+        }
+    }
+
+    /// Comes before a write that HDF5 does itself, which must not take the space that held chunks need.
+    pub fn before_forwarded_write(&mut self, call: &Call, id: Id, bytes: impl FnOnce() -> u64) {
+        if self.engine.owed_bytes() > 0 {
+            self.watch_disk(call, id, bytes());
+        }
+    }
+
+    fn watch_disk(&mut self, call: &Call, id: Id, bytes: u64) {
+        let (needed, handle) = (bytes.saturating_add(self.engine.owed_bytes() as u64), self.datasets[&id].handle());
+        // Asking any other kind of file could run the program's code.
+        let plain = || handle.filter(|handle| call.file_access(*handle).is_ok());
+        let size = || call.file_size(call.file_of(plain()?, abi::ID_DATASET).ok()?).ok();
+        let disk = self.disk(call, id);
+        let is_short = disk.room(|| size().unwrap_or(0)) < needed;
+        let was_short = std::mem::replace(&mut disk.is_short, is_short);
+        if is_short {
+            // Any of the files may be on that disk.
+            self.settle(call, &self.datasets_in(None), if was_short { Settle::Queued } else { Settle::All });
         }
     }
 

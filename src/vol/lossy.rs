@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use super::compress::marks;
 use super::state::{Failure, State};
 use crate::engine::{Id, Recent, Settle};
 use crate::grid::Dims;
@@ -72,10 +73,10 @@ impl State {
         let may_be_lossy =
             self.datasets[&id].binding.is_none() || self.bound(id).is_some_and(|bound| bound.loses_each_pass());
         let shrinks = |(old, _): (Dims, Dims)| new(old.len()).iter().zip(&old).any(|(new, old)| new < old);
-        if may_be_lossy && call.extents(handle).is_ok_and(shrinks) {
-            self.yield_custody(call, id, true)
-        } else {
-            Ok(())
+        if !((may_be_lossy || marks::are_in_use()) && call.extents(handle).is_ok_and(shrinks)) {
+            return Ok(());
         }
+        self.forgo_rounding(id);
+        if may_be_lossy { self.yield_custody(call, id, true) } else { Ok(()) }
     }
 }

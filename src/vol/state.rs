@@ -46,6 +46,8 @@ pub struct Dataset {
     pub custody: Custody,
     /// None unless it has FZ.
     pub watch: Option<Watch>,
+    /// Set once HDF5 may filter chunks for it whose marks we have not read.
+    pub exactness: Option<Arc<Keeper>>,
 }
 
 impl Dataset {
@@ -194,6 +196,7 @@ impl State {
             trickle: Trickle::default(),
             custody: Custody::default(),
             watch: None,
+            exactness: None,
         };
         let dataset = self.datasets.entry(id).or_insert_with(blank);
         dataset.is_reopened |= dataset.handles.is_empty();

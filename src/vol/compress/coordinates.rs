@@ -14,7 +14,7 @@ use crate::host::{Call, Handle};
 const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes xlat xlong tlat tlon tlong ulat ulon ulong \
                      rlat rlon clat clon glat glon geolat geolon time times xtime timestamp timestamps date dates datetime \
                      epoch jd mjd utc bnd bnds bounds vertices edges index indices indexes idx indptr id ids axis coord \
-                     coords coordinate coordinates";
+                     coords coordinate coordinates xc yc zc easting northing";
 /// So is one in a group with one of these names.
 const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
 /// Only a coordinate has one of these attributes, in the CF conventions and Unidata's.

@@ -82,7 +82,7 @@ mod tests {
             [&[DEFLATE], &[], &[CHECKSUM]],
             [&[DEFLATE], &[ZSTD], &[ZSTD, CHECKSUM]],
             [&[DEFLATE], &[FZ], &[FZ]],
-            [&[DEFLATE, CHECKSUM], &[SHUFFLE, DEFLATE], &[SHUFFLE, DEFLATE, CHECKSUM, CHECKSUM]],
+            [&[DEFLATE, CHECKSUM], &[SHUFFLE, DEFLATE], &[CHECKSUM, SHUFFLE, DEFLATE]],
         ];
         for [asked, rule, expected] in cases {
             let given = with_checksum(&list(asked), &list(rule), Choice::clone).unwrap();

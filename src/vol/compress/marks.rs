@@ -94,6 +94,13 @@ impl State {
         !self.shutting_down && self.attach(call, handle).is_ok_and(|id| has_keeper(self, id) && self.needs_marks(id))
     }
 
+    /// For before HDF5 changes chunks by a route on which we read no marks. It could otherwise go by another dataset's.
+    pub fn forgo_rounding(&mut self, id: Id) {
+        if are_in_use() && (self.datasets[&id].keeper().is_none() || self.needs_marks(id)) {
+            self.dataset(id).exactness.get_or_insert_with(Keeper::of_everything);
+        }
+    }
+
     pub fn set_marks(&mut self, call: &Call, handle: Handle, Reading { epoch, found, name }: Reading) {
         let Some(&id) = self.by_handle.get(&handle) else { return };
         let mut keeper = self.datasets[&id].keeper().cloned();
@@ -120,15 +127,19 @@ fn warn_of_late(name: &str, parameters: &Parameters, marks: &Marks, earlier: &Ke
     /// After this many, the user knows.
     const MAX_WARNINGS: u64 = 16;
     static TOLD: AtomicU64 = AtomicU64::new(0);
-    let limit = marks.least.iter().chain(&marks.most).find(|limit| earlier.has_missed(**limit));
-    let value = marks.values.iter().find(|value| earlier.has_missed(**value) && !parameters.reserves(**value));
-    if let Some(mark) = limit.or(value)
-        && TOLD.fetch_add(1, SeqCst) < MAX_WARNINGS
-    {
-        let sentinel = if limit.is_none() { format!("add ,sentinel={mark:?} to the rule, or ") } else { String::new() };
+    let missed = |mark: &&f64| earlier.has_missed(**mark);
+    let value = marks.values.iter().filter(missed).find(|value| !parameters.reserves(**value));
+    let (news, remedy) = match (marks.least.iter().chain(&marks.most).find(missed), value) {
+        _ if marks.is_exact && !earlier.marks.is_exact && earlier.has_rounded() => {
+            ("made a coordinate".into(), "".into())
+        }
+        (Some(limit), _) => (format!("given the valid limit {limit:?}"), String::new()),
+        (_, Some(mark)) => (format!("given the mark {mark:?}"), format!("add ,sentinel={mark:?} to the rule, or ")),
+        _ => return,
+    };
+    if TOLD.fetch_add(1, SeqCst) < MAX_WARNINGS {
         let notice = format!(
-            "{name} was given the mark {mark:?} only after values on both sides of it had been rounded by an \
-             H5JET_COMPRESS rule; {sentinel}put {name}=keep first"
+            "{name} was {news} only after an H5JET_COMPRESS rule had rounded it; {remedy}put {name}=keep first"
         );
         crate::log::warn(&notice);
         crate::report::notice(&notice);

@@ -1,6 +1,7 @@
 //! Applies `H5JET_COMPRESS` to the datasets that a program creates.
 
 mod coordinates;
+pub mod copies;
 mod direct;
 pub mod entry;
 mod forms;
