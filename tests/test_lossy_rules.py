@@ -163,6 +163,8 @@ def test_marks_survive_where_hdf5_runs_the_filter_by_itself(run, route, has_neig
             file["x"][...] = marked_variables()["amid"][1]
 
     def change(route, has_neighbour):
+        # HDF5 loads no plugin for a write.
+        h5py.h5z.filter_avail(FZ)
         with h5py.File("x.h5", "a") as file:
             neighbour, values = file["neighbour"], marked_variables()["amid"][1]
             if has_neighbour:
