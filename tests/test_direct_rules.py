@@ -99,3 +99,23 @@ def test_a_copy_by_h5repack_takes_direct_chunks_as_its_original_does(run, build)
     run(read)
     assert run(write_directly, "gzip").value
     assert np.array_equal(run.stock(read_back), -smooth(1000))
+
+
+@pytest.mark.parametrize("level, settings", [(9, {}), (None, {"compress": "/x=keep"})], ids=["changed", "kept"])
+def test_a_dataset_from_a_copied_list_is_the_programs_own_if_its_filters_are_changed_or_kept(run, level, settings):
+    def job(level):
+        import zlib
+
+        with h5py.File("old.h5") as old, h5py.File("x.h5", "w") as new:
+            creation = old["x"].id.get_create_plist()
+            if level:
+                creation.remove_filter(0), creation.set_deflate(level)
+            x = h5py.h5d.create(new.id, b"x", h5py.h5t.NATIVE_FLOAT, old["x"].id.get_space(), creation)
+            h5py.Dataset(x)[...] = smooth(2000)
+            return zlib.decompress(x.read_direct_chunk((0,))[1]) == smooth(1000).tobytes()
+
+    def create():
+        h5py.File("old.h5", "w").create_dataset("x", data=smooth(2000), chunks=(1000,))
+
+    run(create, compress="x=deflate:1")
+    assert run(job, level, **settings).value

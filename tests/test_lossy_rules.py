@@ -192,3 +192,28 @@ def test_a_dataset_that_becomes_a_coordinate_after_it_was_rounded_is_named(run):
 
     (line,) = run(job, compress=WILDCARD).stderr.splitlines()
     assert "/unsorted was made a coordinate" in line and line.endswith("put /unsorted=keep first")
+
+
+def test_a_copy_by_h5repack_has_the_same_values(run, build):
+    def create():
+        with h5py.File("old.h5", "w") as file:
+            file.create_dataset("rising", data=np.arange(4000) / 777)
+            (grid := file.create_dataset("grid", (60, 70), "f4", chunks=(30, 70))).attrs["units"] = "degrees_north"
+            grid[...] = rough(60, 70)
+            file.create_dataset("field", data=rough(60, 70))
+
+    run(create, compress=WILDCARD)
+    outcome = run.command(build.bin / "h5repack", "-f", "field:GZIP=1", "old.h5", "x.h5")
+    assert outcome.stderr == "" and outcome.row("/grid", "x.h5")["chunks_encoded"] == 2
+    run.command(build.bin / "h5diff", "old.h5", "x.h5", **PLUGIN_ALONE)
+
+
+def test_shrinking_one_dataset_leaves_another_ones_forwarded_writes_lossy(run):
+    def job():
+        with h5py.File("x.h5", "w") as file:
+            (counts := file.create_dataset("counts", data=np.arange(9000), chunks=(900,))).resize((5000,))
+            file.create_dataset("x", (5000,), "f4")[...] = rough(5000).astype(np.longdouble)
+            return len(counts)
+
+    assert run(job, compress=WILDCARD).row()["writes"]["forwarded"] == 1
+    assert 0.005 < np.abs(run(survey, **PLUGIN_ALONE).value["x"][2] - rough(5000)).max() <= 0.01

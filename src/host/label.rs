@@ -15,15 +15,18 @@ impl Creation<'_> {
         unsafe { (self.0.call.api().H5Pget_nfilters)(self.0.id) > 0 }
     }
 
-    /// It fails if the list has one.
     pub fn set_label(&self, text: &str) -> Result<(), Failed> {
         let (library, list, no) = (self.0.call.host.library, self.0.id, null::<()>());
         // SAFETY: HDF5 copies the bytes, and all six callbacks are optional.
         unsafe {
-            hdf5!(library, H5Pinsert2(list, NAME.as_ptr(), text.len(), text.as_ptr(), no, no, no, no, no, no) -> Status)
+            if self.label().is_some() {
+                hdf5!(library, H5Premove(list, NAME.as_ptr()) -> Status).or(Err(Failed))?;
+            }
+            let (name, len) = (NAME.as_ptr(), text.len());
+            hdf5!(library, H5Pinsert2(list, name, len, text.as_ptr(), no, no, no, no, no, no) -> Status)
+                .or(Err(Failed))?;
         }
-        .map(drop)
-        .or(Err(Failed))
+        Ok(())
     }
 
     pub fn label(&self) -> Option<String> {

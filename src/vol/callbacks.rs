@@ -141,7 +141,10 @@ callbacks! {
             create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
         };
         if !dataset.is_null() && compress::copies::are_possible() {
-            let _ = c.unlocked(list, |call| Ok(compress::copies::inherit(call, Handle::new(dataset), creation)));
+            let handle = Handle::new(dataset);
+            if c.unlocked(list, |call| Ok(compress::copies::inherit(call, handle, creation))) == Ok(true) {
+                c.tell(list, move |state, call| state.note_copy(call, handle));
+            }
         }
         if !dataset.is_null() && is_own_list(c, access, list) {
             pin(c, dataset, list);

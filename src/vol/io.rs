@@ -197,7 +197,7 @@ impl State {
         if direction == Direction::Write {
             self.adopt(id);
             self.before_forwarded_write(call, id, || part.bytes(call));
-            self.forgo_rounding(id);
+            self.forgo_rounding(call, id);
         }
         let is_virtual = || {
             let _alone = call.alone(handle);
@@ -321,7 +321,7 @@ impl State {
             Reason::Virtual => {
                 self.interrupt(&ids);
                 if changes {
-                    self.forgo_rounding(id);
+                    self.forgo_rounding(call, id);
                 }
             }
             _ if self.engine.holds(id) => self.dataset(id).friction.rise(),

@@ -48,6 +48,8 @@ pub struct Dataset {
     pub watch: Option<Watch>,
     /// Set once HDF5 may filter chunks for it whose marks we have not read.
     pub exactness: Option<Arc<Keeper>>,
+    /// It has just been created with the list of a dataset that a rule changed.
+    pub is_copy: bool,
 }
 
 impl Dataset {
@@ -197,6 +199,7 @@ impl State {
             custody: Custody::default(),
             watch: None,
             exactness: None,
+            is_copy: false,
         };
         let dataset = self.datasets.entry(id).or_insert_with(blank);
         dataset.is_reopened |= dataset.handles.is_empty();

@@ -12,7 +12,7 @@ use crate::codec::fz::{self, Keeper, Marks, Parameters};
 use crate::config::rules;
 use crate::engine::{Id, Settle};
 use crate::float_mode::in_default_mode;
-use crate::host::{Call, Handle};
+use crate::host::{Call, Handle, Listed};
 use crate::vol::state::State;
 
 /// Whether any dataset's marks have been read.
@@ -95,14 +95,29 @@ impl State {
     }
 
     /// For before HDF5 changes chunks by a route on which we read no marks. It could otherwise go by another dataset's.
-    pub fn forgo_rounding(&mut self, id: Id) {
-        if are_in_use() && (self.datasets[&id].keeper().is_none() || self.needs_marks(id)) {
-            self.dataset(id).exactness.get_or_insert_with(Keeper::of_everything);
+    pub fn forgo_rounding(&mut self, call: &Call, id: Id) {
+        let dataset = &self.datasets[&id];
+        let may_reach_fz = |handle| {
+            let _alone = call.alone(handle);
+            let has_fz = |listed: Vec<Listed>| listed.iter().any(|filter| filter.id == crate::codec::id::FZ);
+            call.creation(handle).is_ok_and(|list| list.is_virtual() || list.filters().is_ok_and(has_fz))
+        };
+        let is_unknown = dataset.keeper().is_none() || self.needs_marks(id);
+        if are_in_use() && is_unknown && dataset.exactness.is_none() && dataset.handle().is_some_and(may_reach_fz) {
+            self.dataset(id).exactness = Some(Keeper::of_everything());
         }
     }
 
-    pub fn set_marks(&mut self, call: &Call, handle: Handle, Reading { epoch, found, name }: Reading) {
+    /// A copy's values have been rounded already or were to be exact, and its attributes come after them.
+    pub fn note_copy(&mut self, call: &Call, handle: Handle) {
+        if let Ok(id) = self.attach(call, handle) {
+            self.dataset(id).is_copy = true;
+        }
+    }
+
+    pub fn set_marks(&mut self, call: &Call, handle: Handle, Reading { epoch, mut found, name }: Reading) {
         let Some(&id) = self.by_handle.get(&handle) else { return };
+        found.iter_mut().for_each(|(_, marks)| marks.is_exact |= self.datasets[&id].is_copy);
         let mut keeper = self.datasets[&id].keeper().cloned();
         let is_new = |marks: &Marks| in_default_mode(|| keeper.as_ref().is_none_or(|known| known.marks != *marks));
         if let Some((parameters, marks)) = found.filter(|(_, marks)| is_new(marks)) {
@@ -119,6 +134,7 @@ impl State {
                 in_default_mode(|| warn_of_late(&name, &parameters, &new.marks, &earlier));
             }
         }
+        self.dataset(id).exactness = None;
         self.dataset(id).watch = Some(Watch { epoch, keeper });
     }
 }

@@ -34,13 +34,8 @@ impl Record {
         let _alone = call.alone(dataset).filter(|_| !Settings::get().disable)?;
         let record = Record::parse(&call.comment(dataset, &Location::DATASET))?;
         // A program may have copied the comment to another dataset.
-        record.describes(call, dataset).then_some(record)
-    }
-
-    /// Whether the dataset has the filters that were given.
-    pub(super) fn describes(&self, call: &Call, dataset: Handle) -> bool {
-        let filters = call.creation(dataset).and_then(|creation| creation.filters());
-        filters.is_ok_and(|filters| filters.iter().map(|filter| filter.id).eq(self.given.iter().copied()))
+        let filters = call.creation(dataset).ok()?.filters().ok()?;
+        filters.iter().map(|filter| filter.id).eq(record.given.iter().copied()).then_some(record)
     }
 }
 
