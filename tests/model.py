@@ -46,7 +46,8 @@ FILTERS = [
     (ZSTD, 1),
     (BZIP2, 1),
     (BITSHUFFLE, 8, 2),
-    (BLOSC, 0, 0, 0, 0, 5, 1, 1),
+    # With LZ4, the reference plugin can overrun its heap.
+    (BLOSC, 0, 0, 0, 0, 5, 1, 0),
 ]
 
 
@@ -73,6 +74,8 @@ class Dataset:
             self.filters = [(SHUFFLE,)]
         # HDF5 sets the element size of only the first shuffle.
         self.filters = list({f[0]: f for f in self.filters}.values())
+        # Elsewhere it declines at random, and HDF5's own cache keeps a stale mask if the size comes out the same.
+        self.filters.sort(key=lambda f: f[0] != BITSHUFFLE)
         self.fill = np.zeros(1, self.dtype)
         self.values = np.zeros(shape, self.dtype)
         self.handles, self.forwarded = [], 0

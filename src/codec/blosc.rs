@@ -12,6 +12,8 @@ use super::{CORRUPT, Flaw, INCOMPRESSIBLE, TOO_LONG, TRUNCATED};
 
 /// Two versions, flags and the element size; then the raw, block and stored sizes, each a little-endian u32.
 const HEADER: usize = 16;
+/// Blosc's LZ4 can write a few bytes past the room that it is given, on data that barely shrinks.
+pub const OVERRUN: usize = 32;
 /// By their numbers in the parameters. Snappy would need the C++ library, which a program may not have.
 const CODECS: [Option<&CStr>; 6] = [Some(c"blosclz"), Some(c"lz4"), Some(c"lz4hc"), None, Some(c"zlib"), Some(c"zstd")];
 
@@ -34,7 +36,7 @@ impl Blosc {
 
     pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
         let (len, codec) = (input.len(), self.codec.as_ptr());
-        let (from, to) = (input.as_ptr().cast(), output[..len].as_mut_ptr().cast());
+        let (from, to) = (input.as_ptr().cast(), output[..len + OVERRUN].as_mut_ptr().cast());
         // SAFETY: both buffers have that length. Blosc picks the block size, and starts no thread.
         match unsafe { blosc_compress_ctx(self.level, self.shuffle, self.element, len, from, to, len, codec, 0, 1) } {
             stored @ 1.. => Ok(stored as usize),

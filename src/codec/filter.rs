@@ -127,7 +127,8 @@ impl Filter {
     pub(super) fn bound(&self, len: usize) -> usize {
         match self {
             Filter::Deflate { .. } | Filter::HostDeflate(_) => deflate::bound(len),
-            Filter::Shuffle { .. } | Filter::Lzf | Filter::Blosc(_) => len,
+            Filter::Shuffle { .. } | Filter::Lzf => len,
+            Filter::Blosc(_) => len + blosc::OVERRUN,
             Filter::Fletcher32 => len + fletcher32::LEN,
             Filter::Lz4 { block } => lz4::bound(len, *block),
             Filter::Zstd { .. } => zstd::zstd_safe::compress_bound(len),

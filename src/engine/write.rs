@@ -166,6 +166,8 @@ impl Engine {
                 {
                     return Err(error);
                 }
+                // A chunk that has just been parked must stay first in line.
+                self.stuck.get(&id).cloned().map_or(Ok(()), Err)?;
                 self.merge(store, call, key, &piece).map_err(|error| plan.blame(&piece.index, error))?;
             }
             if let Some(error) = self.drain_to(store, depth) {
