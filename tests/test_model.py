@@ -36,8 +36,3 @@ def test_random_calls_give_the_same_bytes_at_any_thread_count(run, library, memo
     first, *others = (run(model.play, *arguments, threads=n, memory=memory).value for n in (1, 2, 16))
     for other in others:
         assert [path for path in first if first[path][1] != other[path][1]] == []
-
-
-def test_a_chunk_whose_overwrite_fails_in_the_middle_of_a_write_is_stored_first(run, library):
-    outcome = run(model.play, library, [2630311], memory="12k")
-    assert run.stock(model.verify, library, outcome.value) == [] and outcome.stderr == ""

@@ -24,33 +24,47 @@ struct MemoryStore {
     log: Vec<Key>,
     operations: usize,
     failing: BTreeSet<usize>,
+    /// As in HDF5, a chunk whose overwrite failed must be written before its dataset allows anything else.
+    stranded: BTreeMap<Id, Key>,
 }
 
 impl MemoryStore {
-    fn operate(&mut self) -> Result<(), Error> {
+    fn operate(&mut self, id: Id) -> Result<(), Error> {
         self.operations += 1;
-        if self.failing.contains(&self.operations) { Err(Error::Failed("disk full".into())) } else { Ok(()) }
+        assert!(self.operations < 50_000, "a dataset can never be stored");
+        if self.failing.contains(&self.operations) || self.stranded.contains_key(&id) {
+            Err(Error::Failed("disk full".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Store for MemoryStore {
     fn size(&mut self, id: Id, index: &[u64]) -> Result<Option<usize>, Error> {
-        self.operate().map(|()| self.chunks.get(&(id, index.into())).map(Vec::len))
+        self.operate(id).map(|()| self.chunks.get(&(id, index.into())).map(Vec::len))
     }
 
     fn read(&mut self, id: Id, index: &[u64], bytes: &mut [u8]) -> Result<u32, Error> {
-        self.operate().map(|()| bytes.copy_from_slice(&self.chunks[&(id, index.into())])).map(|()| 0)
+        self.operate(id).map(|()| bytes.copy_from_slice(&self.chunks[&(id, index.into())])).map(|()| 0)
     }
 
     fn write(&mut self, id: Id, index: &[u64], _: u32, bytes: &[u8]) -> Result<(), Error> {
-        self.operate()?;
+        let key = (id, index.into());
+        self.stranded.retain(|_, stranded| *stranded != key);
+        if let Err(error) = self.operate(id) {
+            if self.chunks.contains_key(&key) {
+                self.stranded.entry(id).or_insert(key);
+            }
+            return Err(error);
+        }
         self.log.push((id, index.into()));
         self.chunks.insert((id, index.into()), bytes.to_vec());
         Ok(())
     }
 
-    fn is_mid_write(&mut self, _: Id) -> bool {
-        false
+    fn is_mid_write(&mut self, id: Id) -> bool {
+        self.stranded.contains_key(&id)
     }
 }
 
@@ -218,11 +232,31 @@ proptest! {
     #[test]
     fn a_failing_store_loses_no_write_that_succeeded(
         actions in actions(), memory in memory(), chunk in [2..=SIDE, 2..=SIDE], holding in holding(),
-        failing in prop::collection::btree_set(1..150usize, 1..4),
+        failing in prop::collection::btree_set(1..600usize, 1..120),
     ) {
         let mut rig = Rig::new(3, memory, chunk, Filter::Fletcher32);
         (rig.store.failing, rig.holding) = (failing, holding);
         play(&mut rig, &actions);
+    }
+}
+
+/// The last write changes a chunk that is still queued, and has to store it to make room.
+#[test]
+fn a_failure_of_any_one_operation_is_recovered_from() {
+    let rows = |first, count| Action::Write([(first, count), (0, SIDE)]);
+    let script = [
+        rows(0, SIDE),
+        Action::Settle(Settle::All),
+        rows(4, 1),
+        rows(7, 1),
+        rows(0, 3),
+        Action::Write([(0, 1), (9, 3)]),
+    ];
+    for (chunks, failing) in (2..24).flat_map(|chunks| (16..80).map(move |failing| (chunks, failing))) {
+        let mut rig = Rig::new(1, 1, [3, 3], Filter::Fletcher32);
+        rig.engine.set_memory(chunks * rig.plan.cost);
+        rig.store.failing = [failing].into();
+        play(&mut rig, &script.clone().map(|action| (0, action)));
     }
 }
 
