@@ -243,15 +243,8 @@ proptest! {
 /// The last write changes a chunk that is still queued, and has to store it to make room.
 #[test]
 fn a_failure_of_any_one_operation_is_recovered_from() {
-    let rows = |first, count| Action::Write([(first, count), (0, SIDE)]);
-    let script = [
-        rows(0, SIDE),
-        Action::Settle(Settle::All),
-        rows(4, 1),
-        rows(7, 1),
-        rows(0, 3),
-        Action::Write([(0, 1), (9, 3)]),
-    ];
+    let (row, corner) = (|first| Action::Write([(first, 1), (0, SIDE)]), |rows| Action::Write([(0, rows), (0, 3)]));
+    let script = [Action::Write(WHOLE), Action::Settle(Settle::All), row(4), row(7), corner(3), corner(1)];
     for (chunks, failing) in (2..24).flat_map(|chunks| (16..80).map(move |failing| (chunks, failing))) {
         let mut rig = Rig::new(1, 1, [3, 3], Filter::Fletcher32);
         rig.engine.set_memory(chunks * rig.plan.cost);
