@@ -74,8 +74,10 @@ class Dataset:
             self.filters = [(SHUFFLE,)]
         # HDF5 sets the element size of only the first shuffle.
         self.filters = list({f[0]: f for f in self.filters}.values())
-        # Elsewhere it declines at random, and HDF5's own cache keeps a stale mask if the size comes out the same.
+        # HDF5's own cache keeps a stale mask if a filter stops declining and the chunk's size comes out the same.
         self.filters.sort(key=lambda f: f[0] != BITSHUFFLE)
+        if any(f[0] == BLOSC for f in self.filters):
+            self.filters = [f for f in self.filters if f[0] in (BLOSC, SHUFFLE, FLETCHER32)]
         self.fill = np.zeros(1, self.dtype)
         self.values = np.zeros(shape, self.dtype)
         self.handles, self.forwarded = [], 0
