@@ -56,11 +56,10 @@ pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     if !(HEADER..=input.len().min(i32::MAX as usize)).contains(&stored) {
         return Err(CORRUPT);
     }
-    let room = output.len().min(i32::MAX as usize);
-    if len > room {
+    if len > output.len().min(i32::MAX as usize) {
         return Err(TOO_LONG);
     }
-    // SAFETY: Blosc keeps within `room`, and within the stored size that the header states.
-    let found = unsafe { blosc_decompress_ctx(input.as_ptr().cast(), output.as_mut_ptr().cast(), room, 1) };
+    // SAFETY: Blosc keeps within `len`, and within the stored size that the header states.
+    let found = unsafe { blosc_decompress_ctx(input.as_ptr().cast(), output.as_mut_ptr().cast(), len, 1) };
     if usize::try_from(found) == Ok(len) { Ok(len) } else { Err(CORRUPT) }
 }
