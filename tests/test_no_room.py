@@ -3,7 +3,6 @@
 import os
 import resource
 import shutil
-import signal
 import time
 from pathlib import Path
 
@@ -117,8 +116,10 @@ def write_and_fill_the_disk(kind, how):
 def test_a_job_that_checks_no_close_does_not_succeed_without_its_data(run, kind, how):
     outcome = run(write_and_fill_the_disk, kind, how, launcher=room.launcher(kind), status=None, report="")
     assert "data written to dataset /x in " in outcome.stderr and CAUSES[kind] in outcome.stderr
-    # When a dataset's close fails to close its file, HDF5 keeps a dangling id, on which it may crash at exit.
-    if (how, outcome.status) != ("outliving its file", -signal.SIGSEGV):
+    # These datasets are the last to hold their file. When such a close fails, stock HDF5 frees the dataset but keeps
+    # its id, and closes it again at exit, which may end in any fatal signal.
+    has_crashed_in_hdf5 = how in ("external link", "outliving its file") and outcome.status < 0
+    if not has_crashed_in_hdf5:
         assert outcome.status == LOST and outcome.stderr.endswith(f"exit status is {LOST}, because data was lost\n")
 
 
