@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the tests. Each fetches the tools that it needs.
 #   scripts/test.sh                       all of them
-#   scripts/test.sh --quick               the unit tests and the main tests on h5py, with no conda
+#   scripts/test.sh --quick               the unit tests and one case of each main test on h5py, with no conda
 #   scripts/test.sh PYTEST-ARGUMENT...    only pytest, on those
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH "${!H5JET_@}"
@@ -13,7 +13,7 @@ if [ "${1-}" = --quick ]; then
   shift
   # It skips tests on purpose, which CI would count as failures.
   unset CI
-  export QUICK_TESTS=1
+  export QUICK_TESTS=1 MODEL_SEEDS=${MODEL_SEEDS-10}
   [ $# -gt 0 ] || cargo test --locked
 elif [ $# -eq 0 ]; then
   # Builds HDF5 from source, with the cmake in the Python environment. With the same packages as the lints, it shares

@@ -7,9 +7,8 @@ import pytest
 from support import PLUGINS, ROOT, SHARED, Runner
 
 BUILDS = ["1.14.0", "1.14.6", "2.2"]
-# The files whose tests on h5py make up `scripts/test.sh --quick`.
-QUICK = """chunk_traps compress direct_rules faults fork forwarding guest lossy_rules model no_room reentry report
-streaming"""
+# `scripts/test.sh --quick` runs the first case on h5py of each test in these files.
+QUICK = "chunk_traps direct_rules faults fork forwarding lossy_rules model no_room reentry streaming"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -19,8 +18,11 @@ def pytest_collection_modifyitems(config, items):
         return on_h5py and item.path.stem.removeprefix("test_") in QUICK.split()
 
     if os.environ.get("QUICK_TESTS"):
-        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
-        items[:] = filter(is_quick, items)
+        first_cases = {}
+        for item in filter(is_quick, items):
+            first_cases.setdefault(item.function, item)
+        config.hook.pytest_deselected(items=[item for item in items if item not in first_cases.values()])
+        items[:] = first_cases.values()
 
 
 @pytest.fixture
