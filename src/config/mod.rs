@@ -1,6 +1,7 @@
 //! The `H5JET_*` settings.
 
 pub mod cpus;
+mod job;
 pub mod launch;
 pub mod place;
 pub mod rules;
