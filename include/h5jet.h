@@ -68,11 +68,12 @@ const char *h5jet_last_error(void);
 int h5jet_set_fapl(int64_t fapl_id);
 
 /**
- * Makes h5jet the default connector of every shared HDF5 in the process, and sets the environment for any that is
- * loaded later and for child processes. Returns how many are loaded. File access lists that already exist keep
- * their connector.
+ * Makes h5jet the default connector of every shared HDF5 in the process, of the caller's static one, and of any that
+ * is loaded later. It sets LD_PRELOAD for child processes. Returns how many copies of HDF5 now use h5jet. File access
+ * lists that already exist keep their connector. With H5JET_DISABLE on, it changes nothing and returns 0.
  *
- * It fails, and changes nothing, while files are open. No other thread may be using HDF5 or the environment.
+ * It fails, and changes nothing, while files are open. No other thread may be using HDF5 or the environment, or
+ * unloading a library.
  */
 int h5jet_enable(void);
 

@@ -5,6 +5,11 @@ root=$PWD
 tools=$root/target/tools
 plugins=$root/target/plugins
 
+# These scripts compare with stock HDF5, so an h5jet that a module or `h5jet env` has switched on must go.
+if [[ ${LD_PRELOAD-} == *libh5jet_preload.so* ]]; then
+  LD_PRELOAD=$(sed -E 's/[^: ]*libh5jet_preload\.so//g' <<<"$LD_PRELOAD")
+fi
+
 need() {
   command -v "$1" >/dev/null || { echo "$1 is needed: $2" >&2; exit 1; }
 }

@@ -17,6 +17,7 @@ for name; do
     hdf5-mpi) packages=('hdf5=2.2.0=mpi_mpich*') ;;
     hdf5-mpi-1.14) packages=('hdf5=1.14.6=mpi_mpich*') ;;
     hdf5-openmpi) packages=('hdf5=1.14.6=mpi_openmpi*') ;;
+    netcdf) packages=(libnetcdf=4.9.3) ;;
     fortran) packages=(gfortran) ;;
     shells) packages=(fish lua tcsh tk) ;;
     *) echo "$name is not a tool that $0 knows." >&2 && exit 2 ;;

@@ -18,7 +18,7 @@ case $prefix in
   *) prefix=$PWD/$prefix ;;
 esac
 if [[ $prefix == *:* ]]; then
-  echo "$prefix has a colon, so it cannot go on HDF5_PLUGIN_PATH; choose another folder." >&2
+  echo "$prefix has a colon, so it cannot go in LD_PRELOAD; choose another folder." >&2
   exit 2
 fi
 if ! mkdir -p "$prefix" || [ ! -w "$prefix" ]; then
@@ -39,6 +39,7 @@ put() {
 
 put 755 target/release/libh5jet_vol.so lib/hdf5/plugin/libh5jet_vol.so
 put 755 target/release/libh5jet_fz.so lib/hdf5/plugin/libh5jet_fz.so
+put 755 target/release/libh5jet_preload.so lib/h5jet/libh5jet_preload.so
 put 755 target/release/h5jet bin/h5jet
 put 644 include/h5jet.h include/h5jet.h
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)

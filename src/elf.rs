@@ -6,9 +6,13 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use memchr::memmem;
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
+
+/// Every HDF5 has these words in its writable data, followed by its version.
+pub const VERSION_MARK: &[u8] = b"HDF5 library version: ";
 
 pub struct Image(Mmap);
 
@@ -50,7 +54,28 @@ impl Image {
         self.parsed().map(|elf| elf.segments().filter_map(|segment| segment.data().ok()).collect()).unwrap_or_default()
     }
 
-    /// Those with a `wanted` name. None if the file has lost the sections that list them.
+    /// Whether the file holds an HDF5, whatever became of its symbols.
+    pub fn has_hdf5_data(&self) -> bool {
+        let headers = self.parsed().map(|elf| elf.elf_program_headers()).unwrap_or_default();
+        let writable = headers.iter().filter(|header| header.p_flags(NativeEndian).contains(object::elf::PF_W));
+        let mut contents = writable.filter_map(|header| header.data(NativeEndian, &self.0[..]).ok());
+        contents.any(|bytes| memmem::find(bytes, VERSION_MARK).is_some())
+    }
+
+    /// Whether HDF5's functions have a prefix here, as in ITK and VTK. Their names are in error messages too, so this
+    /// holds for a stripped file.
+    pub fn has_renamed_hdf5(&self) -> bool {
+        memmem::find(&self.0, b"_H5Fcreate\0").is_some()
+    }
+
+    /// The name of the function that covers `address`, if the file lists it.
+    pub fn function_at(&self, address: u64) -> Option<&[u8]> {
+        let elf = self.parsed()?;
+        let mut functions = elf.symbols().chain(elf.dynamic_symbols()).filter(|s| s.kind() == SymbolKind::Text);
+        functions.find(|symbol| address.wrapping_sub(symbol.address()) < symbol.size())?.name_bytes().ok()
+    }
+
+    /// The imports with a `wanted` name. None if the file has lost the sections that list them.
     pub fn imports(&self, wanted: impl Fn(&str) -> bool) -> Option<Vec<Import>> {
         let elf = self.parsed()?;
         let symbols = elf.dynamic_symbol_table()?;

@@ -27,7 +27,11 @@ def test_the_library_needs_only_the_c_runtime_and_exports_only_its_entry_points(
     assert set(needed) <= {"libc", "libgcc_s", "ld", "libpthread", "libdl"}
     assert "NODELETE" in read("--dynamic")
     declared = re.findall(r"(?m)^\w.*\b(h5jet_\w+)\(", (ROOT / "include/h5jet.h").read_text())
-    expected = ["H5PLget_plugin_info", "H5PLget_plugin_type", *sorted(declared)]
+    expected = [
+        "H5PLget_plugin_info",
+        "H5PLget_plugin_type",
+        *sorted([*declared, "h5jet_vol_redirect", "h5jet_vol_register"]),
+    ]
     assert sorted(re.findall(r"GLOBAL DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == expected
 
 
@@ -63,6 +67,15 @@ def test_the_default_thread_count_follows_affinity(run):
 
     assert run(program, threads="").value == 1
     assert run(write, threads="", OMPI_COMM_WORLD_LOCAL_SIZE=100_000).report["threads"] == 1
+
+
+def test_the_default_thread_count_follows_slurm(run):
+    def threads(**variables):
+        return run(write, threads="", **variables).report["threads"]
+
+    batch = {"SLURM_CPUS_PER_TASK": 1, "SLURM_CPUS_ON_NODE": 100_000}
+    assert threads(**batch) == threads()
+    assert threads(**batch, SLURM_STEP_TASKS_PER_NODE=1) == 1
 
 
 def test_the_report_has_its_fixed_keys(run):

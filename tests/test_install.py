@@ -47,6 +47,7 @@ def test_pip_installs_a_working_command_and_module(run, tmp_path, monkeypatch, s
     assert re.search(r"frames\.h5:/counts .* 16\.0 MiB .* 1/1", run.plain(python, ROOT / "examples/job.py").stdout)
     assert "round trip: written through h5jet" in run.plain(venv / "bin/h5jet", "doctor", python).stdout
     assert (venv / "include/h5jet.h").exists() and (venv / "lib/pkgconfig/h5jet.pc").exists()
+    assert sorted(path.name for path in (venv / "lib/hdf5/plugin").iterdir()) == ["libh5jet_fz.so", "libh5jet_vol.so"]
 
     pip("--python", python, "uninstall", "--yes", "h5jet")
     assert list(venv.rglob("*h5jet*")) == []

@@ -9,6 +9,7 @@ import sys
 import hosts
 import numpy as np
 import pytest
+from support import ROOT, TESTS
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def script(run, prefix):
     return lambda function, *arguments, **options: run(function, *arguments, **{**plain, **options})
 
 
-def write(package, name="x"):
+def write(package, name="x", netcdf_filter="zstd"):
     module, values = importlib.import_module(package), np.arange(1 << 18, dtype="i4")
     if package == "h5py":
         with module.File("h5py.h5", "w") as f:
@@ -26,7 +27,7 @@ def write(package, name="x"):
     elif package == "netCDF4":
         with module.Dataset("netCDF4.h5", "w") as f:
             f.createDimension("n", len(values))
-            f.createVariable(name, "i4", ("n",), compression="zstd")[:] = values
+            f.createVariable(name, "i4", ("n",), compression=netcdf_filter)[:] = values
     else:
         with module.open_file("tables.h5", "w") as f:
             f.create_carray("/", name, obj=values, filters=module.Filters(3))
@@ -101,10 +102,10 @@ def test_an_old_hdf5_is_refused_whether_loaded_or_only_installed(script, prefix,
 
         if library:
             ctypes.CDLL(library)
-        return raised(h5jet.enable), os.environ.get("HDF5_VOL_CONNECTOR")
+        return raised(h5jet.enable), os.environ.get("LD_PRELOAD")
 
     old = hosts.library("1.10")
-    for package, module in [("h5py", "h5"), ("netCDF4", "_netCDF4"), ("tables", "hdf5extension")]:
+    for package, module in [("h5py", "defs"), ("netCDF4", "_netCDF4"), ("tables", "hdf5extension")]:
         (folder := tmp_path / "old" / package).mkdir(parents=True)
         (folder / "__init__.py").touch()
         (folder / f"{module}.abi3.so").symlink_to(old.replace("libhdf5", "libhdf5_hl"))
@@ -114,16 +115,17 @@ def test_an_old_hdf5_is_refused_whether_loaded_or_only_installed(script, prefix,
         assert "HDF5 1.10" in refusal and "pip or conda-forge" in refusal and variable is None
 
 
-def test_a_missing_plugin_is_named(script, prefix, tmp_path):
+@pytest.mark.parametrize("name", ["hdf5/plugin/libh5jet_vol.so", "h5jet/libh5jet_preload.so"])
+def test_a_missing_library_is_named(script, prefix, tmp_path, name):
     def program():
         import h5jet
 
         return raised(h5jet.enable)
 
     broken = shutil.copytree(prefix, tmp_path / "broken")
-    (broken / "lib/hdf5/plugin/libh5jet_vol.so").unlink()
+    (broken / "lib" / name).unlink()
     refusal = script(program, PYTHONPATH=hosts.module_path(broken)).value
-    assert "libh5jet_vol.so is missing" in refusal and "install h5jet again" in refusal
+    assert f"{name} is missing" in refusal and "install h5jet again" in refusal
 
 
 def test_children_inherit_it(script, run):
@@ -133,13 +135,15 @@ def test_children_inherit_it(script, run):
         h5jet.enable(threads=5)
         child = [sys.executable, "-c", "import test_python_api as t; t.write('h5py')"]
         subprocess.run(child, env={**os.environ, "H5JET_REPORT": "report.json"}, check=True)
+        return subprocess.getoutput("env | grep HDF5_")
 
-    script(program)
+    assert script(program).value == ""
     run.read_report().assert_accelerated()
     assert run.read_report().report["threads"] == 5
 
 
-def test_the_report_shows_as_a_table_when_only_the_environment_selects_the_connector(script):
+@pytest.mark.parametrize("how", ["variables", "run", "env"])
+def test_the_report_shows_as_a_table_when_only_the_environment_selects_the_connector(script, prefix, how):
     def program():
         import h5py  # noqa: F401, I001
         import h5jet
@@ -148,6 +152,16 @@ def test_the_report_shows_as_a_table_when_only_the_environment_selects_the_conne
         report = h5jet.report()
         return report["datasets"][0]["name"], str(report), report._repr_html_()
 
-    name, text, html = script(program, connector=True).value
+    # The module is not part of an installation, so it must find the plugin that the environment selects.
+    launcher = {
+        "run": [prefix / "bin/h5jet", "run"],
+        "env": ["sh", "-c", 'eval "$("$0" env)"; "$@"', prefix / "bin/h5jet"],
+    }
+    options = {
+        "launcher": launcher.get(how, []),
+        "connector": how == "variables",
+        "PYTHONPATH": f"{ROOT}/python:{TESTS}",
+    }
+    name, text, html = script(program, **options).value
     assert name == "/<b>&\x1b" and "h5py.h5:/<b>&\\u{1b}  deflate" in text
     assert "<td>h5py.h5:/&lt;b>&amp;\\u{1b}</td><td>deflate</td><td>1.0 MiB</td>" in html

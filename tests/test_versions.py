@@ -9,14 +9,15 @@ import capi
 import hosts
 import numpy as np
 import pytest
-from support import TESTS
+from support import ROOT, TESTS
 
 
 @pytest.mark.parametrize("how", ["close", "exit", "fork", "h5close"])
-def test_no_call_is_nested_in_a_way_that_a_build_for_concurrency_forbids(run, compiled, how):
+@pytest.mark.parametrize("launcher", [[], [ROOT / "target/release/h5jet", "run"]], ids=["variables", "run"])
+def test_no_call_is_nested_in_a_way_that_a_build_for_concurrency_forbids(run, compiled, how, launcher):
     shim = run.folder / "nesting.so"
     subprocess.run(["cc", "-shared", "-fPIC", TESTS / "programs/nesting.c", "-o", shim, "-ldl"], check=True)
-    outcome = run.command(compiled(hosts.build("2.2")), how, LD_PRELOAD=shim)
+    outcome = run.command(*launcher, compiled(hosts.build("2.2")), how, connector=not launcher, LD_PRELOAD=shim)
     outcome.assert_accelerated()
     assert outcome.stdout.startswith("watching\n") and outcome.stderr == ""
 

@@ -10,7 +10,6 @@ Importing it also lets them read and write the `FZ` filter.
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import operator
 import os
@@ -24,7 +23,7 @@ from ._report import Report
 
 __all__ = ["FZ", "Error", "Report", "enable", "report"]
 
-_SELECTION = ("HDF5_VOL_CONNECTOR", "HDF5_PLUGIN_PATH")
+_PRELOADING = ("LD_PRELOAD", "LD_LIBRARY_PATH")
 
 
 def enable(*, threads: int | None = None, memory: int | str | None = None) -> None:
@@ -35,17 +34,23 @@ def enable(*, threads: int | None = None, memory: int | str | None = None) -> No
 
     Raises `Error`, and changes nothing, if it cannot take effect: while files are open, with an HDF5 that is not
     supported, or with another connector selected. Raises `ValueError` for a value that is out of range.
+
+    With H5JET_DISABLE on, it does nothing.
     """
+    if _library.is_disabled():
+        # Only the connector can write the report, which says why nothing was accelerated.
+        if os.environ.get("H5JET_REPORT"):
+            _library.load().h5jet_enable()
+        return
     library = _library.load()
     count = None if threads is None else _thread_count(threads)
     budget = None if memory is None else _bytes(memory)
-    if not (_library.is_selected() or sys.modules.keys() & _readers.PACKAGES):
+    if not (_library.is_on() or sys.modules.keys() & _readers.PACKAGES):
         _check_installed_packages()
     _library.checked(library.h5jet_enable())
     library.h5jet_start_report()
     # Python keeps its own copy of the environment.
-    os.environ.update({name: _library.getenv(name) for name in _SELECTION})
-    _lend_netcdf_filters()
+    os.environ.update({name: value for name in _PRELOADING if (value := _library.getenv(name))})
     if count is not None:
         _library.checked(library.h5jet_set_threads(count))
         os.environ["H5JET_THREADS"] = str(count)
@@ -59,7 +64,7 @@ def report() -> Report:
 
     Chunks that are still held in memory count once their file is flushed or closed.
     """
-    if not _library.is_selected():
+    if not (_library.is_on() or _library.is_disabled()):
         raise Error("h5jet is not switched on; call h5jet.enable() first, or start Python with `h5jet run`")
     return Report(json.loads(_library.report("json")), _library.report("text"), _library.report("html"))
 
@@ -78,14 +83,6 @@ def _bytes(memory: int | str) -> int:
         raise ValueError(f"memory={error}") from None
 
 
-def _lend_netcdf_filters() -> None:
-    """The netCDF4 wheel lists its filters only if HDF5_PLUGIN_PATH is unset. The connector knows this spelling."""
-    spec = None if "netCDF4" in sys.modules else importlib.util.find_spec("netCDF4")
-    folder = os.path.join(os.path.dirname(spec.origin), "plugins", ".") if spec and spec.origin else ""
-    if os.path.isdir(folder) and ":" not in folder and folder not in os.environ["HDF5_PLUGIN_PATH"].split(":"):
-        os.environ["HDF5_PLUGIN_PATH"] += f":{folder}"
-
-
 def _check_installed_packages() -> None:
     """An HDF5 that is too old would ignore us once it is imported, and say nothing."""
     command = _library.installed("bin/h5jet")
@@ -96,5 +93,5 @@ def _check_installed_packages() -> None:
 
 
 _readers.watch()
-if _library.is_selected():
+if _library.is_on():
     _library.load().h5jet_start_report()

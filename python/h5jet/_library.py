@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
 from pathlib import Path
 
 PLUGIN = "libh5jet_vol.so"
+PRELOAD = "libh5jet_preload.so"
 
 
 class Error(RuntimeError):
@@ -17,8 +17,24 @@ class Error(RuntimeError):
     __module__ = "h5jet"
 
 
-def is_selected() -> bool:
-    return os.environ.get("HDF5_VOL_CONNECTOR", "").split()[:1] == ["h5jet"]
+def is_disabled() -> bool:
+    return os.environ.get("H5JET_DISABLE", "").strip().lower() in ("1", "on", "true", "yes")
+
+
+def is_on() -> bool:
+    """Whether an HDF5 that starts now gets the connector. HDF5's own variable overrides the preloaded library."""
+    return _selected() == "h5jet" if _selected() else not is_disabled() and _loaded(PRELOAD) is not None
+
+
+def _selected() -> str:
+    return next(iter(os.environ.get("HDF5_VOL_CONNECTOR", "").split()), "")
+
+
+def _loaded(name: str) -> ctypes.PyDLL | None:
+    try:
+        return ctypes.PyDLL(name, os.RTLD_NOLOAD)
+    except OSError:
+        return None
 
 
 def installed(name: str) -> Path | None:
@@ -39,9 +55,11 @@ def load() -> ctypes.PyDLL:
 
 def _open() -> ctypes.PyDLL:
     """The copy that HDF5 uses, or will. PyDLL holds the GIL, which keeps other threads out of most HDF5 calls."""
-    with contextlib.suppress(OSError):
-        return ctypes.PyDLL(PLUGIN, os.RTLD_NOLOAD)
-    folders = os.environ.get("HDF5_PLUGIN_PATH", "").split(":") if is_selected() else []
+    if not _selected() and (preload := _loaded(PRELOAD)):
+        preload.h5jet_preload_connector()
+    if library := _loaded(PLUGIN):
+        return library
+    folders = os.environ.get("HDF5_PLUGIN_PATH", "").split(":") if _selected() == "h5jet" else []
     selected = (Path(folder, PLUGIN).absolute() for folder in folders if folder)
     path = next(filter(Path.is_file, selected), None) or installed(f"lib/hdf5/plugin/{PLUGIN}")
     if path is None:

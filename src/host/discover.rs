@@ -46,7 +46,7 @@ impl Library {
 
     /// Runs `work` and puts back the error stack, which public calls clear. HDF5 loads us after a failed open, and h5py
     /// then chooses its exception from that stack.
-    pub(super) fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
         // SAFETY: the signatures have never changed.
         unsafe {
             let save = self.function::<unsafe extern "C" fn() -> Hid>("H5Eget_current_stack");

@@ -1,4 +1,4 @@
-//! Puts [stand-ins](super::stand_ins) in a module's table of imported functions.
+//! Puts [stand-ins](super::stand_ins), or other replacements, in a module's table of imported functions.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 use std::sync::{Mutex, PoisonError};
@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use tracing::debug;
 
 use super::stand_ins::stand_in;
-use super::{Call, Library};
+use super::{Call, Library, Module};
 use crate::elf::Import;
 
 /// HDF5's own filters report errors through this, and call nothing else that has state.
@@ -51,11 +51,7 @@ impl Library {
         let replacement = |import: &Import| stand_in(&import.name, self.resolve(import, host)?);
         let replacements: Vec<_> = imports.iter().map(replacement).collect::<Option<_>>()?;
         // SAFETY: each is one of the module's slots, and a stand-in does what its original does.
-        imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { self.overwrite(self.slot(import), new) })
-    }
-
-    fn slot(&self, import: &Import) -> *mut usize {
-        self.module.bias.wrapping_add(import.slot as usize) as _
+        imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { self.module.overwrite(import, new) })
     }
 
     /// The function that an import stands for. Until its first call, its slot may point to the module's own code for
@@ -63,17 +59,24 @@ impl Library {
     fn resolve(&self, import: &Import, host: &Library) -> Option<usize> {
         let name = std::ffi::CString::new(import.name.as_str()).ok()?;
         // SAFETY: the slot is in the module, which we hold open, and the name ends in NUL.
-        let (bound, global) = unsafe { (self.slot(import).read(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
+        let (bound, global) =
+            unsafe { (self.module.slot(import).read(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
         let elsewhere = |at: &usize| *at != 0 && !self.module.contains(*at);
         let real = |at: &usize| elsewhere(at) || *at != 0 && import.is_defined;
         let searched = [Some(global as usize), self.exported(&import.name)].into_iter().flatten().find(real);
         Some(bound).filter(elsewhere).or(searched).or_else(|| host.address(&import.name))
     }
+}
+
+impl Module {
+    fn slot(&self, import: &Import) -> *mut usize {
+        self.bias.wrapping_add(import.slot as usize) as _
+    }
 
     /// # Safety
-    /// `slot` must be one that the dynamic linker fills in this module.
-    unsafe fn overwrite(&self, slot: *mut usize, value: usize) -> Option<()> {
-        let (page, sealed) = (crate::memory::page_size(), &self.module.sealed);
+    /// `import` must be this module's, and `value` a function that can stand for it.
+    pub(super) unsafe fn overwrite(&self, import: &Import, value: usize) -> Option<()> {
+        let (slot, page, sealed) = (self.slot(import), crate::memory::page_size(), &self.sealed);
         let start = slot as usize / page * page;
         let is_sealed = (sealed.start / page * page..sealed.end / page * page).contains(&start);
         // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.

@@ -89,11 +89,9 @@ impl Library {
         self.exported(name).filter(|at| self.module.contains(*at)).or_else(listed)
     }
 
-    /// None if the file is no longer the one that was loaded. Its first page has its layout and its build id.
     pub(super) fn image(&self) -> Option<Image> {
         // SAFETY: we hold the module open.
-        let first = unsafe { self.module.constant_segments() }.next().map(|(bytes, _)| &bytes[..bytes.len().min(4096)]);
-        Image::open(self.path()).filter(|image| first.is_some_and(|page| image.starts_with(page)))
+        unsafe { self.module.image() }
     }
 
     fn read_table(&self) -> HashMap<String, u64> {

@@ -24,6 +24,7 @@ mod operation;
 mod outside;
 mod parallel;
 mod plugin_path;
+pub(crate) mod preload;
 mod proof;
 mod rescue;
 mod rewrite;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use crate::elf::Image;
+
 pub struct Module {
     /// As the dynamic linker knows it; empty for the executable.
     pub(super) name: CString,
@@ -74,6 +76,16 @@ impl Module {
 
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(if self.name.is_empty() { b"/proc/self/exe" } else { self.name.to_bytes() }))
+    }
+
+    /// The module's file, unless that is no longer the one that was loaded. The first page has its layout and build id.
+    ///
+    /// # Safety
+    /// The module must stay loaded during this call.
+    pub(super) unsafe fn image(&self) -> Option<Image> {
+        // SAFETY: the caller's promise.
+        let first = unsafe { self.constant_segments() }.next().map(|(bytes, _)| &bytes[..bytes.len().min(4096)]);
+        Image::open(self.path()).filter(|image| first.is_some_and(|page| image.starts_with(page)))
     }
 
     /// The segments that never change, in order, each with whether it holds code.

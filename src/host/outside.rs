@@ -32,11 +32,20 @@ impl Library {
         result
     }
 
+    /// Returns an id for the connector, which lasts until it is released or HDF5 is closed.
+    ///
     /// # Safety
     /// `class` must be the address of a connector class for this HDF5.
+    pub unsafe fn register_connector(&self, class: usize) -> Outcome<Hid> {
+        // SAFETY: the caller's promise.
+        unsafe { hdf5!(self, H5VLregister_connector(class, abi::DEFAULT_LIST) -> Hid) }
+    }
+
+    /// # Safety
+    /// As for [`Library::register_connector`].
     unsafe fn with_connector(&self, class: usize, work: impl FnOnce(Hid) -> Outcome) -> Outcome {
         // SAFETY: the caller's promise.
-        self.closing(unsafe { hdf5!(self, H5VLregister_connector(class, abi::DEFAULT_LIST) -> Hid) }?, work)
+        self.closing(unsafe { self.register_connector(class) }?, work)
     }
 
     /// # Safety
@@ -71,12 +80,6 @@ impl Library {
             }
             Ok(value)
         })
-    }
-
-    /// Makes HDF5 read `HDF5_PLUGIN_PATH` now, if it has not yet.
-    pub fn fix_plugin_path(&self) -> Outcome {
-        // SAFETY: it stores one number.
-        unsafe { hdf5!(self, H5PLsize(from_mut::<c_uint>(&mut 0)) -> Status) }.map(drop)
     }
 
     pub fn has_open_files(&self) -> Outcome<bool> {

@@ -1,4 +1,5 @@
-//! Gives back the plugin folders that a program loses when `HDF5_PLUGIN_PATH` is set for our sake.
+//! Gives back the plugin folders that a program loses when `HDF5_PLUGIN_PATH` is set for our sake, to go with
+//! `HDF5_VOL_CONNECTOR`.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_uint};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +9,7 @@ use memchr::{memchr, memmem, memrchr};
 
 use super::abi::Status;
 use super::{Library, Module};
-use crate::config::launch::{PLUGIN, is_lent, plugin_path};
+use crate::config::launch::{PLUGIN, plugin_path};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
@@ -17,7 +18,7 @@ pub enum Moment {
     FirstFile,
 }
 
-/// What an HDF5 would search if we had not set the variable.
+/// What an HDF5 would search if the variable were not set.
 pub struct Folders {
     own: Vec<PathBuf>,
     /// The netCDF4 wheel's, for an HDF5 that is not the wheel's. If hdf5plugin saw it, it would take those filters,
@@ -26,7 +27,7 @@ pub struct Folders {
 }
 
 impl Library {
-    /// Appends those folders, and removes the one that is in the variable only for netCDF's Zarr code.
+    /// Appends the [`Folders`] to HDF5's plugin path.
     ///
     /// # Safety
     /// This thread must be inside this HDF5.
@@ -41,17 +42,11 @@ impl Library {
             let count = self.function::<unsafe extern "C" fn() -> c_uint>("H5PL__get_num_paths")?;
             let get = self.function::<unsafe extern "C" fn(c_uint) -> *const c_char>("H5PL__get_path")?;
             let append = self.function::<unsafe extern "C" fn(*const c_char) -> Status>("H5PL__append_path")?;
-            let remove = self.function::<unsafe extern "C" fn(c_uint) -> Status>("H5PL__remove_path")?;
             // HDF5 2.x makes the table on first need, and these functions would not notice that it is missing.
             if count() == 0 {
                 return Ok(());
             }
             let entry = |i: c_uint| Some(get(i)).filter(|path| !path.is_null()).map(|path| CStr::from_ptr(path));
-            for i in (0..count()).rev() {
-                if entry(i).is_some_and(|path| is_lent(path.to_bytes())) {
-                    remove(i);
-                }
-            }
             for folder in own.iter().chain(borrowed.iter().filter(|_| moment == Moment::FirstFile)) {
                 let Ok(name) = CString::new(folder.as_os_str().as_bytes()) else { continue };
                 if !(0..count()).any(|i| entry(i) == Some(&name)) && folder.is_dir() {
@@ -86,7 +81,7 @@ fn folders_in(bytes: &[u8]) -> impl Iterator<Item = &Path> {
 
 /// The folder that the wheel would have put in the variable by now: it does that when imported, if it finds it unset.
 fn set_by_wheel() -> Option<PathBuf> {
-    let is_ours = |folder: &PathBuf| folder.join(PLUGIN).exists() || is_lent(folder.as_os_str().as_bytes());
+    let is_ours = |folder: &PathBuf| folder.join(PLUGIN).exists();
     let netcdf = Module::all().into_iter().filter(|module| module.is_named("libnetcdf"));
     netcdf.filter_map(|module| wheel_folder_of(module.path())).next().filter(|_| plugin_path().iter().all(is_ours))
 }

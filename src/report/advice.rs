@@ -8,6 +8,9 @@ const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
 
+/// The notice in the report of a process that was left alone.
+pub const DISABLED: &str = "H5JET_DISABLE is on: unset it to use h5jet.";
+
 const REMEDIES: [(Reason, &str); 19] = [
     (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
     (
@@ -44,6 +47,7 @@ pub fn advise(report: &Report) -> Vec<String> {
     let mut advice = Vec::new();
     if !rows.iter().any(Row::is_accelerated) {
         let why = match rows.iter().all(|row| row.filters.is_empty()) {
+            _ if report.notices.iter().any(|notice| notice == DISABLED) => "",
             _ if rows.is_empty() => {
                 " No read or write was seen in this process. If it was not workers that did them, \
                  `h5jet doctor PROGRAM` may say why."

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use advice::DISABLED;
 pub use output::{emit, ends_on_stderr, with_process_id};
 pub use reason::Reason;
 pub use summary::Report;

@@ -141,7 +141,7 @@ impl Report {
         let mut rows: Vec<_> = all.iter().flat_map(|all| &all.rows).collect();
         rows.sort_by_key(|(_, (place, _))| place);
         let rows = rows.into_iter().map(|(subject, (_, tally))| Row::new(subject.clone(), tally));
-        let report = Report {
+        let mut report = Report {
             threads: crate::config::threads() as u64,
             peak_bytes: crate::memory::peak() as u64,
             processes: 1,
@@ -151,6 +151,9 @@ impl Report {
             rules: rules::now(),
             device: device::now(),
         };
+        if crate::config::Settings::get().disable && report.datasets.is_empty() {
+            report.notices.push(super::DISABLED.into());
+        }
         report.advised()
     }
 

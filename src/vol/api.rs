@@ -9,11 +9,11 @@ use super::connector::Connector;
 use super::state::{Failure, State};
 use super::{Served, VALUE, callbacks, fork};
 use crate::codec::fz::Options;
-use crate::config::{self, launch};
+use crate::config::{self, Settings, launch};
 use crate::engine::Settle;
 use crate::float_mode::in_default_mode;
 use crate::host::abi::{self, Hid, Object, Status};
-use crate::host::{Call, Handle, Library, Module, Opener};
+use crate::host::{Call, Handle, Library, Module, Opener, preload};
 pub use crate::pool::Panic;
 use crate::pool::Pool;
 use crate::report::Direction;
@@ -68,10 +68,16 @@ pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) 
     options.and_then(|options| library.set_fz(creation_list, &options)).map_err(|cause| format!("fz: {cause}"))
 }
 
-/// Returns how many copies of HDF5 now have the filter.
-pub fn register_fz() -> Result<usize, Failure> {
+/// Every shared HDF5, and the caller's static one.
+fn libraries() -> Vec<&'static Library> {
     let mut libraries = Library::all();
     libraries.extend(callers_hdf5().ok().filter(|own| !libraries.iter().any(|other| std::ptr::eq(*other, *own))));
+    libraries
+}
+
+/// Returns how many copies of HDF5 now have the filter.
+pub fn register_fz() -> Result<usize, Failure> {
+    let libraries = libraries();
     libraries.iter().try_for_each(|library| library.register_fz())?;
     Ok(libraries.len())
 }
@@ -79,14 +85,18 @@ pub fn register_fz() -> Result<usize, Failure> {
 /// Returns how many copies of HDF5 are loaded, and now use the connector.
 ///
 /// # Safety
-/// No other thread may be using HDF5 or the environment.
+/// No other thread may be using HDF5 or the environment, or unloading a library.
 pub unsafe fn enable() -> Result<usize, Failure> {
-    let own = Module::own().and_then(|own| std::path::absolute(own.path()).ok());
-    let selection =
-        launch::selection(own.as_deref().and_then(|own| own.parent()).ok_or("cannot find our own file")?, None)?;
     super::start();
+    if Settings::get().disable {
+        return Ok(0);
+    }
+    launch::check_selection()?;
+    // HDF5's own variables, if they select us, reach later copies and children by themselves.
+    let preload = (!launch::is_selected()).then(preload::path).transpose()?;
+    let variables = preload.as_deref().map(launch::preloading).transpose()?.unwrap_or_default();
     let (mut switch, mut ready, mut objections) = (Vec::new(), 0, Vec::new());
-    for library in Library::all() {
+    for library in libraries() {
         let (version, path) = (library.version()?, library.path().display());
         match connector_for(library).map(|connector| (connector, library.default_connector())) {
             Err(why) => objections.push(format!("{path}: {why}")),
@@ -103,7 +113,7 @@ pub unsafe fn enable() -> Result<usize, Failure> {
                      start the program with `h5jet run`"
                 ));
             }
-            Ok((connector, _)) => library.fix_plugin_path().map(|()| switch.push((library, connector)))?,
+            Ok((connector, _)) => switch.push((library, connector)),
         }
     }
     if ready + switch.len() == 0 && !objections.is_empty() {
@@ -112,8 +122,15 @@ pub unsafe fn enable() -> Result<usize, Failure> {
     objections.iter().for_each(crate::log::warn);
     // SAFETY: the caller's promise, and each class was made for its HDF5.
     unsafe {
-        selection.into_iter().for_each(|(name, value)| std::env::set_var(name, value));
-        switch.iter().try_for_each(|(library, connector)| library.select_by_default(connector.class_address()))?;
+        preload.as_deref().map_or(Ok(()), |path| preload::load(path))?;
+        for (library, connector) in &switch {
+            library.select_by_default(connector.class_address())?;
+            if library.default_connector()? != VALUE {
+                let path = library.path().display();
+                return Err(format!("{path} cannot be read, or has been replaced; start the program with `h5jet run`"));
+            }
+        }
+        variables.into_iter().for_each(|(name, value)| std::env::set_var(name, value));
     }
     Ok(ready + switch.len())
 }

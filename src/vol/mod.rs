@@ -66,6 +66,33 @@ pub fn load(caller: usize) -> *const c_void {
     class.ok().flatten().unwrap_or(0) as *const c_void
 }
 
+/// Registers the connector with the HDF5 that is reading `HDF5_VOL_CONNECTOR` at `caller`, and says whether it may be
+/// selected. Even an HDF5 that is declined gets the FZ filter. Any other caller gets nothing, and hears nothing.
+///
+/// # Safety
+/// The code at `caller` must be calling us.
+#[allow(unsafe_code)]
+pub unsafe fn register(caller: usize) -> bool {
+    let register_with = |library: &'static Library| {
+        let _ = library.register_fz();
+        let Served::Accelerated(connector) = serve(library) else { return false };
+        // SAFETY: the class was made for this HDF5.
+        unsafe { library.register_connector(connector.class_address()) }.is_ok()
+    };
+    let inside = |library: &'static Library| library.as_callback(|| library.keeping_errors(|| register_with(library)));
+    Panic::catch(|| Library::with_hdf5_code_at(caller).is_some_and(inside)).unwrap_or(false)
+}
+
+/// Makes the library at `address` call `getenv` in place of libc's, if it holds an HDF5.
+///
+/// # Safety
+/// `getenv` must be the address of such a function, and the library must stay loaded during this call.
+#[allow(unsafe_code)]
+pub unsafe fn redirect(address: usize, getenv: usize) {
+    // SAFETY: the caller's promise.
+    let _ = Panic::catch(|| Module::containing(address).map(|module| unsafe { module.redirect_getenv(getenv) }));
+}
+
 /// Whether the code at `caller` is netCDF's. Its Zarr code loads every library on the plugin path, and drops all its
 /// filters on meeting one that is not a filter.
 pub fn is_zarr(caller: usize) -> bool {

@@ -1,4 +1,4 @@
-//! The symbols that HDF5 looks for in a plugin, and the C API.
+//! The symbols that HDF5 looks for in a plugin, those that the preloaded library looks for, and the C API.
 
 mod api;
 
@@ -30,6 +30,22 @@ extern "C" fn type_for(caller: usize) -> c_int {
 
 extern "C" fn class_for(caller: usize) -> *const c_void {
     if h5jet::vol::is_zarr(caller) { (&raw const INERT_FILTER).cast() } else { h5jet::vol::load(caller) }
+}
+
+/// # Safety
+/// As for [`h5jet::vol::register`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_vol_register(caller: usize) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { h5jet::vol::register(caller) }
+}
+
+/// # Safety
+/// As for [`h5jet::vol::redirect`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_vol_redirect(library: usize, getenv: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { h5jet::vol::redirect(library, getenv) }
 }
 
 /// `H5Z_class2_t`, with no name or functions. Having no Zarr codec, it is dropped when the search ends.

@@ -5,11 +5,15 @@ use std::fmt::Display;
 
 use h5jet::config::{DeviceChoice, cpus};
 use h5jet::log::printable;
+use h5jet::report::DISABLED;
 use h5jet_gpu::{Device, Error, Probe, Stream};
 
 use crate::launch::{self, Options, Variables};
 use crate::survey::{Found, Survey, usual_python};
 use crate::{Failure, print, round_trip};
+
+const LATER: &str =
+    "if it loads HDF5 later or starts a program that does, `h5jet run --report` shows what is accelerated";
 
 struct Findings {
     well: bool,
@@ -21,12 +25,16 @@ impl Findings {
         print(format!("{:8} {}\n", if good { "ok" } else { "PROBLEM" }, printable(&text.to_string())))
     }
 
-    fn installation(&mut self, survey: &Survey) -> Result<Option<Variables>, Failure> {
-        let checked =
-            launch::variables(&Options::default(), survey).and_then(|set| Ok((launch::plugin_folder()?, set)));
+    /// Returns the variables that switch the connector on, if any can.
+    fn installation(&mut self) -> Result<Option<Variables>, Failure> {
+        let checked = launch::variables(&Options::default()).and_then(|set| match launch::settings(&set)?.disable {
+            true => Err(DISABLED.into()),
+            false => Ok((launch::plugin()?, set)),
+        });
         match &checked {
-            Ok((folder, _)) => {
-                self.say(true, format_args!("h5jet {} in {}", env!("CARGO_PKG_VERSION"), folder.display()))?
+            Ok((plugin, _)) => {
+                let folder = plugin.parent().unwrap_or(plugin).display();
+                self.say(true, format_args!("h5jet {} in {folder}", env!("CARGO_PKG_VERSION")))?
             }
             Err(failure) => self.say(false, failure)?,
         }
@@ -99,7 +107,7 @@ pub fn examine(program: Option<OsString>) -> Result<bool, Failure> {
     );
     let surveys: Vec<_> = names.iter().map(|name| Survey::of(name)).collect();
     let mut findings = Findings { well: true };
-    let variables = findings.installation(&surveys[0])?;
+    let variables = findings.installation()?;
     for survey in &surveys {
         survey.found.iter().try_for_each(|found| findings.hdf5(found, variables.as_ref()))?;
         for name in &survey.missing {
@@ -108,18 +116,19 @@ pub fn examine(program: Option<OsString>) -> Result<bool, Failure> {
         }
     }
     if surveys.iter().all(|survey| survey.found.is_empty()) {
-        let text = match (program, &surveys[0]) {
-            (None, _) => "no HDF5 was found on PATH; name your program: h5jet doctor PROGRAM".into(),
-            (Some(name), Survey { program: None, .. }) => format!("{} is not found; give its path", name.display()),
-            (Some(name), Survey { is_python: true, .. }) => {
-                format!("{} has no h5py, netCDF4 or PyTables; name the Python that runs your job", name.display())
+        // A program may load HDF5 as it runs, as R and GDAL do.
+        let (good, text) = match (program.as_ref().map(|name| name.display()), &surveys[0]) {
+            (None, _) => (false, "no HDF5 was found on PATH; name your program: h5jet doctor PROGRAM".into()),
+            (Some(name), Survey { program: None, .. }) => (false, format!("{name} is not found; give its path")),
+            (Some(name), Survey { has_renamed: true, .. }) => {
+                (true, format!("{name} has a private HDF5 with renamed symbols, which runs as it does without h5jet"))
             }
-            (Some(name), _) => format!(
-                "{} is not linked to HDF5; if it starts another program or loads HDF5 later, try `h5jet run --report`",
-                name.display()
-            ),
+            (Some(name), Survey { is_python: true, .. }) => {
+                (true, format!("{name} has no h5py, netCDF4 or PyTables; {LATER}"))
+            }
+            (Some(name), _) => (true, format!("{name} is not linked to HDF5; {LATER}")),
         };
-        findings.say(false, text)?;
+        findings.say(good, text)?;
     }
     findings.devices()?;
     Ok(findings.well)

@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use h5jet::config::launch::PATH_VARIABLE;
+use h5jet::config::launch::{LIBRARIES_VARIABLE, PRELOAD_VARIABLE};
 
 use crate::Failure;
 use crate::launch::Variables;
@@ -40,8 +40,9 @@ impl Format {
 pub fn render(variables: &Variables, format: Format) -> Result<Vec<u8>, Failure> {
     let mut text = if format == Format::Tcl { b"#%Module\n".to_vec() } else { Vec::new() };
     for (name, value) in variables {
-        // A module is loaded by other people, so it adds our folder to their path.
-        let prepends = *name == PATH_VARIABLE && matches!(format, Format::Tcl | Format::Lua);
+        // A module is loaded by other people, so it adds our entry to their list.
+        let prepends =
+            [PRELOAD_VARIABLE, LIBRARIES_VARIABLE].contains(name) && matches!(format, Format::Tcl | Format::Lua);
         let value = value.as_bytes().split(|byte| prepends && *byte == b':').next().unwrap_or_default();
         if value.iter().any(u8::is_ascii_control) {
             return Err(format!(

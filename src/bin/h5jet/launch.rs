@@ -4,15 +4,13 @@ use std::ffi::{CStr, CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use h5jet::config::launch::{PLUGIN, selection};
+pub use h5jet::config::launch::Variables;
+use h5jet::config::launch::{PLUGIN, PRELOAD, check_selection, preloading};
 use h5jet::config::{self, Settings};
 use h5jet::elf::Image;
 use h5jet::host::Library;
 
 use crate::Failure;
-use crate::survey::Survey;
-
-pub type Variables = Vec<(&'static str, OsString)>;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -59,9 +57,17 @@ fn ranks(text: &str) -> Result<String, Failure> {
     config::ranks(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
-/// What to set for these options, on top of the current environment.
-pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failure> {
-    let mut variables = Vec::from(selection(&plugin_folder()?, survey.netcdf_packages().as_deref())?);
+/// What to set to switch the connector on with these options, on top of the current environment.
+pub fn variables(options: &Options) -> Result<Variables, Failure> {
+    let chosen = chosen(options);
+    settings(&chosen)?;
+    check_selection()?;
+    plugin()?;
+    Ok([preloading(&preload()?)?, chosen].concat())
+}
+
+/// The settings that these options give.
+pub fn chosen(options: &Options) -> Variables {
     let chosen = [
         ("H5JET_THREADS", options.threads.map(|count| count.to_string().into())),
         ("H5JET_MEMORY", options.memory.clone().map(OsString::from)),
@@ -71,8 +77,7 @@ pub fn variables(options: &Options, survey: &Survey) -> Result<Variables, Failur
         ("H5JET_REPORT", options.report.clone().map(OsString::from)),
         ("H5JET_TRACE", options.trace.clone().map(OsString::from)),
     ];
-    variables.extend(chosen.into_iter().filter_map(|(name, value)| Some((name, value?))));
-    settings(&variables).map(|_| variables)
+    chosen.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 /// What the connector will make of the environment, with `variables` set. Mistakes that it would only warn of are refused.
@@ -87,27 +92,39 @@ pub fn own_path() -> Result<PathBuf, Failure> {
     std::env::current_exe().map_err(|error| format!("cannot find our own file: {error}; mount /proc"))
 }
 
-/// The folder of the plugin that was installed, or built, with this command.
-pub fn plugin_folder() -> Result<PathBuf, Failure> {
-    let command = own_path()?;
-    let beside = command.with_file_name(PLUGIN);
-    let installed = command.ancestors().nth(2).unwrap_or(Path::new("/")).join("lib/hdf5/plugin").join(PLUGIN);
-    let mut plugin = if !installed.exists() && beside.exists() { beside } else { installed };
-    // HDF5 2.x crashes if it cannot load the connector that it is told to.
-    check(&plugin).map_err(|flaw| format!("the plugin {} {flaw}; install h5jet again", plugin.display()))?;
-    plugin.pop();
-    Ok(plugin)
+/// The connector that was installed, or built, with this command.
+#[allow(unsafe_code)]
+pub fn plugin() -> Result<PathBuf, Failure> {
+    let (path, library) = checked("lib/hdf5/plugin", PLUGIN, c"h5jet_version")?;
+    // SAFETY: the function has this signature in every release, and returns a constant.
+    let version = unsafe { CStr::from_ptr(library.function::<extern "C" fn() -> *const c_char>("h5jet_version")?()) };
+    let (version, own) = (version.to_string_lossy(), env!("CARGO_PKG_VERSION"));
+    if version == own {
+        Ok(path)
+    } else {
+        Err(broken(&path, format!("is of release {version}, and this command of {own}")))
+    }
 }
 
-#[allow(unsafe_code)]
-fn check(plugin: &Path) -> Result<(), String> {
-    std::fs::File::open(plugin).map_err(|error| format!("cannot be read: {error}"))?;
-    Image::open(plugin).ok_or("is damaged")?;
-    let get = open(plugin, c"h5jet_version").map_err(|error| format!("cannot be loaded: {error}"))?;
-    // SAFETY: the function has this signature in every release, and returns a constant.
-    let version = unsafe { CStr::from_ptr(get.function::<extern "C" fn() -> *const c_char>("h5jet_version")?()) };
-    let (version, own) = (version.to_string_lossy(), env!("CARGO_PKG_VERSION"));
-    if version == own { Ok(()) } else { Err(format!("is of release {version}, and this command of {own}")) }
+fn preload() -> Result<PathBuf, Failure> {
+    checked("lib/h5jet", PRELOAD, c"h5jet_preload_watch").map(|(path, _)| path)
+}
+
+/// Loads one of our libraries, from `folder` in an installation or from beside a command that was only built. A program
+/// would run without it, slowly and with no word of why.
+fn checked(folder: &str, name: &str, symbol: &CStr) -> Result<(PathBuf, &'static Library), Failure> {
+    let command = own_path()?;
+    let beside = command.with_file_name(name);
+    let installed = command.ancestors().nth(2).unwrap_or(Path::new("/")).join(folder).join(name);
+    let path = if !installed.exists() && beside.exists() { beside } else { installed };
+    std::fs::File::open(&path).map_err(|error| broken(&path, format!("cannot be read: {error}")))?;
+    Image::open(&path).ok_or_else(|| broken(&path, "is damaged".into()))?;
+    let library = open(&path, symbol).map_err(|error| broken(&path, format!("cannot be loaded: {error}")))?;
+    Ok((path, library))
+}
+
+fn broken(library: &Path, flaw: String) -> Failure {
+    format!("{} {flaw}; install h5jet again", library.display())
 }
 
 /// Loads the library at `path`, which defines `symbol`.

@@ -115,9 +115,7 @@ fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
 fn dispatch(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run { options, program } => run::run(&options, &program),
-        Command::Env { options, format } => {
-            print(env::render(&launch::variables(&options, &Survey::default())?, format)?).map(|()| 0)
-        }
+        Command::Env { options, format } => print(env::render(&launch::variables(&options)?, format)?).map(|()| 0),
         Command::Doctor { program } => doctor::examine(program).map(|well| u8::from(!well)),
         Command::Report { all, files } => print(report::merged(&files)?.table(all)).map(|()| 0),
         Command::Check { program } => Survey::of(&program).hopeless().map_or(Ok(0), Err),

@@ -34,6 +34,9 @@ pub fn prove(library: &Path, variables: &Variables) -> Result<(), Failure> {
             .env_remove(PATH_VARIABLE);
         if side == "write" {
             command.envs(variables.clone()).env("H5JET_REPORT", &report).env_remove("H5JET_TRACE");
+        } else {
+            // We may be preloaded already, as by a module.
+            command.env("H5JET_DISABLE", "1");
         }
         let output = command.output().map_err(|error| error.to_string())?;
         if !output.status.success() {

@@ -1,14 +1,14 @@
 //! `h5jet run`.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use h5jet::config::{Ranks, ReportTo};
-use h5jet::log::warn;
-use h5jet::report::{Report, with_process_id};
+use h5jet::config::{Ranks, ReportTo, Settings};
+use h5jet::log::{print, warn};
+use h5jet::report::{DISABLED, Report, with_process_id};
 
 use crate::Failure;
 use crate::launch::{self, Options, Variables};
@@ -19,9 +19,36 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
     if command.get(1).is_some_and(|word| word == "--") && command[0].as_bytes().ends_with(b".json") {
         return Err(format!("to send the report to a file, write --report={}", command[0].display()));
     }
-    let survey = Survey::of(&command[0]);
-    let mut variables = launch::variables(options, &survey)?;
-    let settings = launch::settings(&variables)?;
+    let settings = launch::settings(&launch::chosen(options))?;
+    let variables = if settings.disable { stay_off(&settings)? } else { switch_on(options, &settings, &command[0])? };
+    let error = exec(command, &variables);
+    let remedy =
+        if error.kind() == ErrorKind::NotFound { "check its name and PATH" } else { "check that it is executable" };
+    warn(format_args!("cannot run {}: {error}; {remedy}", command[0].display()));
+    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// The program gets no variable. Nothing of ours will be there at its exit, so any report is made now.
+fn stay_off(settings: &Settings) -> Result<Variables, Failure> {
+    let report = Report::of_nothing(vec![DISABLED.into()]);
+    match &settings.report {
+        Some(ReportTo::File(pattern)) => {
+            prepare(pattern, "report", "")?;
+            std::fs::write(with_process_id(pattern), report.json())
+                .map_err(|error| format!("cannot write the report to {}: {error}", pattern.display()))?;
+        }
+        Some(ReportTo::Stderr) => drop(print(&report.table(false))),
+        None => {}
+    }
+    if let Some(pattern) = &settings.trace {
+        prepare(pattern, "trace", "[]\n")?;
+    }
+    Ok(Vec::new())
+}
+
+fn switch_on(options: &Options, settings: &Settings, program: &OsStr) -> Result<Variables, Failure> {
+    let mut variables = launch::variables(options)?;
+    let survey = Survey::of(program);
     if survey.program.is_some() {
         if let Some(pattern) = &settings.trace {
             prepare(pattern, "trace", "[]\n")?;
@@ -32,8 +59,8 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
             prepare(pattern, "report", &Report::of_nothing(survey.objections().collect()).json())?;
             variables.push(("H5JET_REPORT", pattern.into()));
         }
-        if settings.ranks != Ranks::Off && !settings.disable {
-            crate::helper::start(&settings);
+        if settings.ranks != Ranks::Off {
+            crate::helper::start(settings);
         }
     }
     if let Some(why) = survey.hopeless() {
@@ -45,11 +72,7 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
             variables.push(("H5JET_PROGRESS", "on".into()));
         }
     }
-    let error = exec(command, &variables);
-    let remedy =
-        if error.kind() == ErrorKind::NotFound { "check its name and PATH" } else { "check that it is executable" };
-    warn(format_args!("cannot run {}: {error}; {remedy}", command[0].display()));
-    Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    Ok(variables)
 }
 
 /// Finds out now, and not after the work, that a file cannot be written. It is given `empty`, so that a program that

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use h5jet::elf::Image;
+use h5jet::elf::{Image, VERSION_MARK};
 use h5jet::host::{NEEDED, RELINK, Version};
 use memchr::memmem;
 
@@ -15,13 +15,14 @@ use memchr::memmem;
 const PYTHON_PROBE: &str = "
 import sys
 del sys.path[0]
-import importlib.util, os
-for package, module in ('h5py', 'h5.'), ('netCDF4', '_netCDF4.'), ('tables', 'hdf5extension.'):
+import glob, importlib.util, os
+for package, module in ('h5py', 'defs.'), ('netCDF4', '_netCDF4.'), ('tables', 'hdf5extension.'):
     spec = importlib.util.find_spec(package)
-    for folder in spec and spec.submodule_search_locations or ():
-        for name in os.listdir(folder):
-            if name.startswith(module) and name.endswith('.so'):
-                sys.stdout.buffer.write(os.fsencode(package + ' ' + os.path.join(folder, name) + '\\n'))
+    for top in spec and spec.submodule_search_locations or ():
+        # Debian keeps a serial and an MPI build of h5py side by side.
+        for folder in '', '_debian_*':
+            for path in sorted(glob.glob(os.path.join(glob.escape(top), folder, module + '*so'))):
+                sys.stdout.buffer.write(os.fsencode(package + ' ' + path + '\\n'))
 ";
 
 pub struct Found {
@@ -39,7 +40,8 @@ pub struct Survey {
     /// None if there is no such program.
     pub program: Option<PathBuf>,
     pub is_python: bool,
-    modules: Vec<(String, PathBuf)>,
+    /// Whether an HDF5 with renamed symbols is linked in. It is left alone, and is not among those found.
+    pub has_renamed: bool,
     pub found: Vec<Found>,
     /// Libraries that the dynamic linker could not find.
     pub missing: Vec<String>,
@@ -52,21 +54,13 @@ impl Survey {
         let program = if is_python(&program) { program } else { interpreter_of(&program).unwrap_or(program) };
         survey.is_python = is_python(&program);
         if survey.is_python {
-            survey.modules = modules_of(&program);
-            for (package, module) in survey.modules.clone() {
+            for (package, module) in modules_of(&program) {
                 survey.examine(&package, &module, false);
             }
         } else {
             survey.examine(&program.file_name().unwrap_or_default().to_string_lossy(), &program, true);
         }
         survey
-    }
-
-    /// The folder that holds netCDF4. A program with no HDF5 of its own may be a script that runs the usual Python.
-    pub fn netcdf_packages(&self) -> Option<PathBuf> {
-        let modules =
-            if self.is_python || !self.found.is_empty() { &self.modules } else { &modules_of(&usual_python()?) };
-        Some(modules.iter().find(|(package, _)| package == "netCDF4")?.1.ancestors().nth(2)?.into())
     }
 
     pub fn objections(&self) -> impl Iterator<Item = String> {
@@ -91,6 +85,10 @@ impl Survey {
             Some((version, path)) => (version, Some(path.canonicalize().unwrap_or(path.clone())), None),
             None => {
                 let Some(version) = version_in(&image) else { return };
+                if image.hdf5_symbols().is_empty() && image.has_renamed_hdf5() {
+                    self.has_renamed = true;
+                    return;
+                }
                 (version, None, static_flaw(&image, is_program))
             }
         };
@@ -131,7 +129,6 @@ fn static_flaw(image: &Image, is_program: bool) -> Option<String> {
 }
 
 fn version_in(image: &Image) -> Option<Version> {
-    const MARK: &[u8] = b"HDF5 library version: ";
     let parse = |text: &[u8]| {
         let mut numbers =
             text.split(|byte| !byte.is_ascii_digit()).map(|digits| str::from_utf8(digits).ok()?.parse().ok());
@@ -139,7 +136,9 @@ fn version_in(image: &Image) -> Option<Version> {
     };
     // It is writable data, and that comes last.
     let mut segments = image.segments().into_iter().rev();
-    segments.find_map(|bytes| memmem::find_iter(bytes, MARK).find_map(|at| parse(&bytes[at + MARK.len()..])))
+    segments.find_map(|bytes| {
+        memmem::find_iter(bytes, VERSION_MARK).find_map(|at| parse(&bytes[at + VERSION_MARK.len()..]))
+    })
 }
 
 /// Searches as `exec` does.

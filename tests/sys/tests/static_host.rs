@@ -1,5 +1,6 @@
 //! The connector in executables that have HDF5 linked in. `scripts/test.sh` builds the plugin and the command first.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -52,6 +53,8 @@ impl Trial {
     fn run(&self, connector: &str, command: &[&str]) -> Outcome {
         let report = self.folder.join("report.json");
         let _ = std::fs::remove_file(&report);
+        let plugins = if connector.is_empty() { String::new() } else { format!("{ROOT}/target/plugins:") };
+        let path = format!("{plugins}{}", self.folder.display());
         let output = Command::new(if command[0] == "h5jet" {
             format!("{ROOT}/target/release/h5jet")
         } else {
@@ -60,7 +63,7 @@ impl Trial {
         .args(&command[1..])
         .current_dir(&self.folder)
         .env("HDF5_VOL_CONNECTOR", connector)
-        .env("HDF5_PLUGIN_PATH", format!("{ROOT}/target/plugins:{}", self.folder.display()))
+        .env("HDF5_PLUGIN_PATH", path)
         .env("H5JET_REPORT", &report)
         .output()
         .unwrap();
@@ -110,6 +113,48 @@ fn a_program_that_cannot_be_reached_gets_the_remedy_and_runs_without_us() {
         }
         trial.assert_written();
     }
+}
+
+#[test]
+fn a_copy_with_renamed_symbols_runs_as_before_in_silence() {
+    let trial = Trial::linked("renamed", &[]);
+    let listed = trial.run("", &["nm", "--format=just-symbols", "program"]).said;
+    let names: BTreeSet<_> = listed.lines().filter(|name| name.starts_with("H5")).collect();
+    let renames: String = names.into_iter().map(|name| format!("{name} itk_{name}\n")).collect();
+    std::fs::write(trial.folder.join("renames"), renames).unwrap();
+    assert!(trial.run("", &["objcopy", "--redefine-syms=renames", "program"]).success);
+    let outcome = trial.run("", &["h5jet", "run", "./program", "close"]);
+    assert!(outcome.success && outcome.said.is_empty(), "{}", outcome.said);
+    assert_eq!(outcome.report.unwrap()["datasets"], Value::Array(Vec::new()));
+    trial.assert_written();
+    let doctor = trial.run("", &["h5jet", "doctor", "./program"]);
+    assert!(doctor.success && doctor.said.contains("renamed symbols"), "{}", doctor.said);
+}
+
+#[test]
+fn a_script_hides_a_program_that_cannot_be_reached_and_it_runs_in_silence() {
+    for flag in ["-s", "-Wl,--gc-sections"] {
+        let trial = Trial::linked("hidden", &[flag]);
+        let outcome = trial.run("", &["h5jet", "run", "sh", "-c", "./program close"]);
+        assert!(outcome.success && outcome.said.is_empty(), "{flag}: {}", outcome.said);
+        trial.assert_written();
+    }
+}
+
+#[test]
+fn the_programs_own_code_still_finds_the_variable_unset() {
+    let trial = Trial::with_program("asking", "variables.c", &["-DHDF5"]);
+    let asked = ["h5jet", "run", "env", "-u", "HDF5_VOL_CONNECTOR", "./program", "HDF5_VOL_CONNECTOR"];
+    assert_eq!(trial.run("", &asked).said, "unset\n");
+}
+
+#[test]
+fn enable_reaches_the_callers_static_hdf5_after_it_has_started() {
+    let (include, built) = (format!("-I{ROOT}/include"), format!("{ROOT}/target/release"));
+    let flags = [&include, &format!("-L{built}"), &format!("-Wl,-rpath,{built}"), "-lh5jet_vol"];
+    let outcome = Trial::with_program("enable", "api.c", &flags).run("", &["./program", "enable"]);
+    assert!(outcome.success && outcome.said.is_empty(), "{}", outcome.said);
+    assert_eq!(outcome.report.unwrap()["datasets"][0]["chunks_encoded"], 40);
 }
 
 #[test]

@@ -1,0 +1,72 @@
+//! Loads `libh5jet_vol.so`, and calls its entry points for this library. If it cannot be loaded, they do nothing.
+
+use std::ffi::{CStr, c_void};
+use std::mem::{transmute, zeroed};
+use std::ptr::NonNull;
+
+use crate::environment::Getenv;
+
+/// From this library's folder: in an installation, and in a build.
+const PLACES: [&[u8]; 2] = [b"../hdf5/plugin/libh5jet_vol.so", b"libh5jet_vol.so"];
+
+/// Whether the code at `caller` is an HDF5's, which now has the connector registered.
+pub fn register(caller: usize) -> bool {
+    // SAFETY: the function has this signature in every release.
+    function(c"h5jet_vol_register")
+        .is_some_and(|at| unsafe { transmute::<NonNull<c_void>, unsafe extern "C" fn(usize) -> bool>(at)(caller) })
+}
+
+/// Makes the library at `address` call `getenv`, if it holds an HDF5.
+pub fn redirect(address: usize, getenv: Getenv) {
+    if let Some(at) = function(c"h5jet_vol_redirect") {
+        // SAFETY: the function has this signature in every release, and the library is still being loaded.
+        unsafe { transmute::<NonNull<c_void>, unsafe extern "C" fn(usize, Getenv)>(at)(address, getenv) }
+    }
+}
+
+fn function(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the handle is never closed, and the name ends in NUL.
+    NonNull::new(unsafe { libc::dlsym(handle()?.as_ptr(), name.as_ptr()) })
+}
+
+/// A copy that the program has loaded comes first, so that its C API and HDF5 share one.
+pub fn handle() -> Option<NonNull<c_void>> {
+    open(c"libh5jet_vol.so", libc::RTLD_NOLOAD).or_else(|| PLACES.into_iter().find_map(open_near))
+}
+
+fn open(name: &CStr, flags: i32) -> Option<NonNull<c_void>> {
+    // SAFETY: the name ends in NUL.
+    NonNull::new(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) })
+}
+
+fn open_near(place: &[u8]) -> Option<NonNull<c_void>> {
+    // SAFETY: zeros are a valid `Dl_info`. The name that it is given lasts as long as this library.
+    let own = unsafe {
+        let mut found: libc::Dl_info = zeroed();
+        libc::dladdr(open_near as *const c_void, &mut found);
+        CStr::from_ptr(found.dli_fname.as_ref()?).to_bytes()
+    };
+    let folder = own.get(..own.iter().rposition(|byte| *byte == b'/')? + 1)?;
+    let mut path = [0; libc::PATH_MAX as usize];
+    for (to, from) in path.iter_mut().zip(folder.iter().chain(place)) {
+        *to = *from;
+    }
+    open(CStr::from_bytes_until_nul(&path).ok().filter(|path| is_whole(path))?, 0)
+}
+
+/// The dynamic linker dies of SIGBUS on a file that was cut short. The table of sections comes last in a whole one.
+fn is_whole(path: &CStr) -> bool {
+    // SAFETY: any bytes are a valid header, and its size is passed with it. The descriptor is ours.
+    unsafe {
+        let file = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        if file < 0 {
+            return false;
+        }
+        let mut header: libc::Elf64_Ehdr = zeroed();
+        let has_header = libc::read(file, (&raw mut header).cast(), size_of_val(&header)) > 0;
+        let size = libc::lseek(file, 0, libc::SEEK_END);
+        libc::close(file);
+        let end = header.e_shoff.saturating_add(u64::from(header.e_shnum) * u64::from(header.e_shentsize));
+        has_header && u64::try_from(size).is_ok_and(|size| end <= size)
+    }
+}
