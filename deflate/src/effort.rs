@@ -11,6 +11,8 @@ pub struct Effort {
     pub usually: [usize; 2],
     /// The same for unshuffled data with short matches, where zlib does best.
     pub unshuffled: [usize; 2],
+    /// The gain from which it is careful with longer matches there.
+    pub unshuffled_long: usize,
     /// The mean length below which those matches count as short.
     pub short: usize,
     /// What the bytes of the shortest match should cost as literals.
@@ -34,7 +36,10 @@ impl Effort {
             8 => (5, [0, 0], [0, 0], 0, 1024),
             9.. => (5, [0, 0], [0, 0], 0, 6000),
         };
-        let effort = Effort { worthwhile, usually, unshuffled, short, key_bits: 18, exacting: true, depth };
+        // At level 1 zlib tries so few candidates that it misses most long matches.
+        let unshuffled_long = if level <= 1 { usize::MAX } else { unshuffled[0] };
+        let effort =
+            Effort { worthwhile, usually, unshuffled, unshuffled_long, short, key_bits: 18, exacting: true, depth };
         if planes <= 1 || level > 6 {
             return effort;
         }

@@ -130,7 +130,13 @@ impl Encoder {
         settings: Settings,
     ) -> usize {
         let (window, tokens) = (self.ring.window(), &mut self.tokens);
-        let (literals, before) = (Literals::of(window, unit.clone()), tokens.len);
+        let before = tokens.len;
+        if let Some(end) = runs::of_one_element(blocks.input, window, unit.clone(), &bounds, tokens) {
+            history.weight += tokens.len - before;
+            blocks.join(tokens, before, unit.start);
+            return end;
+        }
+        let literals = Literals::of(window, unit.clone());
         let effort = Effort::of(settings, &literals);
         // The scout sees too little of long runs, or of a few cheap symbols, to be trusted there.
         let varied = literals.share >= 128 && literals.paying_length() <= 8;

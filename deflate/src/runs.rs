@@ -1,4 +1,4 @@
-//! Runs of one byte, which can be found without a search.
+//! Runs of one byte or of one element, which can be found without a search.
 
 use std::ops::Range;
 
@@ -11,6 +11,9 @@ use crate::window::{MAX_MATCH, Window};
 const RUN_BITS: u32 = 14;
 /// A run of this length pays for ending a stored block and beginning another.
 const LONG_RUN: usize = 24;
+
+/// The longest element whose runs are looked for.
+const MAX_PERIOD: usize = 16;
 
 /// The next three or more bytes that repeat the one before them. They begin before `end`, and stop by `limit`.
 #[inline(always)]
@@ -57,6 +60,41 @@ pub fn parse(
     tokens.push_literals(window, written, end);
     tokens.keep();
     Some((end, count))
+}
+
+/// Parses a unit that is one element over and over, as fill values are. Returns where the last token ends, which may be past
+/// the unit. Matches stay within `bounds`.
+#[inline(always)]
+pub fn of_one_element(
+    input: &[u8],
+    window: Window,
+    unit: Range<usize>,
+    bounds: &Range<usize>,
+    tokens: &mut Tokens,
+) -> Option<usize> {
+    let bytes = Some(&input[unit.clone()]).filter(|bytes| bytes.len() >= MAX_MATCH)?;
+    let period = (1..=MAX_PERIOD).find(|period| window.repeats_twice(unit.start + MAX_PERIOD, *period) == u32::MAX)?;
+    if bytes[period..] != bytes[..bytes.len() - period] {
+        return None;
+    }
+    let goes_on = unit.start >= bounds.start + period && input[unit.start - period..unit.start] == bytes[..period];
+    let (mut position, mut tokens) = (unit.start + if goes_on { 0 } else { period }, tokens.end());
+    tokens.push_literals(window, unit.start, position);
+    while position + MAX_MATCH <= unit.end {
+        tokens.push_match(MAX_MATCH, period);
+        position += MAX_MATCH;
+    }
+    if position < unit.end {
+        let len = window.common(position, period, MAX_MATCH.min(bounds.end - position));
+        if len >= 3 {
+            tokens.push_match(len, period)
+        } else {
+            tokens.push_literals(window, position, position + len)
+        }
+        position += len;
+    }
+    tokens.keep();
+    Some(position)
 }
 
 /// The long runs of a unit that is otherwise noise; none if they are many, or if short ones would be missed.

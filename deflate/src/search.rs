@@ -112,7 +112,7 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
         // Whole elements repeat. Lengths are then much alike, and it is the distances that decide the size.
         false if (5..effort.short.max(10)).contains(&trials.mean_length()) => [0, 0],
         false if trials.mean_length() < effort.short => effort.unshuffled,
-        false => [effort.unshuffled[0], effort.usually[1]],
+        false => [effort.unshuffled_long, effort.usually[1]],
     };
     // With so few values the trials' short search finds too little.
     let few_values = unit.literals.mean_cost < 3 * BIT && 4 * own > usual && thorough < usize::MAX;

@@ -60,6 +60,11 @@ fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
             (r.below(1 << 30) as f64).sqrt().to_le_bytes().repeat(times)
         });
     }
+    for element in [2, 3, 8, 16] {
+        add(&format!("constant of {element}"), element, &mut |_, _| (1..=element as u8).collect());
+        add(&format!("steps of {element}"), element, &mut |i, _| (0..element).map(|k| (k + i / 9001) as u8).collect());
+    }
+    add("small counts", 4, &mut |_, r| (r.below(3) as u32 + r.below(3) as u32).to_le_bytes().into());
     add("counting", 4, &mut |i, _| (i as u32).to_le_bytes().into());
     add("counts", 2, &mut |_, r| ((bell(r) * 17.0) as u16).to_le_bytes().into());
     add("rounded", 4, &mut |i, r| {
