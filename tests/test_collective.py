@@ -131,6 +131,18 @@ def test_chunks_that_are_never_completed_leave_few_holes(job):
     assert (job.run.folder / "x.h5").stat().st_size < 1.25 * stock + (8 << 20)
 
 
+def test_a_file_that_is_opened_again_and_again_does_not_gather_holes(job):
+    script = Script(2).create(0, (200, 2 * WIDTH), (8, WIDTH))
+    for row in range(200):
+        script.write({0: [(row, 1, 1, left, WIDTH) for left in (0, WIDTH)]})
+        if row % 5 == 4:
+            script("close")("open old")
+    job.play(script("close"), connector=False)
+    stock = (job.run.folder / "x.h5").stat().st_size
+    assert job.play(script, ranks="all").total("chunks_encoded") > 0
+    assert (job.run.folder / "x.h5").stat().st_size < 1.25 * stock + (8 << 20)
+
+
 @on_each_build
 def test_no_chunk_is_rewritten_while_hdf5_would_misplace_it(job):
     script = Script(2, "fixed").create(0, (24, WIDTH), (8, WIDTH // 4))

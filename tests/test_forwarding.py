@@ -172,25 +172,3 @@ def test_a_live_swmr_reader_sees_only_right_values(run):
     assert outcome.value == 0
     assert outcome.row()["writes"] == {"accelerated": 1, "forwarded": 147}
     assert outcome.row()["forwarded_because"] == {"SWMR": 147}
-
-
-@pytest.mark.parametrize("wanders", [False, True])
-def test_a_long_run_of_tiny_calls_in_one_chunk_is_left_to_hdf5_until_a_larger_one(run, library, wanders):
-    def program(library, wanders):
-        h, model = capi.Hdf5(library), np.zeros(6000, "i4")
-        dataset = h.create(file := h.create_file("x.h5"), "x", model.shape, (1000,))
-        for lap in (1, 2):
-            for i in range(1500):
-                at = i * 1009 % 6000 if wanders else i
-                assert h.read(dataset, start=[at], count=[1]) == model[at]
-                model[at] += lap * i
-                h.write(dataset, model[at : at + 1], [at])
-            assert np.array_equal(h.read(dataset), model)
-            model[500:2500] += 1
-            h.write(dataset, model[500:2500], [500])
-        h.Dclose(dataset), h.Fclose(file)
-        return model.tolist()
-
-    outcome = run(program, library, wanders)
-    assert outcome.value == np.ravel(run.stock(capi.contents, library, "x.h5")).tolist()
-    assert outcome.row()["forwarded_because"] == ({} if wanders else {"a long run of tiny calls": 1975 + 1976})

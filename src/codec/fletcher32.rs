@@ -25,32 +25,45 @@ pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     Ok(data.len())
 }
 
+/// Swapping the bytes of every word swaps those of both sums, so the words are summed as they lie.
 fn checksum(data: &[u8]) -> u32 {
     // HDF5 reduces by end-around carry, so a sum is 0 only if every word was, and 65535 for other multiples of it.
     let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
     let (mut first, mut second) = (0u64, 0u64);
     let (rows, tail) = data.as_chunks::<{ 2 * LANES }>();
     for rows in rows.chunks(ROWS) {
-        // Each column keeps its own sums, which vectorises.
-        let (mut firsts, mut seconds) = ([0u32; LANES], [0u32; LANES]);
-        for row in rows {
-            for (lane, word) in row.as_chunks::<2>().0.iter().enumerate() {
-                firsts[lane] += u32::from(u16::from_be_bytes(*word));
-                seconds[lane] += firsts[lane];
-            }
-        }
+        let (firsts, seconds) = column_sums(rows);
         second += first * (rows.len() * LANES) as u64;
         for lane in 0..LANES {
-            first += u64::from(firsts[lane]);
-            second += LANES as u64 * u64::from(seconds[lane]) - lane as u64 * u64::from(firsts[lane]);
+            let (own_first, own_second) =
+                (u64::from(firsts[lane % 2][lane / 2]), u64::from(seconds[lane % 2][lane / 2]));
+            first += own_first;
+            second += LANES as u64 * own_second - lane as u64 * own_first;
         }
         (first, second) = (reduce(first), reduce(second));
     }
     for word in tail.chunks(2) {
-        first += u64::from(u16::from_be_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
+        first += u64::from(u16::from_le_bytes([word[0], word.get(1).copied().unwrap_or(0)]));
         second += first;
     }
-    (reduce(second) << 16 | reduce(first)) as u32
+    let swapped = |sum: u64| u32::from((reduce(sum) as u16).swap_bytes());
+    swapped(second) << 16 | swapped(first)
+}
+
+/// The sums of the even columns, and of the odd ones.
+type Sums = [[u32; LANES / 2]; 2];
+
+/// Each column keeps its own two sums, which vectorises.
+#[inline(never)]
+fn column_sums(rows: &[[u8; 2 * LANES]]) -> (Sums, Sums) {
+    let (mut firsts, mut seconds) = (Sums::default(), Sums::default());
+    for row in rows {
+        let pairs: [u32; LANES / 2] = std::array::from_fn(|i| u32::from_le_bytes(row.as_chunks().0[i]));
+        firsts[0] = std::array::from_fn(|i| firsts[0][i] + (pairs[i] & 0xffff));
+        firsts[1] = std::array::from_fn(|i| firsts[1][i] + (pairs[i] >> 16));
+        seconds = std::array::from_fn(|half| std::array::from_fn(|i| seconds[half][i] + firsts[half][i]));
+    }
+    (firsts, seconds)
 }
 
 #[cfg(test)]

@@ -38,6 +38,9 @@ pub struct Pipeline {
     stages: Vec<Stage>,
     chunk_bytes: usize,
     capacity: usize,
+    /// Every call asks for these.
+    compressor: Option<usize>,
+    loses_each_pass: bool,
 }
 
 impl Pipeline {
@@ -57,7 +60,10 @@ impl Pipeline {
             // We must hold what another encoder made between two compressors, and it may have grown more than ours.
             capacity += capacity / 4 + 1024;
         }
-        Pipeline { stages, chunk_bytes, capacity }
+        let compressor = filters().position(Filter::compresses);
+        let after_fz = usize::from(matches!(stages[0].filter, Filter::Fz(_)));
+        let loses_each_pass = filters().skip(after_fz).any(|filter| !filter.is_lossless());
+        Pipeline { stages, chunk_bytes, capacity, compressor, loses_each_pass }
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -74,7 +80,7 @@ impl Pipeline {
 
     /// The position of the first stage that compresses.
     pub fn compressor(&self) -> Option<usize> {
-        self.stages.iter().position(|stage| stage.filter.compresses())
+        self.compressor
     }
 
     /// Whether a chunk can be stored much more quickly than it should be, and lose nothing.
@@ -97,6 +103,18 @@ impl Pipeline {
         self.any(|filter| matches!(filter, Filter::Foreign(_)))
     }
 
+    /// Whether it loses nothing, and a compressor of ours may give other bytes than the program's HDF5 would.
+    pub fn has_own_compressor(&self) -> bool {
+        let is_borrowed = self.any(|filter| matches!(filter, Filter::Foreign(_) | Filter::HostDeflate(_)));
+        self.compressor().is_some() && !is_borrowed && !self.is_lossy()
+    }
+
+    /// Whether two stored chunks can be seen to hold different values, by the checksum at the end of a zlib stream.
+    pub fn checksums_differ(&self, a: &Chunk, b: &Chunk) -> bool {
+        let ends_in_deflate = matches!(self.stages.last(), Some(Stage { filter: Filter::Deflate { .. }, .. }));
+        ends_in_deflate && a.mask | b.mask == 0 && a.bytes.last_chunk::<4>() != b.bytes.last_chunk()
+    }
+
     /// The bytes that its filters allocate by themselves for one chunk.
     pub fn scratch(&self) -> usize {
         let chunks = |stage: &Stage| match &stage.filter {
@@ -117,8 +135,7 @@ impl Pipeline {
 
     /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not.
     pub fn loses_each_pass(&self) -> bool {
-        let first = usize::from(matches!(self.stages[0].filter, Filter::Fz(_)));
-        self.stages[first..].iter().any(|stage| !stage.filter.is_lossless())
+        self.loses_each_pass
     }
 
     /// Whether a chunk may be stored with a mask.

@@ -4,24 +4,37 @@
 enum Motion {
     #[default]
     Unknown,
-    /// Each call goes on where the last one ended.
+    /// Each call goes on where the last one ended. A step is one chunk.
     Onward,
-    /// Each call is the last one, moved by this many chunks.
+    /// Each call is the last one, moved by this many chunks. A step is one call.
     Stride(i64),
 }
 
-/// The distance doubles with each call that keeps the pattern, and is lost with the first that breaks it. So the work
-/// wasted on a wrong guess is at most about what the right ones saved.
+/// One dataset's calls. The distance grows with each step of a *run*, and is lost when the run ends. A run is expected to
+/// be as long as the last one, as batches and rows of tiles are.
 #[derive(Default)]
 pub struct Pattern {
     /// The first and last chunk of the previous call.
     previous: Option<(u64, u64)>,
     motion: Motion,
-    streak: u32,
+    /// The steps of this run so far, and of the last.
+    run: u64,
+    last_run: u64,
     /// Steps beyond the previous call that have been predicted already.
     predicted: u64,
-    /// Whether any call has begun before the last one's end.
-    turned_back: bool,
+    /// Whether the program has come back to any chunk.
+    pub turned_back: bool,
+}
+
+/// What a call shows.
+#[derive(Default)]
+pub struct Guess {
+    /// The chunks to start on.
+    pub chunks: Vec<u64>,
+    /// Whether the call was one that could have been predicted.
+    pub is_in_run: bool,
+    /// Whether it ends a run, so that earlier guesses were wrong.
+    pub ends_run: bool,
 }
 
 impl Pattern {
@@ -30,36 +43,64 @@ impl Pattern {
         self.motion == Motion::Onward && !self.turned_back
     }
 
-    /// Takes a call's chunks, in order, and gives those to start on. They reach at most `limit` chunks ahead.
-    pub fn predict(&mut self, touched: &[u64], limit: u64) -> Vec<u64> {
+    /// Takes a call's chunks, in order. The guess reaches at most `limit` chunks ahead.
+    pub fn predict(&mut self, touched: &[u64], limit: u64) -> Guess {
         let (first, last, len) = (touched[0], touched[touched.len() - 1], touched.len() as u64);
-        let Some(previous) = self.previous.replace((first, last)) else { return Vec::new() };
+        let Some(previous) = self.previous.replace((first, last)) else { return Guess::default() };
         self.turned_back |= first < previous.1;
-        let motion = if last - first + 1 == len && last > previous.1 && first.wrapping_sub(previous.1) <= 1 {
-            Motion::Onward
+        let (motion, moved) = if last - first + 1 == len && last > previous.1 && first.wrapping_sub(previous.1) <= 1 {
+            (Motion::Onward, last - previous.1)
         } else if first == previous.0 || last == previous.1 {
-            return Vec::new();
+            return Guess::default();
         } else {
-            Motion::Stride(first.wrapping_sub(previous.0) as i64)
+            (Motion::Stride(first.wrapping_sub(previous.0) as i64), 1)
         };
-        if std::mem::replace(&mut self.motion, motion) == motion {
-            self.streak = (self.streak + 1).min(20);
-        } else {
-            (self.streak, self.predicted) = (u32::from(motion == Motion::Onward), 0);
+        let ends_run = std::mem::replace(&mut self.motion, motion) != motion;
+        if ends_run {
+            if self.run > 0 {
+                self.last_run = self.run;
+            }
+            (self.run, self.predicted) = (0, 0);
         }
-        let (unit, stride, moved, reach) = match motion {
-            Motion::Onward => (&[last][..], 1, last - previous.1, (len << self.streak).min(limit)),
-            Motion::Stride(stride) if self.streak > 0 => (touched, stride, 1, (1 << self.streak).min(limit / len)),
-            _ => return Vec::new(),
+        let (unit, stride) = match motion {
+            Motion::Stride(stride) if !ends_run => (touched, stride),
+            Motion::Onward => (&[last][..], 1),
+            _ => return Guess { ends_run, ..Guess::default() },
         };
-        let known = self.predicted.saturating_sub(moved);
+        self.run += moved;
+        let likely = self.last_run.checked_sub(self.run).unwrap_or_else(|| 2 * (self.run - self.last_run));
+        let (reach, known) = (likely.min(limit / unit.len() as u64), self.predicted.saturating_sub(moved));
         // Topping up in lumps lets small chunks travel in batches.
         self.predicted = if known + reach / 8 < reach { reach } else { known };
         let shifted = |step: u64| {
             let shift = stride.saturating_mul(step as i64);
             unit.iter().filter_map(move |chunk| chunk.checked_add_signed(shift))
         };
-        (known + 1..=self.predicted).flat_map(shifted).collect()
+        Guess { chunks: (known + 1..=self.predicted).flat_map(shifted).collect(), is_in_run: true, ends_run }
+    }
+}
+
+/// Whether reading ahead has paid of late, over all datasets. It stops while it has not, so at most about one chunk in
+/// five is decoded in vain.
+#[derive(Default)]
+pub struct Credit(i64);
+
+impl Credit {
+    /// How many bytes read in a run make up for one that was decoded in vain.
+    const PENALTY: i64 = 4;
+    /// Bounds how long the past counts, in bytes.
+    const MOST: i64 = 128 << 20;
+
+    pub fn is_good(&self) -> bool {
+        self.0 >= 0
+    }
+
+    pub fn note_run(&mut self, bytes: usize) {
+        self.0 = (self.0 + bytes as i64).min(Self::MOST);
+    }
+
+    pub fn note_waste(&mut self, bytes: usize) {
+        self.0 = (self.0 - Self::PENALTY * bytes as i64).max(-Self::MOST);
     }
 }
 
@@ -69,7 +110,7 @@ mod tests {
 
     fn predictions(calls: &[&[u64]], limit: u64) -> Vec<u64> {
         let mut pattern = Pattern::default();
-        calls.iter().flat_map(|touched| pattern.predict(touched, limit)).collect()
+        calls.iter().flat_map(|touched| pattern.predict(touched, limit).chunks).collect()
     }
 
     #[test]
@@ -85,7 +126,8 @@ mod tests {
     }
 
     #[test]
-    fn a_miss_starts_over() {
-        assert_eq!(predictions(&[&[0], &[1], &[2], &[40], &[17], &[30], &[31]], 64), [2, 3, 4, 5, 6, 32, 33]);
+    fn a_run_is_followed_as_far_as_the_last_one_went_and_then_afresh() {
+        let second = &predictions(&[&[0], &[1], &[2], &[3], &[40], &[41], &[42], &[43], &[44]], 64)[8..];
+        assert_eq!(second, [42, 43, 45, 46]);
     }
 }

@@ -5,7 +5,7 @@
 
 pub struct Budget {
     eighth: usize,
-    /// What HDF5's own chunk caches would hold by now. If that is more, partial chunks get it.
+    /// The written chunks that HDF5's own caches would hold by now. If that is more, partial chunks get it.
     pub claimed: usize,
 }
 
@@ -43,7 +43,7 @@ impl Budget {
         (self.partial() + 2 * self.eighth).saturating_sub(dirty)
     }
 
-    /// What is kept for reuse while no dataset is open.
+    /// What is kept for reuse when a dataset is closed.
     pub fn idle(&self) -> usize {
         self.eighth.min(32 << 20)
     }

@@ -128,7 +128,7 @@ impl Forecast {
 
     /// Keeps enough guesses going for the other threads, the node's other ranks and the device, if there are any.
     pub fn begin(&mut self) {
-        let helped = self.shares.iter().filter(|share| tasks::has_help(&self.lane, &share.plan));
+        let helped = self.shares.iter().filter(|share| tasks::has_help(&self.lane, &share.plan, Direction::Write));
         let depth = helped.map(|share| tasks::depth(&self.lane, &share.plan, Direction::Write)).max();
         self.window = self.room.min(depth.unwrap_or(0));
         self.fill();

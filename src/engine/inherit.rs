@@ -14,6 +14,10 @@ pub enum Inherited {
 }
 
 impl Inherited {
+    pub fn raw(&self) -> Option<&Buffer> {
+        if let Inherited::Raw(raw) = self { Some(raw) } else { None }
+    }
+
     pub fn encoded(&mut self) -> Option<&mut Bytes<Chunk>> {
         if let Inherited::Encoded(bytes) = self { Some(bytes) } else { None }
     }
@@ -26,10 +30,8 @@ impl Engine {
         while let Some(Queued { key, bytes, .. }) = self.outbox.pop() {
             self.inherited.insert(key, Inherited::Encoded(bytes));
         }
-        while let Some((key, entry)) = self.cache.evict_partial(0) {
-            if let Ok(raw) = entry.bytes.finish(&mut self.lane) {
-                self.inherited.insert(key, Inherited::Raw(raw));
-            }
+        while let Some((key, raw)) = self.partials.evict(0) {
+            self.inherited.insert(key, Inherited::Raw(raw));
         }
     }
 
@@ -46,16 +48,12 @@ impl Engine {
         let keys: Vec<Key> = self.inherited.range(keys_of(id)).map(|(key, _)| key.clone()).collect();
         for key in keys {
             match self.inherited.remove(&key) {
-                Some(Inherited::Raw(raw)) => self.queue(key, Ok(raw), true),
+                Some(Inherited::Raw(raw)) => self.queue(key, raw, true),
                 Some(Inherited::Encoded(bytes)) => {
                     self.outbox.push(Queued { key, bytes, cost: self.plan(id).cost, promised: true });
                 }
                 None => {}
             }
         }
-    }
-
-    pub(super) fn inherited_raw(&self, key: &Key) -> Option<&Buffer> {
-        if let Inherited::Raw(raw) = self.inherited.get(key)? { Some(raw) } else { None }
     }
 }

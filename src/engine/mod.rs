@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | absent | only in the [`Store`], if anywhere | a read or write |
 //! | clean | `cache`, decoded or being decoded | eviction, or a write |
-//! | partial | `cache`, newer than the store | completion, eviction or a barrier, to queued |
+//! | partial | `partials`, newer than the store | completion, eviction or a barrier, to queued |
 //! | queued | `outbox`, encoded or being encoded | being stored, or a write |
 //! | parked | `outbox`, since a store for its dataset failed | a [`Engine::settle`] that succeeds |
 //!
@@ -17,8 +17,10 @@ mod ahead;
 mod budget;
 mod cache;
 mod forecast;
+mod history;
 mod inherit;
 mod outbox;
+mod partial;
 mod plan;
 mod read;
 mod recent;
@@ -27,22 +29,27 @@ mod substitute;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unchanged;
 mod write;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::codec;
 use crate::grid::{Dims, Returned};
 use crate::memory::{Buffer, Buffers, OutOfMemory};
 use crate::pool::{Lane, Panic, Pool, Task};
-use ahead::Pattern;
+use ahead::{Credit, Pattern};
 use budget::Budget;
 use cache::Cache;
 pub use forecast::{Forecast, Share};
+use history::History;
 use inherit::Inherited;
 use outbox::Outbox;
+use partial::Partials;
 pub use plan::{Fill, NativeCache, Plan};
 pub use recent::Recent;
 pub use settle::Settle;
@@ -129,14 +136,28 @@ impl<T: Send + 'static> Bytes<T> {
 struct Dataset {
     plan: Arc<Plan>,
     pattern: Pattern,
-    /// How much of its own chunk cache HDF5 would have filled by now.
+    /// How much of its own chunk cache HDF5 would have filled with written chunks.
     claimed: usize,
+    /// Counts the chunks that the program has finished. It leaps when HDF5 would have stored all that it had cached.
+    finished: u64,
+    /// How many chunks in a row were not found to be [unchanged].
+    fruitless_looks: u32,
+    /// How many chunks in a row were wanted for reading, and absent or taken to be.
+    absences: u32,
 }
 
 /// One host's chunks.
 pub struct Engine {
-    datasets: HashMap<Id, Dataset>,
+    datasets: FxHashMap<Id, Dataset>,
     cache: Cache,
+    /// The most that the cache has earned since it last gave memory back.
+    most_earned: usize,
+    credit: Credit,
+    /// Readies memory for the cache to grow into.
+    warming: Option<Task<()>>,
+    partials: Partials,
+    /// For chunks that the program has finished, the dataset's count of them at the time.
+    finished: History,
     outbox: Outbox,
     inherited: BTreeMap<Key, Inherited>,
     /// Datasets whose chunks are parked, and why the last attempt to store one failed.
@@ -154,8 +175,13 @@ impl Engine {
         let (budget, buffers) = (Budget::new(memory), Arc::new(Buffers::default()));
         buffers.set_limit(budget.limit());
         Engine {
-            datasets: HashMap::new(),
+            datasets: FxHashMap::default(),
             cache: Cache::default(),
+            most_earned: 0,
+            credit: Credit::default(),
+            warming: None,
+            partials: Partials::default(),
+            finished: History::default(),
             outbox: Outbox::default(),
             inherited: BTreeMap::new(),
             stuck: BTreeMap::new(),
@@ -172,7 +198,7 @@ impl Engine {
         let before = self.budget.total();
         if self.budget.set_total(memory) {
             self.trim_clean(0);
-            self.buffers.set_limit(self.budget.limit());
+            self.apply_limit();
         }
         self.budget.total() < before
     }
@@ -189,13 +215,14 @@ impl Engine {
 
     /// Gives the system back all the memory that holds no unstored data.
     pub fn shed(&mut self) {
-        self.cache.trim_clean(0);
-        self.buffers.shed_to(0);
+        self.cache.clear();
+        self.warming = None;
+        self.buffers.keep_idle(0);
     }
 
     /// The most that the chunks which it owes could take in their files.
     pub fn owed_bytes(&self) -> usize {
-        self.cache.partial_bytes() + self.outbox.bytes()
+        self.partials.bytes() + self.outbox.bytes()
     }
 
     /// The datasets that hold chunks which could not be stored, each with the cause.
@@ -205,8 +232,7 @@ impl Engine {
 
     /// Drops the dataset's chunks that are also in the store.
     pub fn forget_clean(&mut self, id: Id) {
-        let clean: Vec<Key> = self.cache.keys(id).filter(|key| !self.cache.is_partial(key)).cloned().collect();
-        clean.iter().for_each(|key| drop(self.cache.take(key)));
+        self.cache.forget(id);
     }
 
     /// Gives new tasks to another pool.
@@ -215,52 +241,63 @@ impl Engine {
     }
 
     pub fn open(&mut self, id: Id, plan: Arc<Plan>) {
-        self.datasets.insert(id, Dataset { plan, pattern: Pattern::default(), claimed: 0 });
+        self.datasets.insert(
+            id,
+            Dataset { plan, pattern: Pattern::default(), claimed: 0, finished: 0, fruitless_looks: 0, absences: 0 },
+        );
     }
 
     /// Drops all that is held for a dataset, stored or not.
     pub fn close(&mut self, id: Id) {
-        self.forget(id);
-        self.release_claim(id);
-        if self.datasets.remove(&id).is_some() && self.datasets.is_empty() {
-            self.buffers.shed_to(self.budget.idle());
+        if self.datasets.contains_key(&id) {
+            self.forget(id);
+            self.release_claim(id);
+            self.datasets.remove(&id);
+            self.cache.forfeit_unused();
+            self.buffers.keep_idle(self.budget.idle());
         }
     }
 
     /// Drops all of a dataset's chunks, stored or not.
     pub fn forget(&mut self, id: Id) {
-        self.datasets.entry(id).and_modify(|dataset| dataset.pattern = Pattern::default());
-        self.forget_if(id, |_| true);
-    }
-
-    /// Drops those whose index is `unwanted`.
-    pub fn forget_if(&mut self, id: Id, unwanted: impl Fn(&Dims) -> bool) {
-        let inherited = self.inherited.range(keys_of(id)).map(|(key, _)| key);
-        let held = self.cache.keys(id).chain(self.outbox.keys(id)).chain(inherited);
-        let keys: Vec<Key> = held.filter(|key| unwanted(&key.1)).cloned().collect();
+        let Some(dataset) = self.datasets.get_mut(&id) else { return };
+        dataset.pattern = Pattern::default();
+        self.credit.note_waste(self.cache.ahead_bytes_of(id));
+        self.cache.forget(id);
+        let mut keys = self.partials.keys(id);
+        keys.extend(self.outbox.keys(id).chain(self.inherited.range(keys_of(id)).map(|(key, _)| key)).cloned());
         keys.iter().for_each(|key| self.forget_chunk(key));
-        if !self.owes(id) {
-            self.stuck.remove(&id);
-        }
+        self.stuck.remove(&id);
     }
 
     pub fn forget_chunk(&mut self, key: &Key) {
         self.cache.take(key);
+        self.partials.take(key);
         self.outbox.take(key);
         self.inherited.remove(key);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cache.is_empty() && self.outbox.bytes() == 0 && self.inherited.is_empty()
+        self.cache.is_empty() && self.owed_bytes() == 0 && self.inherited.is_empty()
+    }
+
+    /// Whether anything here would be outdated by another's write to the dataset.
+    pub fn knows(&self, id: Id) -> bool {
+        self.cache.knows(id) || self.owes(id)
     }
 
     pub fn holds(&self, id: Id) -> bool {
-        self.cache.keys(id).next().is_some() || self.outbox.keys(id).next().is_some()
+        self.cache.holds(id) || self.owes(id)
     }
 
     /// Whether any of the dataset's chunks is newer here than in the store.
     pub fn owes(&self, id: Id) -> bool {
-        self.outbox.keys(id).next().is_some() || self.has_partial(id)
+        self.has_partial(id) || self.outbox.keys(id).next().is_some()
+    }
+
+    /// The datasets that have queued chunks, oldest first.
+    pub fn queued_datasets(&self) -> impl Iterator<Item = Id> {
+        self.outbox.ids()
     }
 
     pub fn is_queued(&self, id: Id, index: &Dims) -> bool {
@@ -268,7 +305,11 @@ impl Engine {
     }
 
     pub fn has_partial(&self, id: Id) -> bool {
-        self.cache.partial_keys(id).next().is_some()
+        self.partials.count(id) > 0
+    }
+
+    pub fn has_losses(&self) -> bool {
+        !self.losses.is_empty()
     }
 
     pub fn take_losses(&mut self) -> BTreeMap<Id, Error> {
@@ -277,24 +318,32 @@ impl Engine {
 
     /// The program has closed the dataset, so HDF5 would have freed its chunk cache.
     pub fn release_claim(&mut self, id: Id) {
-        self.set_claim(id, |_| 0);
-    }
-
-    /// Notes that a call passed `chunks` through the cache, of the `total` in the dataset.
-    fn claim(&mut self, id: Id, chunks: u64, total: u64) {
-        self.set_claim(id, |Dataset { plan, claimed, .. }| {
-            let bytes = |chunks: u64| (chunks as usize).saturating_mul(plan.cost);
-            claimed.saturating_add(bytes(chunks)).min(bytes(total)).min(plan.claim_limit()).max(*claimed)
-        });
-    }
-
-    fn set_claim(&mut self, id: Id, new: impl FnOnce(&Dataset) -> usize) {
         let Some(dataset) = self.datasets.get_mut(&id) else { return };
-        let new = new(dataset);
-        if new != dataset.claimed {
-            self.budget.claimed = self.budget.claimed - std::mem::replace(&mut dataset.claimed, new) + new;
-            self.buffers.set_limit(self.budget.limit());
+        dataset.finished += dataset.plan.native_chunks() as u64;
+        self.budget.claimed -= std::mem::take(&mut dataset.claimed);
+        self.cache.limit_own(id, 0);
+        self.trim_clean(0);
+        self.apply_limit();
+    }
+
+    /// Notes that HDF5's cache would be holding this many written chunks of a dataset, if it had the room.
+    fn claim(&mut self, id: Id, chunks: usize) {
+        let Dataset { plan, claimed, .. } = self.dataset(id);
+        let more = (chunks.min(plan.claimable_chunks()) * plan.cost).saturating_sub(*claimed);
+        if more > 0 {
+            *claimed += more;
+            self.budget.claimed += more;
+            self.apply_limit();
         }
+    }
+
+    /// The clean chunks that HDF5's caches would hold too are no part of the budget.
+    fn apply_limit(&self) {
+        self.buffers.set_limit(self.budget.limit() + self.cache.own_bytes);
+    }
+
+    fn dataset(&mut self, id: Id) -> &mut Dataset {
+        self.datasets.get_mut(&id).expect("a dataset is opened before it is used")
     }
 
     fn plan(&self, id: Id) -> Arc<Plan> {
@@ -305,8 +354,30 @@ impl Engine {
         self.budget.clean(self.owed_bytes())
     }
 
+    /// How many narrow chunks may be in hand at once, to be copied in tiles.
+    fn tile_room(&self, plan: &Plan) -> usize {
+        (self.budget.eighth() / 4 / plan.cost).max(1)
+    }
+
+    /// Caches a chunk that has just been used.
+    fn keep_clean(&mut self, key: Key, raw: Buffer) {
+        let (plan, before) = (&self.datasets[&key.0].plan, self.cache.own_bytes);
+        let own = plan.claimable_chunks().saturating_sub(self.partials.count(key.0));
+        self.cache.put(key, raw, plan.cost, own);
+        self.trim_clean(0);
+        if self.cache.own_bytes != before {
+            self.apply_limit();
+        }
+    }
+
     /// Evicts clean chunks until `extra` bytes more fit.
     fn trim_clean(&mut self, extra: usize) {
-        self.cache.trim_clean(self.clean_room().saturating_sub(extra));
+        self.cache.trim(self.clean_room().saturating_sub(extra));
+        self.most_earned = self.most_earned.max(self.cache.earned);
+        // Only now and then, or a cache that wavers would map and unmap the same memory.
+        if self.most_earned - self.cache.earned > (self.most_earned / 4).max(self.budget.idle() / 2) {
+            self.most_earned = self.cache.earned;
+            self.buffers.keep_idle(0);
+        }
     }
 }

@@ -46,6 +46,12 @@ impl Outbox {
         self.tickets.range(keys_of(id)).map(|(key, _)| key)
     }
 
+    /// The datasets that have chunks here.
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        let first_from = |id: Id| self.tickets.range(keys_of(id).start..).next().map(|(key, _)| key.0);
+        std::iter::successors(first_from(0), move |id| first_from(id + 1))
+    }
+
     pub fn ticket(&self, key: &Key) -> Option<Ticket> {
         self.tickets.get(key).copied()
     }

@@ -40,29 +40,32 @@ pub struct Plan {
     pub(super) native_cache: NativeCache,
     /// What a chunk is charged, in any state.
     pub(super) cost: usize,
+    element_bytes: u64,
+    native_chunks: usize,
 }
 
 impl Plan {
     pub fn new(grid: Grid, pipeline: Pipeline, fill: Fill, native_cache: NativeCache, tally: Arc<Tally>) -> Plan {
         let cost = block_size(pipeline.capacity()) + BOOKKEEPING;
         tally.set_chunk_bytes(pipeline.chunk_bytes());
-        Plan { grid, pipeline, fill, tally, native_cache, cost }
+        let element_bytes = pipeline.chunk_bytes() as u64 / grid.volume();
+        let native_chunks = native_cache.bytes / pipeline.chunk_bytes();
+        Plan { grid, pipeline, fill, tally, native_cache, cost, element_bytes, native_chunks }
     }
 
     pub fn element_bytes(&self) -> u64 {
-        self.bytes() as u64 / self.grid.volume()
+        self.element_bytes
     }
 
     /// How many chunks HDF5's cache holds.
     pub fn native_chunks(&self) -> usize {
-        self.native_cache.bytes / self.bytes()
+        self.native_chunks
     }
 
-    /// The room that we need to hold as many.
-    pub(super) fn claim_limit(&self) -> usize {
-        let chunks =
-            if self.native_cache.claimable || self.pipeline.loses_each_pass() { self.native_chunks() } else { 0 };
-        chunks.saturating_mul(self.cost).min(1 << 50)
+    /// How many of those we may hold beside the budget.
+    pub(super) fn claimable_chunks(&self) -> usize {
+        let may_claim = self.native_cache.claimable || self.pipeline.loses_each_pass();
+        if may_claim { self.native_chunks().min(self.native_cache.slots).min((1 << 50) / self.cost) } else { 0 }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -85,6 +88,14 @@ impl Plan {
                 }
             }
             _ => raw.fill(0),
+        }
+    }
+
+    /// Reads a piece of a chunk that was never written.
+    pub(super) fn scatter_fill(&self, transfer: &Transfer, piece: &Piece) -> Result<(), Error> {
+        match &self.fill {
+            Fill::Value(element) => Ok(transfer.scatter_fill(piece, element)?),
+            Fill::Never => Ok(()),
         }
     }
 

@@ -3,19 +3,67 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
-use crate::grid::{Piece, Transfer, flatten, unflatten, volume};
-use crate::memory::Buffer;
+use crate::grid::{Dims, Piece, Transfer, Way, flatten, unflatten, volume};
+use crate::memory::{Buffer, Buffers};
 use crate::pool::{Panic, Task};
 use crate::report::Direction;
 
-/// Read-ahead goes this far, or for eight chunks or two calls if that is further. More would only touch fresh memory.
-const AHEAD_BYTES: usize = 16 << 20;
+/// Read-ahead goes this far, or further if two calls or keeping every thread busy take more.
+const AHEAD_BYTES: usize = 2 << 20;
 const MAX_AHEAD_CHUNKS: usize = 4096;
 
-/// The decoded chunk, if it is to be cached.
-type Decoded = Result<Option<Buffer>, Error>;
+/// How much memory is kept ready for a cache that is growing.
+const WARM_BYTES: usize = 6 << 20;
+/// This many absent chunks in a row make a dataset sparse.
+const SPARSE: u32 = 32;
+
+/// A chunk that has to be decoded, and whether it is then cached.
+struct Miss {
+    piece: Piece,
+    stored: Chunk,
+    keep: bool,
+}
+
+/// Misses that one task decodes: one, or a [row of narrow ones](Transfer::tile_width).
+type Group = SmallVec<[Miss; 1]>;
+/// The chunks of a group that are to be cached.
+type Decoded = Result<SmallVec<[(Dims, Buffer); 1]>, Error>;
+
+fn decode(plan: &Plan, buffers: &Arc<Buffers>, transfer: &Transfer, group: Group) -> Decoded {
+    let (is_alone, mut decoded) = (group.len() == 1, SmallVec::<[_; 1]>::new());
+    for Miss { piece, stored, keep } in group {
+        let blame = |error| plan.blame(&piece.index, error);
+        if is_alone && !keep && transfer.is_verbatim(&piece) {
+            plan.decode_verbatim(buffers, stored, transfer, &piece).map_err(blame)?;
+        } else {
+            decoded.push((plan.decode(buffers, stored).map_err(blame)?, piece, keep));
+        }
+    }
+    transfer.scatter_tiled(&decoded.iter().map(|(raw, piece, _)| (piece, &raw[..])).collect::<SmallVec<[_; 1]>>())?;
+    Ok(decoded.into_iter().filter(|(.., keep)| *keep).map(|(raw, piece, _)| (piece.index, raw)).collect())
+}
+
+/// A call, from its first miss on.
+struct Read<'a> {
+    id: Id,
+    plan: Arc<Plan>,
+    transfer: &'a Arc<Transfer>,
+    dataset_bytes: u64,
+    /// Whether HDF5's cache could hold all of the call's chunks.
+    is_small: bool,
+    /// The program is passing through a large dataset for the first time.
+    is_passing: bool,
+    /// How many chunks are being decoded, and may be.
+    in_flight: usize,
+    depth: usize,
+    width: usize,
+    group: Group,
+    tasks: VecDeque<(usize, Task<Decoded>)>,
+}
 
 impl Engine {
     pub fn read(
@@ -25,77 +73,195 @@ impl Engine {
         transfer: &Arc<Transfer>,
         extent: &[u64],
     ) -> Result<(), Error> {
+        let (width, mut hits, mut call) = (transfer.tile_width(Way::ToMemory), Vec::new(), None);
+        for piece in transfer.pieces() {
+            match self.hit(id, &piece.index) {
+                Some(raw) if width == 1 => transfer.scatter(&piece, raw)?,
+                Some(_) => {
+                    hits.push(piece);
+                    if hits.len() == width {
+                        self.scatter_hits(id, transfer, &mut hits)?;
+                    }
+                }
+                None => {
+                    if self.cache.is_hole(id, &piece.index) {
+                        self.datasets[&id].plan.scatter_fill(transfer, &piece)?;
+                        continue;
+                    }
+                    // A miss may evict them.
+                    self.scatter_hits(id, transfer, &mut hits)?;
+                    let call = call.get_or_insert_with(|| self.begin_read(store, id, transfer, extent, width));
+                    self.read_missing(store, call, piece)?;
+                }
+            }
+        }
+        self.scatter_hits(id, transfer, &mut hits)?;
+        let Some(mut call) = call else { return Ok(()) };
+        if call.group.is_empty() {
+            return self.await_decoded(&mut call, 0);
+        }
+        if call.tasks.is_empty() && !call.plan.uses_device(Direction::Read) {
+            let group = std::mem::take(&mut call.group);
+            return self.land(&call, Panic::catch(|| decode(&call.plan, &self.buffers, transfer, group)));
+        }
+        self.submit(&mut call);
+        self.await_decoded(&mut call, 0)
+    }
+
+    /// A chunk that is here and raw, marked as used.
+    #[inline]
+    pub fn hit(&mut self, id: Id, index: &Dims) -> Option<&Buffer> {
+        let Engine { cache, partials, inherited, .. } = self;
+        let inherited = || inherited.first_key_value().and_then(|_| inherited.get(&(id, index.clone()))?.raw());
+        partials.get(id, index).map(|chunk| &chunk.raw).or_else(inherited).or_else(|| cache.hit(id, index))
+    }
+
+    /// The value of every element of a chunk that is known to be absent.
+    #[inline]
+    pub fn fill_of_hole(&self, id: Id, index: &Dims) -> Option<&[u8]> {
+        let Fill::Value(element) = &self.datasets.get(&id).filter(|_| self.cache.is_hole(id, index))?.plan.fill else {
+            return None;
+        };
+        Some(element)
+    }
+
+    /// Whether a chunk that is not here had better be read by HDF5, which finds an absent one much sooner than we can ask.
+    /// Now and then it says no, so that stored chunks are noticed.
+    pub fn is_likely_absent(&mut self, id: Id) -> bool {
+        let absences = self.datasets[&id].absences;
+        let is_likely = absences >= SPARSE && !absences.is_multiple_of(SPARSE) && !self.owes(id);
+        if is_likely {
+            self.dataset(id).absences = absences.wrapping_add(1);
+        }
+        is_likely
+    }
+
+    fn scatter_hits(&self, id: Id, transfer: &Transfer, hits: &mut Vec<Piece>) -> Result<(), Error> {
+        let raw = |index: &Dims| {
+            let held = self.partials.get(id, index).map(|chunk| &chunk.raw);
+            let inherited = || self.inherited.get(&(id, index.clone()))?.raw();
+            held.or_else(inherited).or_else(|| self.cache.peek(id, index)).expect("a hit stays until the next miss")
+        };
+        if !hits.is_empty() {
+            transfer.scatter_tiled(&hits.iter().map(|piece| (piece, &raw(&piece.index)[..])).collect::<Vec<_>>())?;
+            hits.clear();
+        }
+        Ok(())
+    }
+
+    fn begin_read<'a>(
+        &mut self,
+        store: &mut dyn Store,
+        id: Id,
+        transfer: &'a Arc<Transfer>,
+        extent: &[u64],
+        width: usize,
+    ) -> Read<'a> {
         let plan = self.plan(id);
         let (chunks, counts) = (transfer.chunk_count(), plan.grid.counts(extent));
-        self.claim(id, chunks, volume(&counts).unwrap_or(u64::MAX));
-        let scanning = self.read_ahead(store, id, transfer, &counts);
-        // On a first pass through a large dataset, reusing the buffer is worth more than the chance of a second one.
-        let passing = scanning && volume(&counts).is_none_or(|all| all > (self.budget.eighth() / plan.bytes()) as u64);
-
-        let room = self.clean_room() / plan.cost;
-        let depth = tasks::depth(&self.lane, &plan, Direction::Read).min(room / 2).max(1);
-        // A call keeps no more than fits, and a large one does not keep what the program now has whole.
-        let mut keepable = room.max(1);
-        let small = (chunks as usize).saturating_mul(plan.bytes()) <= self.budget.eighth().max(plan.native_cache.bytes);
-        let mut flight: VecDeque<(Key, Task<Decoded>)> = VecDeque::new();
-        for piece in transfer.pieces() {
-            let key = (id, piece.index.clone());
-            if self.read_cached(&key, transfer, &piece)? {
-                if passing && piece.covers && !self.cache.is_partial(&key) {
-                    self.cache.take(&key);
-                }
-                continue;
-            }
-            if let Some((key, task)) = (flight.len() >= depth).then(|| flight.pop_front()).flatten() {
-                let decoded = self.lane.finish(task);
-                self.land(&plan, key, decoded)?;
-            }
-            self.trim_clean((flight.len() + 1) * plan.cost);
-            let Some(stored) = self.fetch(store, &plan, &key).map_err(|error| plan.blame(&key.1, error))? else {
-                if let Fill::Value(element) = &plan.fill {
-                    transfer.scatter_fill(&piece, element)?;
-                }
-                continue;
-            };
-            let keep = keepable > 0 && (small || !piece.covers);
-            keepable -= usize::from(keep);
-            let (own, buffers, transfer) = (plan.clone(), self.buffers.clone(), transfer.clone());
-            let work = move || {
-                if !keep && transfer.is_verbatim(&piece) {
-                    return own.decode_verbatim(&buffers, stored, &transfer, &piece).map(|()| None);
-                }
-                let raw = own.decode(&buffers, stored)?;
-                transfer.scatter(&piece, &raw)?;
-                Ok(keep.then_some(raw))
-            };
-            if chunks == 1 && !plan.uses_device(Direction::Read) {
-                return self.land(&plan, key, Panic::catch(work));
-            }
-            flight.push_back((key, tasks::submit(&mut self.lane, &plan, Direction::Read, move |_| work())));
+        let (total, native) = (volume(&counts).unwrap_or(u64::MAX), plan.native_chunks() as u64);
+        self.read_ahead(store, id, transfer, &counts);
+        self.warm(&plan);
+        let room = (self.clean_room() / plan.cost / 2).max(1);
+        let shared_out =
+            if plan.uses_device(Direction::Read) { 1 } else { (chunks as usize).div_ceil(self.lane.threads()) };
+        let width = width.min(shared_out).min(self.tile_room(&plan));
+        Read {
+            id,
+            transfer,
+            dataset_bytes: total.saturating_mul(plan.cost as u64),
+            is_small: chunks <= native,
+            is_passing: total > native && self.datasets[&id].pattern.is_scanning(),
+            in_flight: 0,
+            depth: tasks::depth(&self.lane, &plan, Direction::Read).max(width * self.lane.threads()).min(room),
+            width,
+            group: Group::new(),
+            tasks: VecDeque::new(),
+            plan,
         }
-        flight.into_iter().try_for_each(|(key, task)| {
+    }
+
+    /// While the cache grows, has a worker get its memory ready.
+    fn warm(&mut self, plan: &Plan) {
+        let (bytes, capacity) = (self.cache.room_to_grow().min(WARM_BYTES.max(plan.cost)), plan.capacity());
+        let (count, buffers) = (bytes / plan.cost, self.buffers.clone());
+        if count > 0
+            && bytes >= WARM_BYTES / 4
+            && self.lane.has_workers()
+            && self.warming.as_ref().is_none_or(Task::is_done)
+        {
+            self.warming = (self.buffers.idle_bytes() < bytes)
+                .then(|| self.lane.submit(bytes, move |_| buffers.warm(capacity, count)));
+        }
+    }
+
+    /// Reads a piece whose chunk has been read ahead, or is not here.
+    fn read_missing(&mut self, store: &mut dyn Store, call: &mut Read, piece: Piece) -> Result<(), Error> {
+        let (key, plan) = ((call.id, piece.index.clone()), call.plan.clone());
+        let is_regretted = self.cache.regrets(&key, plan.cost, self.clean_room(), call.dataset_bytes);
+        if is_regretted {
+            self.dataset(call.id).pattern.turned_back = true;
+        }
+        // The program has a covered chunk whole, and reusing the buffer is worth more than the chance of a second read.
+        let keep = !piece.covers || is_regretted || call.is_small && !call.is_passing;
+        // If reading ahead has failed, trying again gives the error to the call that needs the chunk.
+        if let Some(Ok(raw)) = self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
+            call.transfer.scatter(&piece, &raw)?;
+            if keep {
+                self.keep_clean(key, raw);
+            } else {
+                self.cache.note_dropped(&key, plan.cost);
+            }
+            return Ok(());
+        }
+        if call.group.len() == call.width {
+            self.submit(call);
+        }
+        self.await_decoded(call, call.depth - 1)?;
+        self.trim_clean((call.in_flight + call.group.len() + 1) * plan.cost);
+        let fetched = self.fetch(store, &plan, &key).map_err(|error| plan.blame(&key.1, error))?;
+        let absences = &mut self.dataset(call.id).absences;
+        *absences = if fetched.is_some() { 0 } else { absences.wrapping_add(1) };
+        match fetched {
+            Some(stored) => {
+                if !keep {
+                    self.cache.note_dropped(&key, plan.cost);
+                }
+                call.group.push(Miss { piece, stored, keep });
+            }
+            None => {
+                plan.scatter_fill(call.transfer, &piece)?;
+                // Without a fill value, a hole reads otherwise than the chunk that HDF5 may allocate in its place.
+                if let Fill::Value(_) = plan.fill {
+                    self.cache.note_hole(key);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, call: &mut Read) {
+        let (plan, buffers, transfer) = (call.plan.clone(), self.buffers.clone(), call.transfer.clone());
+        let group = std::mem::take(&mut call.group);
+        let chunks = group.len();
+        let work = move |_: crate::pool::Team| decode(&plan, &buffers, &transfer, group);
+        call.in_flight += chunks;
+        call.tasks.push_back((chunks, tasks::submit_many(&mut self.lane, &call.plan, Direction::Read, chunks, work)));
+    }
+
+    /// Waits until at most `most` chunks are being decoded.
+    fn await_decoded(&mut self, call: &mut Read, most: usize) -> Result<(), Error> {
+        while let Some((chunks, task)) = call.tasks.pop_front_if(|_| call.in_flight > most) {
+            call.in_flight -= chunks;
             let decoded = self.lane.finish(task);
-            self.land(&plan, key, decoded)
-        })
+            self.land(call, decoded)?;
+        }
+        Ok(())
     }
 
-    fn read_cached(&mut self, key: &Key, transfer: &Transfer, piece: &Piece) -> Result<bool, Error> {
-        if let Some(raw) = self.inherited_raw(key) {
-            return Ok(transfer.scatter(piece, raw).map(|()| true)?);
-        }
-        match self.cache.get(key).map(|bytes| bytes.wait(&mut self.lane)) {
-            Some(Ok(raw)) => transfer.scatter(piece, raw)?,
-            // Reading ahead failed. Trying again gives the error, if it is real, to the call that needs the chunk.
-            Some(Err(_)) => return Ok(self.cache.take(key).is_none()),
-            None => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn land(&mut self, plan: &Plan, key: Key, decoded: Result<Decoded, Panic>) -> Result<(), Error> {
-        if let Some(raw) = decoded.map_err(Error::from).flatten().map_err(|error| plan.blame(&key.1, error))? {
-            self.trim_clean(plan.cost);
-            self.cache.put_clean(key, Bytes::Here(Ok(raw)), plan.cost);
+    fn land(&mut self, call: &Read, decoded: Result<Decoded, Panic>) -> Result<(), Error> {
+        for (index, raw) in decoded?? {
+            self.keep_clean((call.id, index), raw);
         }
         Ok(())
     }
@@ -109,7 +275,17 @@ impl Engine {
             copy.copy_from(&chunk.bytes);
             return Ok(Some(Chunk::stored(copy, chunk.mask)));
         }
-        let Some(size) = store.size(key.0, &key.1)? else { return Ok(None) };
+        store.size(key.0, &key.1)?.map(|size| self.fetch_stored(store, plan, key, size)).transpose()
+    }
+
+    /// Reads a stored chunk whose size has just been asked.
+    pub(super) fn fetch_stored(
+        &self,
+        store: &mut dyn Store,
+        plan: &Plan,
+        key: &Key,
+        size: usize,
+    ) -> Result<Chunk, Error> {
         // No encoder of ours grows a chunk this much, so the size is not to be trusted with an allocation.
         if size > 2 * plan.capacity() + 1024 {
             return Err(Error::Unusual);
@@ -117,38 +293,51 @@ impl Engine {
         let mut bytes = self.buffers.take(plan.capacity().max(size))?;
         bytes.set_len(size);
         let mask = store.read(key.0, &key.1, &mut bytes)?;
-        Ok(Some(Chunk::stored(bytes, mask)))
+        Ok(Chunk::stored(bytes, mask))
     }
 
     /// Starts decoding a stored chunk into the cache. Failures wait until the chunk is needed.
     pub(super) fn prefetch(&mut self, store: &mut dyn Store, plan: &Arc<Plan>, key: Key) {
-        if self.cache.contains(&key) || self.outbox.ticket(&key).is_some() || self.inherited.contains_key(&key) {
+        let is_here = self.cache.contains(key.0, &key.1) || self.partials.get(key.0, &key.1).is_some();
+        if is_here || self.outbox.ticket(&key).is_some() || self.inherited.contains_key(&key) {
             return;
         }
         self.trim_clean(plan.cost);
-        if let Ok(Some(stored)) = self.fetch(store, plan, &key) {
-            let (own, buffers) = (plan.clone(), self.buffers.clone());
-            let task = tasks::submit(&mut self.lane, plan, Direction::Read, move |_| own.decode(&buffers, stored));
-            self.cache.put_clean(key, Bytes::Coming(task), plan.cost);
+        match self.fetch(store, plan, &key) {
+            Ok(Some(stored)) => {
+                let (own, buffers) = (plan.clone(), self.buffers.clone());
+                let task = tasks::submit(&mut self.lane, plan, Direction::Read, move |_| own.decode(&buffers, stored));
+                self.cache.put_ahead(key, Bytes::Coming(task), plan.cost);
+            }
+            Ok(None) if matches!(plan.fill, Fill::Value(_)) => self.cache.note_hole(key),
+            _ => {}
         }
     }
 
-    /// Returns whether the call goes on from the last one, into chunks that have not been read before.
-    fn read_ahead(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, counts: &[u64]) -> bool {
-        let plan = self.plan(id);
-        // A third of the room, so that chunks read ahead are not evicted by those read since.
+    /// Starts on the chunks that the next calls will probably want.
+    fn read_ahead(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, counts: &[u64]) {
+        let (plan, chunks) = (self.plan(id), transfer.chunk_count());
         let most = (self.clean_room() / 3 / plan.cost).min(MAX_AHEAD_CHUNKS) as u64;
-        let limit = ((AHEAD_BYTES / plan.cost).max(8) as u64).max(transfer.chunk_count().saturating_mul(2)).min(most);
-        let Some(total) = volume(counts).filter(|_| transfer.chunk_count() <= limit) else { return false };
-        let touched: Vec<u64> = transfer.pieces().map(|piece| flatten(&piece.index, counts)).collect();
-        let Some(dataset) = self.datasets.get_mut(&id) else { return false };
-        let (predicted, scanning) = (dataset.pattern.predict(&touched, limit), dataset.pattern.is_scanning());
+        let Some(total) = volume(counts).filter(|_| chunks <= most) else { return };
         // Other people's decoders may crash on a damaged chunk, so they get none that the program has not asked for.
-        let is_safe = !plan.pipeline.has_foreign();
-        for chunk in predicted.into_iter().filter(|chunk| is_safe && *chunk < total) {
+        let can_help = !plan.pipeline.has_foreign()
+            && tasks::has_help(&self.lane, &plan, Direction::Read)
+            && self.datasets[&id].absences < SPARSE;
+        let is_crowded = self.cache.ahead_bytes - self.cache.ahead_bytes_of(id) > self.budget.eighth();
+        let wanted = tasks::depth(&self.lane, &plan, Direction::Read).max(AHEAD_BYTES / plan.cost) as u64;
+        let limit = if can_help && !is_crowded && self.credit.is_good() { wanted.max(2 * chunks).min(most) } else { 0 };
+        let touched: SmallVec<[u64; 8]> = transfer.pieces().map(|piece| flatten(&piece.index, counts)).collect();
+        let guess = self.dataset(id).pattern.predict(&touched, limit);
+        if guess.ends_run {
+            let wasted = self.cache.drop_ahead(id, |index| touched.binary_search(&flatten(index, counts)).is_ok());
+            self.credit.note_waste(wasted);
+        }
+        if guess.is_in_run {
+            self.credit.note_run(touched.len() * plan.cost);
+        }
+        for chunk in guess.chunks.into_iter().filter(|chunk| *chunk < total) {
             self.prefetch(store, &plan, (id, unflatten(chunk, counts)));
         }
         self.lane.nudge();
-        scanning
     }
 }

@@ -34,7 +34,8 @@ impl Engine {
     /// Has `recent` take in a write whose pieces all cover their chunks. Its copies have the room that HDF5's cache would.
     pub fn remember(&mut self, recent: &mut Recent, id: Id, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
         let plan = self.plan(id);
-        self.claim(id, transfer.chunk_count(), volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX));
+        let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
+        self.claim(id, (recent.entries.len() as u64 + transfer.chunk_count()).min(total) as usize);
         self.trim_clean(self.datasets[&id].claimed);
         recent.note(&plan, &self.buffers, transfer, extent)
     }
@@ -76,7 +77,10 @@ impl Recent {
             let unwritten = unwritten.saturating_sub(piece.elements);
             self.entries.insert(at.min(self.entries.len()), Entry { piece, slot, unwritten, raw: None });
         }
-        for entry in self.entries.iter_mut().filter(|entry| entry.raw.is_none()) {
+        // They are nearly always the newest.
+        for entry in
+            self.entries.iter_mut().rev().filter(|entry| entry.raw.is_none()).take(transfer.chunk_count() as usize)
+        {
             let mut raw = buffers.take(plan.bytes())?;
             raw.set_len(plan.bytes());
             plan.gather(transfer, &entry.piece, &mut raw)?;

@@ -3,8 +3,8 @@
 //! A chunk that the program has been told was written is never dropped because a store or a filter fails. It is parked,
 //! with the rest of its dataset's, and the next barrier on that dataset tries again.
 
-use super::cache::Entry;
 use super::outbox::{Queued, Ticket, is_parked};
+use super::partial::Partial;
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::Dims;
@@ -27,12 +27,15 @@ impl Engine {
     pub fn settle(&mut self, store: &mut dyn Store, ids: &[Id], how: Settle, wanted: impl Fn(&Dims) -> bool) {
         self.retry(store, ids);
         if how != Settle::Queued {
-            let partial = ids.iter().flat_map(|id| self.cache.partial_keys(*id));
-            for key in partial.filter(|key| wanted(&key.1)).cloned().collect::<Vec<_>>() {
-                self.plan(key.0).tally.timed(|| {
-                    self.queue_partial(key, how);
-                    self.drain(store);
-                });
+            for &id in ids.iter().filter(|id| self.datasets.contains_key(id)).collect::<Vec<_>>() {
+                let plan = self.plan(id);
+                self.dataset(id).finished += plan.native_chunks() as u64;
+                for key in self.partials.keys(id).into_iter().filter(|key| wanted(&key.1)) {
+                    plan.tally.timed(|| {
+                        self.queue_partial(key, how);
+                        self.drain(store);
+                    });
+                }
             }
         }
         let queued = ids.iter().flat_map(|id| self.outbox.keys(*id)).filter(|key| wanted(&key.1));
@@ -58,16 +61,14 @@ impl Engine {
 
     /// How many of a dataset's chunks are newer here than in the store.
     pub fn owed(&self, id: Id) -> usize {
-        self.outbox.keys(id).chain(self.cache.partial_keys(id)).count()
+        self.outbox.keys(id).count() + self.partials.count(id)
     }
 
     /// Stores one chunk, if it is held.
     pub fn settle_chunk(&mut self, store: &mut dyn Store, id: Id, index: &Dims) {
         self.retry(store, &[id]);
         let key = (id, index.clone());
-        if self.cache.is_partial(&key) {
-            self.queue_partial(key.clone(), Settle::All);
-        }
+        self.queue_partial(key.clone(), Settle::All);
         self.outbox.ticket(&key).map(|ticket| self.deliver(store, ticket));
     }
 
@@ -75,14 +76,13 @@ impl Engine {
     pub fn fit(&mut self, store: &mut dyn Store) {
         self.evict_partial(store, 0);
         self.drain(store);
-        self.buffers.set_limit(self.budget.limit());
+        self.apply_limit();
     }
 
     /// Queues partial chunks until `extra` bytes more fit. Returns a failure as [`Engine::drain`] does.
     pub(super) fn evict_partial(&mut self, store: &mut dyn Store, extra: usize) -> Option<Error> {
-        while let Some((key, entry)) = self.cache.evict_partial(self.budget.partial().saturating_sub(extra)) {
+        while let Some((key, raw)) = self.partials.evict(self.budget.partial().saturating_sub(extra)) {
             self.plan(key.0).tally.add(Count::ChunksEvicted, 1);
-            let raw = entry.bytes.finish(&mut self.lane);
             self.queue(key, raw, true);
             if let Some(failure) = self.drain(store) {
                 return Some(failure);
@@ -99,7 +99,7 @@ impl Engine {
     /// The same, leaving at most `depth` chunks.
     pub(super) fn drain_to(&mut self, store: &mut dyn Store, depth: usize) -> Option<Error> {
         let failure = self.drain_while(store, |engine| {
-            engine.outbox.len() > depth || engine.outbox.bytes() > engine.budget.queued(engine.cache.partial_bytes())
+            engine.outbox.len() > depth || engine.outbox.bytes() > engine.budget.queued(engine.partials.bytes())
         });
         self.trim_clean(0);
         failure
@@ -115,11 +115,11 @@ impl Engine {
     }
 
     /// Starts encoding a chunk. It is `promised` if it holds writes that have returned.
-    pub(super) fn queue(&mut self, key: Key, raw: Result<Buffer, Error>, promised: bool) {
+    pub(super) fn queue(&mut self, key: Key, raw: Buffer, promised: bool) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
         let task = tasks::submit(&mut self.lane, &plan.clone(), Direction::Write, move |team| {
-            let mut chunk = Chunk::raw(raw?);
+            let mut chunk = Chunk::raw(raw);
             let Ok((_lease, [spare])) = plan.lease(&buffers) else { return Ok(chunk) };
             // An unfinished chunk is tried again as it is stored, and any error is met there.
             Ok(if plan.encode(team, &mut chunk, spare, false).is_ok() { chunk.compact() } else { chunk })
@@ -128,16 +128,13 @@ impl Engine {
     }
 
     fn queue_partial(&mut self, key: Key, how: Settle) {
-        let Some(Entry { bytes, cost, .. }) = self.cache.take(&key) else { return };
-        let raw = bytes.finish(&mut self.lane);
-        if let (Settle::AllAndKeep, Ok(raw)) = (how, &raw)
-            && !self.plan(key.0).pipeline.is_lossy()
-            && self.clean_room() >= 2 * cost
-        {
-            self.trim_clean(2 * cost);
-            if let Ok(mut copy) = self.buffers.take(self.plan(key.0).capacity()) {
-                copy.copy_from(raw);
-                self.cache.put_clean(key.clone(), Bytes::Here(Ok(copy)), cost);
+        let Some(Partial { raw, .. }) = self.partials.take(&key) else { return };
+        let plan = self.plan(key.0);
+        if how == Settle::AllAndKeep && !plan.pipeline.is_lossy() && self.clean_room() >= 2 * plan.cost {
+            self.trim_clean(2 * plan.cost);
+            if let Ok(mut copy) = self.buffers.take(plan.capacity()) {
+                copy.copy_from(&raw);
+                self.keep_clean(key.clone(), copy);
             }
         }
         self.queue(key, raw, true);
@@ -181,9 +178,12 @@ impl Engine {
             })?;
             plan.encode(self.lane.team(), chunk, spare, true)?;
         }
-        store.write(key.0, &key.1, chunk.mask, &chunk.bytes)?;
+        let size = match self.size_if_unchanged(store, plan, key, chunk) {
+            Some(size) => size,
+            None => store.write(key.0, &key.1, chunk.mask, &chunk.bytes).map(|()| chunk.bytes.len())?,
+        };
         plan.tally.add(Count::RawBytes, plan.bytes());
-        plan.tally.add(Count::StoredBytes, chunk.bytes.len());
+        plan.tally.add(Count::StoredBytes, size);
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ pub struct Substitute {
 impl Engine {
     /// Its forecast has not begun. It takes the room of clean chunks.
     pub fn substitute(&mut self, shares: Vec<Share>) -> Substitute {
-        self.cache.trim_clean(0);
+        self.cache.trim(0);
         let forecast = Forecast::new(shares, self.clean_room(), self.buffers.clone(), self.lane.another());
         Substitute { forecast, skimps: false, previous: None, output: None }
     }

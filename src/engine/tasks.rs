@@ -11,6 +11,15 @@ impl Plan {
         self.pipeline.uses_device(direction == Direction::Write)
     }
 
+    /// About how long a chunk takes, as the bytes that deflate would encode in that time.
+    fn work(&self, direction: Direction) -> usize {
+        match (self.pipeline.compressor(), direction) {
+            (None, _) => self.bytes() / 16,
+            (Some(_), Direction::Read) => self.bytes() / 2,
+            (Some(_), Direction::Write) => self.bytes(),
+        }
+    }
+
     /// How many of its chunks other ranks can be working on.
     fn lendable(&self, direction: Direction) -> usize {
         if direction == Direction::Write { ranks::capacity(&self.pipeline) } else { 0 }
@@ -19,18 +28,30 @@ impl Plan {
 
 /// How many of a dataset's tasks keep everything busy.
 pub(super) fn depth(lane: &Lane, plan: &Plan, direction: Direction) -> usize {
-    lane.depth(plan.bytes()) + if plan.uses_device(direction) { 2 * SEATS } else { 4 * plan.lendable(direction) }
+    lane.depth(plan.work(direction))
+        + if plan.uses_device(direction) { 2 * SEATS } else { 4 * plan.lendable(direction) }
 }
 
-/// Whether anyone but the caller would encode a chunk.
-pub(super) fn has_help(lane: &Lane, plan: &Plan) -> bool {
-    lane.has_workers() || plan.uses_device(Direction::Write) || plan.lendable(Direction::Write) > 0
+/// Whether anyone but the caller would filter a chunk.
+pub(super) fn has_help(lane: &Lane, plan: &Plan, direction: Direction) -> bool {
+    lane.has_workers() || plan.uses_device(direction) || plan.lendable(direction) > 0
 }
 
 pub(super) fn submit<T: Send + 'static>(
     lane: &mut Lane,
     plan: &Plan,
     direction: Direction,
+    work: impl FnOnce(Team) -> T + Send + 'static,
+) -> Task<T> {
+    submit_many(lane, plan, direction, 1, work)
+}
+
+/// The same, for one task on several `chunks`.
+pub(super) fn submit_many<T: Send + 'static>(
+    lane: &mut Lane,
+    plan: &Plan,
+    direction: Direction,
+    chunks: usize,
     work: impl FnOnce(Team) -> T + Send + 'static,
 ) -> Task<T> {
     if let Some(carriers) = device::carriers().filter(|_| plan.uses_device(direction)) {
@@ -48,6 +69,6 @@ pub(super) fn submit<T: Send + 'static>(
             result
         })
     } else {
-        lane.submit(plan.bytes(), work)
+        lane.submit(chunks * plan.work(direction), work)
     }
 }

@@ -93,7 +93,7 @@ impl Rig {
     }
 
     fn lend(&self, area: Area, buffer: &mut [u8]) -> Loan {
-        let selection = Selection::Slab(area.map(|(start, len)| Axis::new(start, 1, 1, len).unwrap()).into());
+        let selection = Selection::Slab(area.map(|(start, len)| Axis::new(start, 1, 1, len).unwrap())[..].into());
         let layout = Layout::contiguous(buffer.len() as u64);
         // SAFETY: both callers drop the loan before they use the buffer.
         unsafe { Loan::new(self.plan.grid.clone(), selection, layout, Copier::Bytes(1), buffer.as_mut_ptr()) }
@@ -103,7 +103,7 @@ impl Rig {
         let mut values = vec![value; cells(area).count()];
         let loan = self.lend(area, &mut values);
         self.engine.retry(&mut self.store, &IDS);
-        self.engine.write(&mut self.store, id, &loan, &EXTENT, self.holding)
+        self.engine.write(&mut self.store, id, &loan, self.holding)
     }
 
     fn read(&mut self, id: Id, area: Area) -> Result<Vec<u8>, Error> {
@@ -184,9 +184,9 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
         for (cell, value) in found.into_iter().flat_map(|(area, values)| cells(area).zip(values)) {
             assert!(model[which][cell].is_none_or(|expected| expected == value), "step {step}, cell {cell}");
         }
-        let Engine { cache, outbox, budget, .. } = &rig.engine;
+        let Engine { partials, outbox, budget, .. } = &rig.engine;
         let most = (budget.partial() + budget.eighth()).max(rig.plan.cost);
-        assert!(cache.partial_bytes() + outbox.bytes() <= most || !rig.store.failing.is_empty());
+        assert!(partials.bytes() + outbox.bytes() <= most || !rig.store.failing.is_empty());
         stored.push(rig.store.log.len());
     }
     assert!(!rig.store.failing.is_empty() || model.iter().flatten().all(Option::is_some));
@@ -198,7 +198,7 @@ fn memory() -> impl Strategy<Value = usize> {
 }
 
 fn holding() -> impl Strategy<Value = Holding> {
-    prop::sample::select(&[Holding::All, Holding::All, Holding::Partial, Holding::AsHdf5][..])
+    prop::sample::select(&[Holding::All, Holding::All, Holding::Unfinished, Holding::Partial, Holding::AsHdf5][..])
 }
 
 proptest! {

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::cache::Progress;
 use super::outbox::{Queued, Ticket};
-use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
+use super::{Bytes, Dataset, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
-use crate::grid::{Piece, Transfer, volume};
+use crate::grid::{Piece, Transfer, Way};
 use crate::memory::{Buffer, Buffers, OutOfMemory};
 use crate::pool::Team;
 use crate::report::Direction;
@@ -26,10 +25,19 @@ const BRISK: Duration = Duration::from_millis(2);
 pub enum Holding {
     /// All that the budget has room for.
     All,
+    /// Partial chunks, and those that the program keeps overwriting.
+    Unfinished,
     /// Only partial chunks.
     Partial,
     /// Only as many partial chunks as HDF5's own cache would have.
     AsHdf5,
+}
+
+impl Holding {
+    /// Whether a complete chunk may wait for the program to overwrite it again.
+    pub fn absorbs(self) -> bool {
+        matches!(self, Holding::All | Holding::Unfinished)
+    }
 }
 
 /// The input of an encoding task.
@@ -101,6 +109,8 @@ struct Write<'a> {
     through: bool,
     /// The queued chunks that may still point into the program's buffer.
     lent: VecDeque<(Ticket, Arc<Mutex<Source>>)>,
+    /// Covered chunks that wait to be gathered [together](Transfer::tile_width).
+    narrow: Vec<Piece>,
 }
 
 impl Engine {
@@ -110,16 +120,15 @@ impl Engine {
         store: &mut dyn Store,
         id: Id,
         transfer: &Arc<Transfer>,
-        extent: &[u64],
         holding: Holding,
     ) -> Result<(), Error> {
         let plan = self.plan(id);
         let chunks = (transfer.elements() / plan.grid.volume()) as usize;
-        let fits = chunks.saturating_mul(plan.cost) <= self.budget.queued(self.cache.partial_bytes());
+        let fits = chunks.saturating_mul(plan.cost) <= self.budget.queued(self.partials.bytes());
         let through = !(holding == Holding::All && fits);
         let first_ticket = self.outbox.next_ticket();
-        let mut call = Write { id, plan, transfer, holding, through, lent: VecDeque::new() };
-        let written = self.write_pieces(store, &mut call, extent);
+        let mut call = Write { id, plan, transfer, holding, through, lent: VecDeque::new(), narrow: Vec::new() };
+        let written = self.write_pieces(store, &mut call);
         // Waking a worker costs as much as a small write. If more is about to come, a full batch will do it.
         if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > BRISK) {
             self.lane.nudge();
@@ -132,13 +141,29 @@ impl Engine {
         outcome
     }
 
-    fn write_pieces(&mut self, store: &mut dyn Store, call: &mut Write, extent: &[u64]) -> Result<(), Error> {
+    /// Whether a piece's chunk is held raw, and will still be once the piece is written.
+    #[inline]
+    pub fn stays_held(&self, id: Id, piece: &Piece, plan: &Plan, absorbs: bool) -> bool {
+        let Some(chunk) = self.partials.get(id, &piece.index) else { return false };
+        let is_absorbed = absorbs && chunk.rewritten && !(piece.covers && plan.pipeline.is_lossy());
+        is_absorbed || chunk.written + piece.elements < plan.grid.usable(&piece.index)
+    }
+
+    /// Gives a chunk that [stays held](Engine::stays_held), for the caller to write the piece into.
+    #[inline]
+    pub fn write_held(&mut self, id: Id, piece: &Piece) -> Option<&mut Buffer> {
+        let chunk = self.partials.touch(id, &piece.index)?;
+        chunk.written += piece.elements;
+        Some(&mut chunk.raw)
+    }
+
+    fn write_pieces(&mut self, store: &mut dyn Store, call: &mut Write) -> Result<(), Error> {
         let (id, plan) = (call.id, call.plan.clone());
-        let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
+        let width = call.transfer.tile_width(Way::ToChunk).min(self.tile_room(&plan));
         let depth = if call.through { tasks::depth(&self.lane, &plan, Direction::Write) } else { usize::MAX };
         // The stored parts of partly covered chunks are decoded ahead of need.
-        let mut ahead = call.transfer.pieces().filter(|piece| !piece.covers).skip(1);
-        let mut lead = (self.budget.eighth() / 2 / plan.cost).min(256);
+        let mut ahead = call.transfer.pieces().filter(|piece| !piece.covers);
+        let mut lead = tasks::depth(&self.lane, &plan, Direction::Read).min(self.budget.eighth() / 2 / plan.cost);
         for piece in call.transfer.pieces() {
             let key = (id, piece.index.clone());
             // How deep the queue is here depends on the thread count. So a chunk in it is stored, and never replaced.
@@ -151,30 +176,76 @@ impl Engine {
             if let Some(error) = self.stuck.get(&id) {
                 return Err(error.clone());
             }
-            let pending = self.outbox.ticket(&key).is_some() || self.cache.is_partial(&key);
+            let (is_queued, held) = (self.outbox.ticket(&key).is_some(), self.partials.get(id, &key.1));
+            let (is_held, is_rewritten) = (held.is_some(), held.is_some_and(|chunk| chunk.rewritten));
+            let is_rewritten = is_rewritten || !is_held && self.was_just_finished(&key);
+            let stays = call.holding.absorbs() && (is_rewritten || !call.through && (is_queued || is_held));
             // What a lossy filter has been given must be read back through it, so it is never kept raw.
-            if piece.covers && (call.through || !pending || plan.pipeline.is_lossy()) {
-                self.lend(call, key, piece, pending)?;
+            if piece.covers && (!stays || plan.pipeline.is_lossy()) {
+                self.note_finished(&key);
+                if width == 1 || is_queued || is_held {
+                    self.lend(call, key, piece, is_queued || is_held)?;
+                } else {
+                    call.narrow.push(piece);
+                    if call.narrow.len() == width {
+                        self.queue_narrow(call)?;
+                    }
+                }
             } else {
-                if !piece.covers && lead > 0 {
-                    ahead.by_ref().take(lead).for_each(|piece| self.prefetch(store, &plan, (id, piece.index)));
-                    lead = 1;
+                if !is_held {
+                    if !piece.covers && lead > 0 {
+                        let later = ahead.by_ref().skip_while(|later| later.index <= piece.index).take(lead);
+                        later.for_each(|later| self.prefetch(store, &plan, (id, later.index)));
+                        lead = 1;
+                    }
+                    self.claim(id, self.partials.count(id) + 1);
+                    if let Some(error) = self.evict_partial(store, plan.cost) {
+                        return Err(error);
+                    }
+                    // A chunk that has just been parked must stay first in line.
+                    self.stuck.get(&id).cloned().map_or(Ok(()), Err)?;
                 }
-                self.claim(id, 1, total);
-                if let Some(error) =
-                    (!self.cache.is_partial(&key)).then(|| self.evict_partial(store, plan.cost)).flatten()
-                {
-                    return Err(error);
-                }
-                // A chunk that has just been parked must stay first in line.
-                self.stuck.get(&id).cloned().map_or(Ok(()), Err)?;
-                self.merge(store, call, key, &piece).map_err(|error| plan.blame(&piece.index, error))?;
+                self.merge(store, call, key, &piece, is_rewritten).map_err(|error| plan.blame(&piece.index, error))?;
             }
             if let Some(error) = self.drain_to(store, depth) {
                 return Err(error);
             }
             while call.lent.pop_front_if(|(ticket, _)| self.outbox.get(*ticket).is_none()).is_some() {}
         }
+        self.queue_narrow(call)?;
+        self.drain_to(store, depth).map_or(Ok(()), Err)
+    }
+
+    fn note_finished(&mut self, key: &Key) {
+        let dataset = self.dataset(key.0);
+        dataset.finished += 1;
+        let count = dataset.finished;
+        self.finished.note(key, count);
+    }
+
+    /// Whether the program has finished this chunk so lately that HDF5's cache would still be holding it, unstored.
+    fn was_just_finished(&mut self, key: &Key) -> bool {
+        let Dataset { plan, finished, .. } = &self.datasets[&key.0];
+        let since = self.finished.take(key).and_then(|then| finished.checked_sub(then));
+        since.is_some_and(|since| since < plan.native_chunks() as u64)
+    }
+
+    fn queue_narrow(&mut self, call: &mut Write) -> Result<(), Error> {
+        let (pieces, plan, mut chunks) = (std::mem::take(&mut call.narrow), &call.plan, Vec::new());
+        for piece in &pieces {
+            self.cache.take(&(call.id, piece.index.clone()));
+            let mut raw = self.buffers.take(plan.capacity())?;
+            raw.set_len(plan.bytes());
+            if piece.elements < plan.grid.volume() {
+                plan.blank(&mut raw);
+            }
+            chunks.push(raw);
+        }
+        if !pieces.is_empty() {
+            call.transfer
+                .gather_tiled(&mut pieces.iter().zip(chunks.iter_mut().map(|raw| &mut raw[..])).collect::<Vec<_>>())?;
+        }
+        pieces.into_iter().zip(chunks).for_each(|(piece, raw)| self.queue((call.id, piece.index), raw, false));
         Ok(())
     }
 
@@ -184,9 +255,15 @@ impl Engine {
         // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
         if promised || !call.through && call.plan.pipeline.is_split() {
             let buffer = self.buffers.take(call.plan.capacity())?;
-            source.copy(self.lane.team(), &call.plan, buffer, !tasks::has_help(&self.lane, &call.plan));
+            source.copy(
+                self.lane.team(),
+                &call.plan,
+                buffer,
+                !tasks::has_help(&self.lane, &call.plan, Direction::Write),
+            );
         }
         self.cache.take(&key);
+        self.partials.take(&key);
         let source = Arc::new(Mutex::new(source));
         let (plan, buffers, input, through) = (call.plan.clone(), self.buffers.clone(), source.clone(), call.through);
         let task = tasks::submit(&mut self.lane, &call.plan, Direction::Write, move |team| {
@@ -201,7 +278,8 @@ impl Engine {
         if call.lent.is_empty() {
             return Ok(());
         }
-        let (depth, has_help) = (self.lane.depth(call.plan.bytes()) as Ticket, tasks::has_help(&self.lane, &call.plan));
+        let (depth, has_help) =
+            (self.lane.depth(call.plan.bytes()) as Ticket, tasks::has_help(&self.lane, &call.plan, Direction::Write));
         let is_quick = call.plan.pipeline.is_quick() && !call.plan.uses_device(Direction::Write);
         for (ticket, source) in call.lent.into_iter().rev() {
             // While the workers are behind, a copy would only add to the work.
@@ -223,41 +301,46 @@ impl Engine {
         Ok(())
     }
 
-    /// Writes a piece into the chunk's cached copy.
-    fn merge(&mut self, store: &mut dyn Store, call: &Write, key: Key, piece: &Piece) -> Result<(), Error> {
-        let plan = &call.plan;
-        let cached = self.cache.take(&key);
-        let (rank, progress) = cached.as_ref().map_or((None, None), |entry| (entry.partial_rank(), entry.progress));
-        let mut raw = match cached.map(|entry| entry.bytes.finish(&mut self.lane)) {
-            Some(Ok(raw)) => raw,
-            _ => self.base(store, plan, &key, piece)?,
-        };
-        let gathered = call.transfer.gather(piece, &mut raw);
-        let was_queued = self.outbox.take(&key).is_some();
-        let promised = was_queued || progress.is_some();
-        let mut progress: Progress = progress.unwrap_or_default();
-        progress.written += piece.elements;
-        progress.rewritten |= was_queued || piece.covers;
-        let is_complete = progress.written >= plan.grid.usable(&piece.index);
-        let is_excess = call.holding == Holding::AsHdf5
-            && plan
-                .native_chunks()
-                .checked_sub(1)
-                .is_none_or(|last| self.cache.partial_keys(key.0).nth(last).is_some());
-        if is_complete && (!progress.rewritten || call.holding != Holding::All) || is_excess {
-            self.queue(key, Ok(raw), promised);
-        } else {
-            self.cache.put_partial(key, Bytes::Here(Ok(raw)), plan.cost, progress, rank);
+    /// Writes a piece into the chunk's raw copy.
+    fn merge(
+        &mut self,
+        store: &mut dyn Store,
+        call: &Write,
+        key: Key,
+        piece: &Piece,
+        is_rewritten: bool,
+    ) -> Result<(), Error> {
+        let (id, plan) = (key.0, &call.plan);
+        let mut promised = self.partials.get(id, &key.1).is_some();
+        if !promised {
+            let is_hole = self.cache.is_hole(id, &key.1);
+            let raw = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
+                Some(Ok(raw)) => raw,
+                _ => self.base(store, plan, &key, is_hole || piece.covers)?,
+            };
+            promised = self.outbox.take(&key).is_some();
+            self.partials.put(key.clone(), raw, plan.cost, promised || is_rewritten);
+            self.cache.limit_own(id, plan.claimable_chunks().saturating_sub(self.partials.count(id)));
+        }
+        let is_excess = call.holding == Holding::AsHdf5 && self.partials.count(id) > plan.native_chunks();
+        let chunk = self.partials.touch(id, &key.1).expect("the chunk is held");
+        let gathered = call.transfer.gather(piece, &mut chunk.raw);
+        chunk.written += piece.elements;
+        chunk.rewritten |= piece.covers;
+        let is_complete = chunk.written >= plan.grid.usable(&piece.index);
+        if (is_complete && !(chunk.rewritten && call.holding.absorbs()) || is_excess)
+            && let Some(chunk) = self.partials.take(&key)
+        {
+            self.note_finished(&key);
+            self.queue(key, chunk.raw, promised);
         }
         Ok(gathered?)
     }
 
-    /// What an uncached chunk holds before `piece` is written.
-    fn base(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key, piece: &Piece) -> Result<Buffer, Error> {
+    /// What an uncached chunk holds before a write.
+    fn base(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key, is_blank: bool) -> Result<Buffer, Error> {
         self.trim_clean(plan.cost);
-        if !piece.covers
-            && let Some(stored) = self.fetch(store, plan, key)?
-        {
+        if !is_blank && let Some(stored) = self.fetch(store, plan, key)? {
             return plan.decode(&self.buffers, stored);
         }
         let mut raw = self.buffers.take(plan.capacity())?;

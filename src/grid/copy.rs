@@ -62,20 +62,65 @@ impl Copier {
 /// As for [`Copier::run`].
 #[inline]
 unsafe fn strided(size: usize, from: (*const u8, usize), to: (*mut u8, usize), len: usize) {
-    // Inlined with a constant size, each copy is one move.
-    let each = |size: usize| {
-        for i in 0..len {
-            // SAFETY: the caller's promise.
-            unsafe { copy_nonoverlapping(from.0.add(i * from.1 * size), to.0.add(i * to.1 * size), size) }
+    // SAFETY: the caller's promise.
+    unsafe {
+        if from.1 == 1 && to.1 == 1 && len > 1 {
+            copy_nonoverlapping(from.0, to.0, len * size)
+        } else if from.1 == 0 && to.1 == 1 && len > 32 {
+            repeat(std::slice::from_raw_parts(from.0, size), to.0, len * size)
+        } else {
+            spaced(size, (from.0, from.1 * size), (to.0, to.1 * size), len)
         }
+    }
+}
+
+/// Fills `bytes` with copies of `element`.
+///
+/// # Safety
+/// The bytes must be writable, and a whole number of elements.
+unsafe fn repeat(element: &[u8], to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's promise. Each copy is from bytes that are filled to those that follow them.
+    unsafe {
+        if element.iter().all(|byte| *byte == element[0]) {
+            return to.write_bytes(element[0], bytes);
+        }
+        copy_nonoverlapping(element.as_ptr(), to, element.len());
+        let (mut done, most) = (element.len(), element.len() * BLOCK);
+        while done < bytes {
+            let more = done.min(most).min(bytes - done);
+            copy_nonoverlapping(to, to.add(done), more);
+            done += more;
+        }
+    }
+}
+
+/// Copies `len` runs of `size` bytes. Each side is a pointer and a step in bytes.
+///
+/// # Safety
+/// As for [`Copier::run`].
+pub(super) unsafe fn spaced(size: usize, from: (*const u8, usize), to: (*mut u8, usize), len: usize) {
+    let runs = (0..len).map(|i| (from.0.wrapping_add(i * from.1), to.0.wrapping_add(i * to.1)));
+    // Inlined with a constant width, each copy is one move.
+    // SAFETY: the caller's promise, and `width` is the size.
+    let whole = |width: usize| runs.clone().for_each(|(from, to)| unsafe { copy_nonoverlapping(from, to, width) });
+    // Two moves that overlap cover any size up to twice their width.
+    let by_ends = |width: usize| {
+        // SAFETY: the caller's promise, and `width` is at most the size.
+        runs.clone().for_each(|(from, to)| unsafe {
+            copy_nonoverlapping(from, to, width);
+            copy_nonoverlapping(from.add(size - width), to.add(size - width), width);
+        })
     };
     match size {
-        // SAFETY: the caller's promise.
-        _ if from.1 == 1 && to.1 == 1 && len > 1 => unsafe { copy_nonoverlapping(from.0, to.0, len * size) },
-        1 => each(1),
-        2 => each(2),
-        4 => each(4),
-        8 => each(8),
-        _ => each(size),
+        1 => whole(1),
+        2 => whole(2),
+        3 => by_ends(2),
+        4 => whole(4),
+        5..8 => by_ends(4),
+        8 => whole(8),
+        9..=16 => by_ends(8),
+        17..=32 => by_ends(16),
+        33..=64 => by_ends(32),
+        _ => whole(size),
     }
 }

@@ -1,11 +1,13 @@
 //! Where a call's elements lie in the program's memory.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Axis;
 
 /// Maps ordinals to offsets, both in elements.
 pub enum Layout {
     /// Nested loops, innermost first, each a count and a step.
-    Loops { base: u64, loops: Vec<(u64, u64)> },
+    Loops { base: u64, loops: SmallVec<[(u64, u64); 2]> },
     /// The ordinal and offset at which each run of adjacent elements begins, and lastly the total.
     Runs(Vec<(u64, u64)>),
 }
@@ -19,12 +21,12 @@ pub(super) struct Stretch {
 
 impl Layout {
     pub fn contiguous(len: u64) -> Layout {
-        Layout::Loops { base: 0, loops: vec![(len, 1)] }
+        Layout::Loops { base: 0, loops: smallvec![(len, 1)] }
     }
 
     /// A slab of an array whose volume fits 64 bits.
     pub fn slab(axes: &[Axis], shape: &[u64]) -> Layout {
-        let (mut base, mut pitch, mut loops) = (0, 1, Vec::<(u64, u64)>::new());
+        let (mut base, mut pitch, mut loops) = (0, 1, SmallVec::<[(u64, u64); 2]>::new());
         for (axis, len) in axes.iter().zip(shape).rev() {
             for (count, step) in [(axis.block, pitch), (axis.count, axis.stride * pitch)] {
                 match loops.last_mut() {

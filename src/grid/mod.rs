@@ -5,6 +5,7 @@
 
 mod copy;
 mod layout;
+mod nest;
 mod number;
 mod selection;
 mod slab;
@@ -14,9 +15,10 @@ use smallvec::SmallVec;
 
 pub use copy::Copier;
 pub use layout::Layout;
+pub use nest::{Nest, Way};
 pub use number::{Conversion, Kind, Number};
 pub use selection::{Listed, Piece, Selection};
-pub use slab::Axis;
+pub use slab::{Axes, Axis};
 pub use transfer::{Loan, Returned, Transfer};
 
 /// One number for each dimension.

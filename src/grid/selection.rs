@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Axis, Dims, Grid, Span, slab, unflatten};
+use super::{Axes, Axis, Dims, Grid, Span, slab, unflatten};
 
 /// A selection's part of one chunk.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Piece {
 
 /// Never empty.
 pub enum Selection {
-    Slab(Vec<Axis>),
+    Slab(Axes),
     Listed(Listed),
 }
 

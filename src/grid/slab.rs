@@ -13,6 +13,9 @@ pub struct Axis {
     pub(super) block: u64,
 }
 
+/// A regular hyperslab.
+pub type Axes = SmallVec<[Axis; 3]>;
+
 impl Axis {
     /// None if the blocks are empty or overlap, or the numbers overflow.
     pub fn new(start: u64, stride: u64, count: u64, block: u64) -> Option<Axis> {
@@ -39,18 +42,21 @@ impl Axis {
     }
 
     /// The position of the n-th selected element.
-    fn at(&self, n: u64) -> u64 {
+    pub(super) fn at(&self, n: u64) -> u64 {
         self.start + if self.block == 1 { n * self.stride } else { n / self.block * self.stride + n % self.block }
     }
 
     /// How many selected elements lie before `position`.
     fn before(&self, position: u64) -> u64 {
         let distance = position.saturating_sub(self.start);
+        if self.stride == 1 {
+            return distance.min(self.count);
+        }
         (distance / self.stride * self.block + self.block.min(distance % self.stride)).min(self.len())
     }
 
     /// Which selected elements lie in the chunk at `index`.
-    fn within(&self, index: u64, size: u64) -> (u64, u64) {
+    pub(super) fn within(&self, index: u64, size: u64) -> (u64, u64) {
         (self.before(index * size), self.before((index + 1) * size))
     }
 

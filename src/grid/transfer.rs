@@ -6,9 +6,16 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
+use smallvec::SmallVec;
 
+use super::nest::{Nest, Spacing, Way};
 use super::{Copier, Grid, Layout, Piece, Selection};
 use crate::trace::{Activity, span};
+
+/// The bytes in a line of the processor's cache.
+const LINE: usize = 64;
+/// How many rows of memory a tile has. Its lines must fit the first-level cache.
+const TILE_ROWS: usize = 256;
 
 /// The call has returned, and the program's buffer with it.
 #[derive(Debug, thiserror::Error)]
@@ -22,9 +29,14 @@ pub struct Transfer {
     selection: Selection,
     layout: Layout,
     copier: Copier,
+    /// None unless pieces can be copied by nested loops.
+    spacing: Option<Spacing>,
+    chunks: u64,
     /// The buffer's address, until the loan ends.
     buffer: RwLock<Option<usize>>,
 }
+
+type Places<'a> = SmallVec<[(&'a Piece, *mut [u8]); 1]>;
 
 /// Owns a [`Transfer`] for the length of the call. Once it is dropped, nothing touches the buffer.
 pub struct Loan(Arc<Transfer>);
@@ -36,7 +48,9 @@ impl Loan {
     pub unsafe fn new(grid: Grid, selection: Selection, layout: Layout, copier: Copier, buffer: *const u8) -> Loan {
         assert_eq!(selection.elements(), layout.elements());
         let buffer = RwLock::new(Some(buffer as usize));
-        Loan(Arc::new(Transfer { grid, selection, layout, copier, buffer }))
+        let spacing = if let Selection::Slab(axes) = &selection { Spacing::of(axes, &layout) } else { None };
+        let chunks = selection.chunk_count(&grid);
+        Loan(Arc::new(Transfer { grid, selection, layout, copier, spacing, chunks, buffer }))
     }
 }
 
@@ -64,46 +78,103 @@ impl Transfer {
     }
 
     pub fn chunk_count(&self) -> u64 {
-        self.selection.chunk_count(&self.grid)
+        self.chunks
     }
 
     /// Copies a piece from the program into `chunk`.
     pub fn gather(&self, piece: &Piece, chunk: &mut [u8]) -> Result<(), Returned> {
-        let (_span, (outer, inner)) = (span(Activity::Gather), self.copier.sizes());
-        assert_eq!(chunk.len() as u64, self.grid.volume() * inner as u64);
-        let chunk = chunk.as_mut_ptr();
-        // SAFETY: spans lie within the chunk, and stretches within the loan.
-        self.runs(piece, outer, |memory, at, len| unsafe {
-            self.copier.run((memory.0, memory.1), (chunk.add(at.0 * inner), at.1), len)
-        })
+        self.gather_tiled(&mut [(piece, chunk)])
     }
 
     /// Copies a piece from `chunk` to the program.
     pub fn scatter(&self, piece: &Piece, chunk: &[u8]) -> Result<(), Returned> {
-        let (_span, (inner, outer)) = (span(Activity::Scatter), self.copier.sizes());
-        assert_eq!(chunk.len() as u64, self.grid.volume() * inner as u64);
-        // SAFETY: as in `gather`.
-        self.runs(piece, outer, |memory, at, len| unsafe {
-            self.copier.run((chunk.as_ptr().add(at.0 * inner), at.1), memory, len)
-        })
+        self.scatter_tiled(&[(piece, chunk)])
+    }
+
+    /// How many pieces in a row are best copied together: more than one if they are so narrow that they share the lines of
+    /// the program's buffer, which would otherwise be fetched again for each.
+    pub fn tile_width(&self, way: Way) -> usize {
+        let first = (self.chunks > 1 && self.elements() > 2 * TILE_ROWS as u64).then(|| self.pieces().next()).flatten();
+        let Some((piece, nest)) = first.and_then(|piece| self.nest(&piece).map(|nest| (piece, nest))) else { return 1 };
+        let is_tall = piece.elements as usize > TILE_ROWS * nest.width();
+        if is_tall { (LINE / (nest.width() * self.sizes(way).0)).max(1) } else { 1 }
+    }
+
+    /// [`Transfer::gather`] for several pieces, a tile at a time.
+    pub fn gather_tiled(&self, chunks: &mut [(&Piece, &mut [u8])]) -> Result<(), Returned> {
+        let _span = span(Activity::Gather);
+        let places: Places = chunks.iter_mut().map(|(piece, chunk)| (*piece, std::ptr::from_mut(*chunk))).collect();
+        // SAFETY: the chunks are borrowed mutably.
+        unsafe { self.copy(Way::ToChunk, &places) }
+    }
+
+    /// [`Transfer::scatter`] for several pieces, a tile at a time.
+    pub fn scatter_tiled(&self, chunks: &[(&Piece, &[u8])]) -> Result<(), Returned> {
+        let _span = span(Activity::Scatter);
+        let places: Places =
+            chunks.iter().map(|(piece, chunk)| (*piece, std::ptr::from_ref(*chunk).cast_mut())).collect();
+        // SAFETY: the chunks are only read.
+        unsafe { self.copy(Way::ToMemory, &places) }
+    }
+
+    /// # Safety
+    /// The chunks must be readable, and writable if they are the destination.
+    unsafe fn copy(&self, way: Way, chunks: &[(&Piece, *mut [u8])]) -> Result<(), Returned> {
+        let ((_held, buffer), (outer, inner)) = (self.hold()?, self.sizes(way));
+        assert!(chunks.iter().all(|(_, chunk)| chunk.len() as u64 == self.grid.volume() * inner as u64));
+        // SAFETY: pieces lie within their chunks, and within the loan.
+        unsafe {
+            if let [(piece, chunk)] = chunks
+                && let Some(nest) = self.nest(piece)
+            {
+                nest.copy(&self.copier, way, buffer, chunk.cast());
+            } else if let Some(nests) = chunks.iter().map(|(piece, _)| self.nest(piece)).collect::<Option<Vec<_>>>() {
+                let rows = nests.iter().zip(chunks).map(|(nest, (piece, _))| piece.elements as usize / nest.width());
+                let tiles = rows.max().unwrap_or(0).div_ceil(TILE_ROWS);
+                for tile in 0..tiles {
+                    for (nest, (_, chunk)) in nests.iter().zip(chunks) {
+                        nest.part(tile, tiles).copy(&self.copier, way, buffer, chunk.cast());
+                    }
+                }
+            } else {
+                for (piece, chunk) in chunks {
+                    self.runs(piece, buffer, outer, |memory, (at, step), len| {
+                        let place = chunk.cast::<u8>().add(at * inner);
+                        match way {
+                            Way::ToChunk => self.copier.run((memory.0, memory.1), (place, step), len),
+                            Way::ToMemory => self.copier.run((place, step), memory, len),
+                        }
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of an element in memory and in a chunk.
+    fn sizes(&self, way: Way) -> (usize, usize) {
+        let (from, to) = self.copier.sizes();
+        if way == Way::ToChunk { (from, to) } else { (to, from) }
+    }
+
+    fn nest(&self, piece: &Piece) -> Option<Nest> {
+        let Selection::Slab(axes) = &self.selection else { return None };
+        Some(Nest::new(axes, self.spacing.as_ref()?, &self.grid, &piece.index))
     }
 
     /// Gives the program one `element` for all of a piece.
     pub fn scatter_fill(&self, piece: &Piece, element: &[u8]) -> Result<(), Returned> {
         let (inner, outer) = self.copier.sizes();
         assert_eq!(element.len(), inner);
-        // Long copies from a block of the value are much faster than one for each element.
-        let block = element.repeat((4096 / inner).clamp(1, piece.elements as usize));
-        let per_block = block.len() / inner;
-        self.runs(piece, outer, |(memory, step), _, len| {
-            for done in (0..len).step_by(per_block) {
-                // SAFETY: the block holds `per_block` elements, and the stretch lies within the loan.
-                unsafe {
-                    let to = (memory.add(done * step * outer), step);
-                    self.copier.run((block.as_ptr(), 1), to, per_block.min(len - done));
-                }
+        let ((_held, buffer), element) = (self.hold()?, element.as_ptr());
+        // SAFETY: the one element is only read, and the piece lies within the loan.
+        unsafe {
+            match self.nest(piece) {
+                Some(nest) => nest.of_one_value().copy(&self.copier, Way::ToMemory, buffer, element.cast_mut()),
+                None => self.runs(piece, buffer, outer, |memory, _, len| self.copier.run((element, 0), memory, len)),
             }
-        })
+        }
+        Ok(())
     }
 
     /// Whether the program's buffer holds this chunk whole, byte for byte.
@@ -144,10 +215,10 @@ impl Transfer {
     fn runs(
         &self,
         piece: &Piece,
+        buffer: *mut u8,
         size: usize,
         mut visit: impl FnMut((*mut u8, usize), (usize, usize), usize),
-    ) -> Result<(), Returned> {
-        let (_held, buffer) = self.hold()?;
+    ) {
         self.selection.spans(&self.grid, &piece.index, |span| {
             let (mut done, step) = (0, span.step as usize);
             while done < span.len as usize {
@@ -158,7 +229,6 @@ impl Transfer {
                 done += len;
             }
         });
-        Ok(())
     }
 }
 
@@ -190,6 +260,44 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded(500))]
 
+        /// The program's array is the slab with a margin, and its bytes tell each element's place in it.
+        #[test]
+        fn narrow_chunks_are_copied_alike_in_tiles_and_one_by_one(
+            rows in 1..900u64, columns in 1..12u64, chunk in (1..700u64, 1..6u64), start in (0..9u64, 0..9u64),
+            stride in 1..3u64, margin in 0..2u64, size in prop::sample::select(&[1usize, 2, 3, 4, 8, 12][..]),
+        ) {
+            let grid = Grid { chunk: [chunk.0, chunk.1][..].into(), max: [u64::MAX; 2][..].into() };
+            let axes = [Axis::new(start.0, stride, rows, 1).unwrap(), Axis::new(start.1, 1, columns, 1).unwrap()];
+            let (shape, inside) = ([rows, columns + margin], [rows, columns].map(|len| Axis::whole(len).unwrap()));
+            let lend = |buffer: &mut [u8]| {
+                let (selection, layout) = (Selection::Slab(axes[..].into()), Layout::slab(&inside, &shape));
+                // SAFETY: each loan is dropped before its buffer is used again.
+                unsafe { Loan::new(grid.clone(), selection, layout, Copier::Bytes(size), buffer.as_mut_ptr()) }
+            };
+            let is_selected = |at: usize| ((at / size) as u64 % shape[1]) < columns;
+            let bytes = 0..(shape[0] * shape[1]) as usize * size;
+            let mut source: Vec<u8> = bytes.map(|at| if is_selected(at) { (at % 251) as u8 + 1 } else { 0 }).collect();
+
+            let (expected, loan) = (source.clone(), lend(&mut source));
+            let pieces: Vec<_> = loan.pieces().collect();
+            let mut chunks = vec![vec![0; grid.volume() as usize * size]; pieces.len()];
+            loan.gather_tiled(&mut pieces.iter().zip(&mut chunks).map(|(p, c)| (p, &mut c[..])).collect::<Vec<_>>()).unwrap();
+            for (at, value) in expected.chunks(size).enumerate().filter(|(at, _)| is_selected(at * size)) {
+                let point = [start.0 + at as u64 / shape[1] * stride, start.1 + at as u64 % shape[1]];
+                let which = pieces.binary_search_by_key(&&grid.index_of(&point), |piece| &piece.index).unwrap();
+                let place = flatten(&[point[0] % chunk.0, point[1] % chunk.1], &grid.chunk) as usize * size;
+                prop_assert_eq!(&chunks[which][place..place + size], value);
+            }
+            let pairs: Vec<_> = pieces.iter().zip(&chunks).map(|(piece, chunk)| (piece, &chunk[..])).collect();
+            for together in [1, 5] {
+                let mut target = vec![0; expected.len()];
+                let loan = lend(&mut target);
+                pairs.chunks(together).for_each(|some| loan.scatter_tiled(some).unwrap());
+                drop(loan);
+                prop_assert!(target == expected);
+            }
+        }
+
         #[test]
         fn the_nth_element_in_memory_is_the_nth_in_the_file(
             dims in prop::collection::vec((axis(), 1..7u64), 1..4),
@@ -209,7 +317,7 @@ mod tests {
                 }
                 Selection::Listed(list)
             } else {
-                Selection::Slab(axes)
+                Selection::Slab(axes.into())
             };
             let layout = match listed.1 {
                 true => Layout::runs(in_memory.chunk_by(|a, b| a + 1 == *b).map(|r| (r[0], r.len() as u64)).collect()),

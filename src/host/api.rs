@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::Library;
 use super::abi::{ErrorRecord, FilterClass, Hid, Object, Status};
+use super::boxes::Boxes;
 
 /// Gives `$receiver` the public functions that every supported HDF5 has.
 #[macro_export]
@@ -102,6 +103,9 @@ macro_rules! table {
             pub H5Z_can_apply: unsafe extern "C" fn(Hid, Hid, *mut c_uint) -> Status,
             /// Nor give a filter's function.
             pub H5Z_find: Option<unsafe extern "C" fn(c_int, c_int, *mut *const FilterClass) -> usize>,
+            /// Nor tell how often a file is open.
+            pub H5F_get_nrefs: Option<unsafe extern "C" fn(Object) -> c_uint>,
+            pub boxes: Option<Boxes>,
         }
 
         /// A static program that lacks one of these cannot be accelerated.
@@ -133,6 +137,8 @@ macro_rules! table {
                         H5I_object: library.function("H5I_object")?,
                         H5Z_can_apply: library.function("H5Z_can_apply")?,
                         H5Z_find: library.function("H5Z_find").ok(),
+                        H5F_get_nrefs: library.function("H5F_get_nrefs").ok(),
+                        boxes: Boxes::find(library).ok(),
                     })
                 }
             }

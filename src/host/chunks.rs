@@ -7,16 +7,23 @@
 //! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
 //! after any write that may have left it wrong, we make HDF5 look up another chunk.
 //!
+//! Neither is needed for a chunk without a mask that replaces one without, so we remember the last ones that we met.
+//!
 //! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new one.
 //! Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the index as it
 //! is. So the index is *stranded*: it allows nothing but a write of that chunk, which goes in with another size first.
 
 use std::ffi::c_int;
 
+use rustc_hash::FxHashSet;
+
 use super::abi::{self, ChunkRead, ChunkWrite};
 use super::call::word;
 use super::{Call, Failed, Handle, Isolated};
 use crate::grid::{Dims, Grid};
+
+/// The most chunks that are remembered to have no mask.
+const MAX_UNMASKED: usize = 256;
 
 #[derive(Debug)]
 pub enum ChunkError {
@@ -32,7 +39,9 @@ pub struct ChunkIndex {
     kind: c_int,
     grid: Grid,
     /// The program's own direct writes may have left HDF5 remembering a wrong mask.
-    pub suspect: bool,
+    suspect: bool,
+    /// Chunks that are stored with no mask, and that HDF5 has had no write to since.
+    unmasked: FxHashSet<Dims>,
     /// The chunk whose overwrite failed, and the size that HDF5 now remembers for it.
     stranded: Option<(Dims, usize)>,
 }
@@ -152,7 +161,22 @@ impl Isolated<'_> {
 
 impl ChunkIndex {
     pub fn new(kind: c_int, grid: Grid, writable: bool) -> ChunkIndex {
-        ChunkIndex { kind, grid, suspect: writable, stranded: None }
+        ChunkIndex { kind, grid, suspect: writable, unmasked: FxHashSet::default(), stranded: None }
+    }
+
+    /// Comes before any write to the dataset that is not ours. `is_direct` is whether it is the program's direct write.
+    pub fn note_other_write(&mut self, is_direct: bool) {
+        self.suspect |= is_direct;
+        self.unmasked.clear();
+    }
+
+    fn note_mask(&mut self, index: &[u64], mask: Option<u32>) {
+        if mask != Some(0) || self.unmasked.len() >= MAX_UNMASKED {
+            self.unmasked.clear();
+        }
+        if mask == Some(0) {
+            self.unmasked.insert(index.into());
+        }
     }
 
     pub fn is_stranded(&self) -> bool {
@@ -209,7 +233,9 @@ impl ChunkIndex {
         if origin.iter().zip(extent).any(|(x, len)| x >= len) {
             return Err(ChunkError::Failed("the dataset was shrunk without the connector's knowledge".into()));
         }
+        let is_plain = mask == 0 && !self.suspect && !self.is_stranded() && self.unmasked.contains(index);
         let (existed, unwanted_len) = match &self.stranded {
+            _ if is_plain => (true, None),
             Some((stranded, len)) if stranded[..] == *index => (true, Some(*len)),
             _ => {
                 let (existed, keeps_mask) = self.inspect(call, dataset, index, (mask, bytes.len()))?;
@@ -225,11 +251,14 @@ impl ChunkIndex {
             written
         });
         // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
-        if !self.is_stranded() && (existed || mask != 0 || written.is_err() || self.kind == abi::INDEX_SINGLE) {
-            let guarded = self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index));
-            return written.and(guarded);
-        }
-        written
+        let may_mislead = written.is_err() || !is_plain && (existed || mask != 0 || self.kind == abi::INDEX_SINGLE);
+        let guarded = match may_mislead && !self.is_stranded() {
+            true => self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index)),
+            false => Ok(()),
+        };
+        let outcome = written.and(guarded);
+        self.note_mask(index, outcome.is_ok().then_some(mask));
+        outcome
     }
 
     /// For when a failed overwrite will not be tried again. The dataset is then as after HDF5's own.
@@ -267,7 +296,7 @@ impl ChunkIndex {
         (mask, len): (u32, usize),
     ) -> Result<(), ChunkError> {
         let (_, keeps_mask) = self.inspect(call, dataset, index, (mask, len))?;
-        self.suspect = true;
+        self.note_other_write(true);
         let other_len = if len == 1 { &[0; 2][..] } else { &[0] };
         if keeps_mask { call.raw_write(dataset, &self.grid.origin(index), mask, other_len) } else { Ok(()) }
     }

@@ -1,6 +1,6 @@
 //! Questions about datasets and their property lists.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_uint};
 use std::ptr::null_mut;
 
 use super::abi::{self, Args, Hid, Location, MAX_RANK, ObjectInfo};
@@ -64,6 +64,29 @@ impl Call {
             return Ok(Identity { file: self.file_number(file, abi::ID_FILE)?, token });
         }
         self.info(dataset).map(|info| Identity { file: info.file, token: info.token })
+    }
+
+    /// The one file that `H5Ocopy` will read, with these `options`. None if it may read any.
+    ///
+    /// It follows the name, which may run the program's code, so the state must not be locked.
+    pub fn copied_file(&self, (parent, kind): (Handle, c_int), name: &CStr, options: Hid) -> Option<FileNumber> {
+        let (mut flags, mut info): (c_uint, _) = (0, ObjectInfo::default());
+        let follows = abi::COPY_FOLLOWS_SOFT_LINKS | abi::COPY_FOLLOWS_EXTERNAL_LINKS | abi::COPY_FOLLOWS_REFERENCES;
+        // SAFETY: the property is one unsigned number.
+        ok(unsafe { (self.api().H5Pget)(options, c"copy object".as_ptr(), word(&mut flags) as _) }).ok()?;
+        if flags & follows != 0 || self.is_mpi(parent, kind).ok()? {
+            return None;
+        }
+        let location = Location { object_type: kind, by: abi::BY_NAME, words: [name.as_ptr() as usize, 0, 0, 0] };
+        let mut args = Args::new(abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)]);
+        // SAFETY: the parent is open, and these are the fields of the operation's argument.
+        ok(unsafe { (self.native().object.get)(parent.object(), &location, &mut args, self.list, null_mut()) }).ok()?;
+        Some(info.file)
+    }
+
+    pub fn is_virtual(&self, dataset: Handle) -> bool {
+        let _alone = self.alone(dataset);
+        self.index_kind(dataset).is_none() && self.creation(dataset).is_ok_and(|list| list.is_virtual())
     }
 
     pub fn is_linked(&self, dataset: Handle) -> bool {

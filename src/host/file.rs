@@ -49,6 +49,13 @@ impl Call {
         Ok(self.driver_has(self.file_of(object, kind)?, abi::DRIVER_MPI))
     }
 
+    /// How often a dataset's file is open: once for each handle, external link and virtual dataset that has it.
+    pub fn times_open(&self, dataset: Handle) -> Option<usize> {
+        let (count, file) = (self.api().H5F_get_nrefs?, self.file_of(dataset, abi::ID_DATASET).ok()?);
+        // SAFETY: the file is open.
+        Some(unsafe { count(file.object()) } as usize)
+    }
+
     pub fn is_writable(&self, dataset: Handle) -> Result<bool, Failed> {
         let intent: c_uint = self.file_get(self.file_of(dataset, abi::ID_DATASET)?, abi::FILE_GET_INTENT)?;
         Ok(intent & abi::INTENT_WRITE != 0)

@@ -5,6 +5,7 @@
 pub mod abi;
 mod api;
 mod attribute;
+mod boxes;
 mod call;
 mod chunks;
 mod creation;
@@ -105,10 +106,13 @@ impl Host {
 }
 
 /// One of native's open objects. Each open gives another, and addresses are reused after a close.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Handle(usize);
 
 impl Handle {
+    /// A bound for ranges of handles.
+    pub const LOWEST: Handle = Handle(0);
+
     /// # Safety
     /// `object` must be native's, and the handle must not be used in a [`Call`] once it is closed.
     pub unsafe fn new(object: Object) -> Handle {

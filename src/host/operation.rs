@@ -1,9 +1,9 @@
 //! What each of the program's calls means for the chunks that we hold. A call that is not listed is a barrier.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
-use super::Host;
 use super::abi::{self, Args, ChunkWrite, Hid, Location, Object};
+use super::{FileNumber, Host};
 use crate::grid::Dims;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,14 +15,19 @@ pub enum Effect {
     Flush(c_int),
     /// Exposes the file's bytes.
     Expose,
-    /// Reports the size of the file.
+    /// Reports the size of the file, or takes room in it, and so comes after what HDF5 would have stored by now.
     Measure,
-    /// Removes a link, perhaps in another file, which must free a dataset that the program has closed.
-    Unlink,
-    /// Copies from the object's file.
-    Copy,
+    /// Removes a link, which must free a dataset that the program has closed. A path may lead into another file.
+    Unlink {
+        is_path: bool,
+    },
+    /// Copies from this file, or from any.
+    Copy(Option<FileNumber>),
+    /// Has HDF5 close a dataset and read it afresh, if its file is read-only.
+    Refresh,
     /// Makes the moment at which a dataset closes matter from now on.
     Entangle,
+    /// May do anything to the object's file.
     Barrier,
 }
 
@@ -54,6 +59,7 @@ impl Effect {
             match (*args).operation {
                 abi::DATASET_SET_EXTENT => Effect::Dataset(DatasetEffect::Resize((*args).words[0] as _)),
                 abi::DATASET_FLUSH => Effect::Dataset(DatasetEffect::Flush),
+                abi::DATASET_REFRESH => Effect::Refresh,
                 _ => Effect::Barrier,
             }
         }
@@ -88,7 +94,8 @@ impl Effect {
         match unsafe { (*args).operation } {
             abi::FILE_POST_OPEN | abi::FILE_INFO | abi::FILE_PAGE_BUFFER_STATS => Effect::Harmless,
             abi::FILE_CACHE_CONFIG | abi::FILE_SET_CACHE_CONFIG => Effect::Harmless,
-            abi::FILE_CACHE_HIT_RATE | abi::FILE_CACHE_SIZE => Effect::Harmless,
+            abi::FILE_CACHE_HIT_RATE | abi::FILE_RESET_CACHE_HIT_RATE => Effect::Harmless,
+            abi::FILE_CACHE_SIZE | abi::FILE_READ_RETRIES => Effect::Harmless,
             abi::FILE_SIZE | abi::FILE_END_OF_ADDRESSES | abi::FILE_FREE_SPACE | abi::FILE_FREE_SECTIONS => {
                 Effect::Measure
             }
@@ -101,17 +108,21 @@ impl Effect {
         // SAFETY: the caller's promise.
         match unsafe { (*args).operation } {
             abi::GROUP_FLUSH => Effect::Flush(abi::ID_GROUP),
+            abi::GROUP_REFRESH => Effect::Harmless,
             abi::GROUP_MOUNT => Effect::Entangle,
             _ => Effect::Barrier,
         }
     }
 
-    pub unsafe fn link_specific(args: *const Args) -> Effect {
-        // SAFETY: the caller's promise.
-        match unsafe { (*args).operation } {
-            abi::LINK_EXISTS | abi::LINK_ITERATE => Effect::Harmless,
-            abi::LINK_DELETE => Effect::Unlink,
-            _ => Effect::Barrier,
+    pub unsafe fn link_specific(location: *const Location, args: *const Args) -> Effect {
+        // SAFETY: the caller's promise. A location by name begins with the name.
+        unsafe {
+            let has_slash = || CStr::from_ptr((*location).words[0] as _).to_bytes().contains(&b'/');
+            match (*args).operation {
+                abi::LINK_EXISTS | abi::LINK_ITERATE => Effect::Harmless,
+                abi::LINK_DELETE => Effect::Unlink { is_path: (*location).by != abi::BY_NAME || has_slash() },
+                _ => Effect::Barrier,
+            }
         }
     }
 
@@ -121,6 +132,8 @@ impl Effect {
             (abi::OBJECT_EXISTS | abi::OBJECT_LOOKUP | abi::OBJECT_VISIT, _) => Effect::Harmless,
             (abi::OBJECT_FLUSH, abi::ID_DATASET) => Effect::Dataset(DatasetEffect::Flush),
             (abi::OBJECT_FLUSH, kind) => Effect::Flush(kind),
+            (abi::OBJECT_REFRESH, abi::ID_DATASET) => Effect::Refresh,
+            (abi::OBJECT_REFRESH, _) => Effect::Harmless,
             _ => Effect::Barrier,
         }
     }

@@ -1,8 +1,9 @@
 //! Dataspaces and their selections.
 
 use super::abi::{self, Hid, MAX_RANK};
+use super::boxes::SelectedBox;
 use super::{Call, Failed, ok};
-use crate::grid::{Axis, Dims, Grid, Layout, Listed, Selection, volume};
+use crate::grid::{Axes, Axis, Dims, Grid, Layout, Listed, Selection, volume};
 use crate::report::{Direction, Reason};
 
 /// A selection that is valid and not empty.
@@ -15,8 +16,8 @@ struct Selected {
 }
 
 enum Form {
-    All(Vec<Axis>),
-    Slab(Vec<Axis>),
+    All(Axes),
+    Slab(Axes),
     Irregular,
     Points,
 }
@@ -46,6 +47,8 @@ impl Call {
                 Selected { id: file, extent: target.extent.clone(), form: all(target.extent)?, moved: false }
             }
             abi::SPACE_IN_LIST => return Err(Reason::Selection),
+            // Then the selection's offset matters, and a box does not tell it.
+            _ if memory == abi::SPACE_ALL => self.examined(file, target.limit)?,
             _ => self.selected(file, target.limit)?,
         };
         let selection = self.in_file(&in_file, target)?;
@@ -106,6 +109,18 @@ impl Call {
     }
 
     fn selected(&self, id: Hid, limit: usize) -> Result<Selected, Reason> {
+        let boxed = self.selected_box(id, |SelectedBox { extent, first, last, is_all, .. }| {
+            let mut axes = Axes::new();
+            for (first, last) in first.iter().zip(last) {
+                axes.push(Axis::new(*first, 1, 1, last - first + 1)?);
+            }
+            let form = if is_all { Form::All(axes) } else { Form::Slab(axes) };
+            Some(Selected { id, extent: Dims::from_slice(extent), form, moved: false })
+        });
+        boxed.map_or_else(|| self.examined(id, limit), Ok)
+    }
+
+    fn examined(&self, id: Hid, limit: usize) -> Result<Selected, Reason> {
         let api = self.api();
         // SAFETY: each accepts any id.
         let (valid, elements, kind) =
@@ -138,7 +153,7 @@ impl Call {
         let ([start, stride, count, block], (first, last)) = (&fields, self.bounds(id, rank)?);
         // Only the bounds include the selection's offset.
         let axis = |d: usize| Axis::new(first[d], stride[d], count[d], block[d]).filter(|axis| axis.last() == last[d]);
-        let axes: Vec<_> = (0..rank).map(axis).collect::<Option<_>>().ok_or(Reason::Selection)?;
+        let axes: Axes = (0..rank).map(axis).collect::<Option<_>>().ok_or(Reason::Selection)?;
         if volume(&axes.iter().map(Axis::len).collect::<Dims>()) != Some(elements) {
             return Err(Reason::Selection);
         }

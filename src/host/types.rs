@@ -56,6 +56,12 @@ impl Call {
         }
     }
 
+    /// Whether a valid id is one of HDF5's own, such as `H5T_NATIVE_INT`. Those never change until HDF5 is closed.
+    pub fn is_predefined(&self, id: Hid) -> bool {
+        // SAFETY: it accepts any id, and counts only the program's own as valid.
+        unsafe { (self.api().H5Iis_valid)(id) == 0 }
+    }
+
     fn conversion(&self, ids: [Hid; 2]) -> Option<Conversion> {
         let ([from, to], mode) = ([self.base_number(ids[0])?, self.base_number(ids[1])?], FloatMode::current());
         // Between two enumerations, values are matched by name.

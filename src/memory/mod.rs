@@ -101,9 +101,15 @@ impl Buffers {
         self.state.lock().total
     }
 
-    /// Frees idle buffers until `total` bytes are left, or none is idle.
-    pub fn shed_to(&self, total: usize) {
-        self.state.lock().shed_to(total);
+    pub fn idle_bytes(&self) -> usize {
+        self.state.lock().idle_bytes
+    }
+
+    /// Frees idle buffers until at most `bytes` of them are left.
+    pub fn keep_idle(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        let in_use = state.total - state.idle_bytes;
+        state.shed_to(in_use + bytes);
     }
 
     /// A buffer of at least `capacity` bytes, which holds whatever its last user left. Never call it under a lease.
@@ -111,6 +117,21 @@ impl Buffers {
         let size = block_size(capacity);
         let block = self.wait_for(size).block(size)?;
         Ok(self.wrap(block))
+    }
+
+    /// Has the system back fresh blocks with memory, until `count` for this `capacity` are idle. The first touch of a page
+    /// can take longer than decoding into it, so this is for a worker to do while the caller decodes.
+    pub fn warm(self: &Arc<Self>, capacity: usize, count: usize) {
+        let size = block_size(capacity);
+        for _ in 0..count {
+            let mut state = self.state.lock();
+            let is_wanted = state.idle.get(&size).map_or(0, Vec::len) < count && state.total + size <= state.limit;
+            let Some(block) = is_wanted.then(|| state.arena.block(size)).flatten() else { return };
+            state.count(size);
+            drop(state);
+            let mut buffer = self.wrap(block);
+            buffer.space().iter_mut().step_by(page_size()).for_each(|byte| *byte = std::hint::black_box(0));
+        }
     }
 
     /// Admits a task, with the `N` buffers that it needs. `scratch` is what it will allocate by itself.
@@ -150,7 +171,7 @@ impl Buffers {
 
 impl Drop for Buffers {
     fn drop(&mut self) {
-        self.shed_to(0);
+        self.keep_idle(0);
     }
 }
 

@@ -35,6 +35,10 @@ impl Lane {
         Lane::new(self.pool.clone())
     }
 
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
     pub fn has_workers(&self) -> bool {
         self.pool.threads() > 1
     }

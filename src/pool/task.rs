@@ -4,6 +4,7 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -17,6 +18,9 @@ pub struct Panic(pub String);
 /// With less stack than this left, as on a program's small thread, work moves to a stack of `SPARE_STACK` bytes.
 const NEEDED_STACK: usize = 512 << 10;
 const SPARE_STACK: usize = 2 << 20;
+
+/// How long a running task is awaited before sleeping. Being woken takes about as long.
+const SPIN: Duration = Duration::from_micros(30);
 
 impl Panic {
     /// Runs `work` with enough stack, and stops any panic. Every way into our code passes through here.
@@ -56,9 +60,13 @@ struct Shared<T> {
 impl<T> Shared<T> {
     fn at_rest(&self) -> MutexGuard<'_, State<T>> {
         let mut state = self.state.lock();
+        let mut first_look = None;
         while let State::Running(parts) = &mut *state {
             match parts.take() {
                 Some(parts) => MutexGuard::unlocked(&mut state, || while parts.run_next() {}),
+                None if first_look.get_or_insert_with(Instant::now).elapsed() < SPIN => {
+                    MutexGuard::unlocked(&mut state, || (0..32).for_each(|_| std::hint::spin_loop()))
+                }
                 None => {
                     let _span = span(Activity::Wait);
                     self.done.wait(&mut state);

@@ -79,12 +79,23 @@ impl Tally {
     }
 
     pub fn accelerated(&self, direction: Direction) {
-        self.add(if direction == Direction::Write { Count::WritesAccelerated } else { Count::ReadsAccelerated }, 1);
+        self.count_call(if direction == Direction::Write { Count::WritesAccelerated } else { Count::ReadsAccelerated });
     }
 
     pub fn forwarded(&self, direction: Direction, reason: Reason) {
-        self.add(if direction == Direction::Write { Count::WritesForwarded } else { Count::ReadsForwarded }, 1);
-        *self.reasons.lock().entry(reason).or_default() += 1;
+        self.count_call(if direction == Direction::Write { Count::WritesForwarded } else { Count::ReadsForwarded });
+        if super::is_started() {
+            *self.reasons.lock().entry(reason).or_default() += 1;
+        }
+    }
+
+    /// Without a report nobody reads a dataset's own count, and the smallest calls would notice its cost.
+    fn count_call(&self, count: Count) {
+        if super::is_started() {
+            self.add(count, 1);
+        } else {
+            TOTALS[count as usize].fetch_add(1, Relaxed);
+        }
     }
 
     /// Runs `work`, for which the program is waiting.

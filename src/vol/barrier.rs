@@ -3,7 +3,7 @@
 use tracing::debug;
 
 use super::state::{Failure, State};
-use crate::engine::Settle;
+use crate::engine::{Id, Settle};
 use crate::grid::Dims;
 use crate::host::{Call, ChunkError, DatasetEffect, DirectChunk, Effect, FileNumber, Handle, abi};
 
@@ -29,29 +29,54 @@ impl State {
             Effect::Flush(kind) => return self.flush(call, self.scope(call, object, kind)),
             Effect::Expose => {
                 let file = self.scope(call, object, abi::ID_FILE);
-                self.interrupt(&self.datasets_in(file));
-                return self.flush(call, file);
+                self.store_early(call, file, Settle::AllAndKeep);
+                return self.check_file(call, file);
             }
             Effect::Measure => {
-                self.settle(call, &self.datasets_in(self.scope(call, object, abi::ID_FILE)), Settle::Queued)
-            }
-            Effect::Unlink => self.close_kept(call, None),
-            Effect::Copy => {
-                // The path may lead through an external link, into any file.
-                self.interrupt(&self.datasets_in(None));
-                self.store_all(call, None, Settle::AllAndKeep);
-                self.check_file_stored(call, None)?;
-                return self.check_file(call, self.scope(call, object, kind));
-            }
-            Effect::Entangle | Effect::Barrier => {
-                self.interrupt(&self.datasets_in(None));
-                self.store_all(call, None, Settle::All);
-                self.datasets_in(None).into_iter().for_each(|id| self.unbind(id));
-                if !self.engine.is_empty() {
-                    return self.check_file_stored(call, self.scope(call, object, kind));
+                if self.engine.queued_datasets().next().is_some() {
+                    let file = self.scope(call, object, kind);
+                    let within = |id: &Id| file.is_none_or(|file| self.datasets[id].identity.file == file);
+                    let ids: Vec<_> = self.engine.queued_datasets().filter(within).collect();
+                    self.settle(call, &ids, Settle::Queued)
                 }
             }
+            Effect::Unlink { is_path } => {
+                if !self.kept.is_empty() {
+                    self.close_kept(call, self.scope(call, object, kind).filter(|_| !is_path))
+                }
+            }
+            Effect::Copy(source) => {
+                let source = source.filter(|_| !self.entangled);
+                self.store_early(call, source, Settle::AllAndKeep);
+                self.check_file_stored(call, source)?;
+                return self.check_file(call, source.or_else(|| self.scope(call, object, kind)));
+            }
+            Effect::Refresh => return self.prepare_refresh(call, object),
+            Effect::Entangle | Effect::Barrier => return self.start_afresh(call, self.scope(call, object, kind)),
         }
+        Ok(())
+    }
+
+    /// Stores all that is held for one file, or for all, and drops their plans.
+    fn start_afresh(&mut self, call: &Call, file: Option<FileNumber>) -> Result<(), Failure> {
+        self.store_early(call, file, Settle::All);
+        self.datasets_in(file).into_iter().for_each(|id| self.unbind(id));
+        self.check_file_stored(call, file)
+    }
+
+    fn prepare_refresh(&mut self, call: &Call, handle: Handle) -> Result<(), Failure> {
+        // HDF5 refreshes nothing in a file that is open for writing, and opens a virtual dataset's sources in the same way.
+        if call.is_writable(handle).unwrap_or(false) {
+            return Ok(());
+        }
+        let id = self.attach(call, handle)?;
+        if (!self.engine.is_empty() || !self.kept.is_empty()) && call.is_virtual(handle) {
+            for file in self.source_files(call, self.datasets[&id].identity.file) {
+                self.start_afresh(call, Some(file))?;
+            }
+        }
+        self.release(call, id);
+        self.unbind(id);
         Ok(())
     }
 
@@ -62,8 +87,16 @@ impl State {
 
     /// Leaves nothing for HDF5's own flush to miss. That passes over datasets without ids, so kept ones are closed.
     pub fn store_all(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
-        self.settle(call, &self.datasets_in(file), how);
+        let ids = self.unsettled_in(file);
+        self.settle(call, &ids, how);
         self.close_kept(call, file);
+    }
+
+    /// The same, for a call that would not make HDF5 store its own chunks.
+    pub fn store_early(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
+        let ids = self.unsettled_in(file);
+        self.interrupt(&ids);
+        self.store_all(call, file, how);
     }
 
     fn flush(&mut self, call: &Call, file: Option<FileNumber>) -> Result<(), Failure> {
@@ -81,6 +114,9 @@ impl State {
         // SAFETY: the effect points to one number for each dimension.
         let read = |numbers: *const u64, rank| Dims::from_slice(unsafe { std::slice::from_raw_parts(numbers, rank) });
         if let DatasetEffect::Resize(extent) = effect {
+            if let Some(bound) = self.bound(id) {
+                bound.extent = None;
+            }
             self.parties.before_resize(call, handle, |rank| read(extent, rank));
         }
         match effect {
@@ -115,7 +151,7 @@ impl State {
                 self.drive(call, |engine, store| engine.settle_chunk(store, id, &index));
                 self.check_dataset(call, id)?;
                 if let (DatasetEffect::WriteChunk(_), Some(bound)) = (effect, self.bound(id)) {
-                    bound.index.suspect = true;
+                    bound.index.note_other_write(true);
                     self.engine.forget_chunk(&(id, index));
                 }
             }

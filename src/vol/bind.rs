@@ -9,9 +9,10 @@ use super::state::State;
 use crate::codec;
 use crate::config::{self, Settings};
 use crate::engine::{Fill, Id, NativeCache, Plan};
-use crate::grid::{Dims, Grid, volume};
+use crate::grid::{Copier, Dims, Grid, volume};
+use crate::host::abi::Hid;
 use crate::host::{Call, ChunkIndex, Handle};
-use crate::report::{self, Reason, Subject};
+use crate::report::{self, Direction, Reason, Subject};
 
 /// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
 pub const MAX_CHUNK_BYTES: u64 = 1 << 30;
@@ -41,6 +42,10 @@ pub struct Bound {
     pub index: ChunkIndex,
     pub writable: Result<(), Reason>,
     pub filters: Filters,
+    /// The dataset's extent, unless it may have changed. Every change passes through a barrier.
+    pub extent: Option<Dims>,
+    /// A predefined type that is known to be the dataset's own.
+    pub own_type: Option<Hid>,
     /// The extent within which we may hold chunks. Anything smaller is a shrink.
     pub reach: Dims,
     /// Whether the engine has been given any data.
@@ -52,6 +57,33 @@ pub struct Bound {
 impl Bound {
     pub fn loses_each_pass(&self) -> bool {
         self.plan.pipeline.loses_each_pass()
+    }
+
+    pub fn current_extent(&mut self, call: &Call, dataset: Handle) -> Result<Dims, Reason> {
+        if let Some(extent) = &self.extent {
+            return Ok(Dims::from_slice(extent));
+        }
+        let (extent, _) = call.extents(dataset)?;
+        self.extend_reach(&extent);
+        Ok(self.extent.insert(extent).clone())
+    }
+
+    /// How elements pass between the dataset and the program's `memory` type.
+    pub fn copier(
+        &mut self,
+        call: &Call,
+        dataset: Handle,
+        memory: Hid,
+        direction: Direction,
+    ) -> Result<Copier, Reason> {
+        if self.own_type == Some(memory) {
+            return Ok(Copier::Bytes(self.plan.element_bytes() as usize));
+        }
+        let copier = call.copier(dataset, memory, direction)?;
+        if matches!(copier, Copier::Bytes(_)) && call.is_predefined(memory) {
+            self.own_type = Some(memory);
+        }
+        Ok(copier)
     }
 
     pub fn extend_reach(&mut self, extent: &[u64]) {
@@ -183,6 +215,7 @@ impl State {
         let is_plain = listed.iter().all(|filter| filter.id <= codec::id::FLETCHER32);
         let encodes = || is_plain || creation.all_filters_encode(&datatype);
         let writable = writable.and_then(|()| if encodes() { Ok(()) } else { Err(Reason::MissingFilter) });
-        Ok(Bound { plan, index, writable, filters, reach: extent, written: false, allocates_late })
+        let (extent, reach) = (Some(extent.clone()), extent);
+        Ok(Bound { plan, index, writable, filters, extent, own_type: None, reach, written: false, allocates_late })
     }
 }

@@ -15,6 +15,7 @@ use super::compress::entry::{create_by_rule, direct_by_rule, refresh_marks};
 use super::compress::{self, NewDataset};
 use super::connector::{AtClose, Connector, REENTERED};
 use super::io::{Few, Part, Step};
+use super::shortcut::Shortcut;
 use crate::config::Settings;
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
 use crate::host::{DatasetEffect, Effect, Handle, Moment};
@@ -257,11 +258,11 @@ callbacks! {
         if !file.is_null() {
             super::exit_status::note_creation(path);
         }
-        opened(c, file, Some(access), list)
+        opened(c, file, Some(access), true, list)
     }
 
     fn file_open for file.open(c, name: Name, flags: c_uint, access: Hid, list: Hid, request: Request) -> Object {
-        opened(c, (c.host.native.file.open)(name, flags, access, list, request), Some(access), list)
+        opened(c, (c.host.native.file.open)(name, flags, access, list, request), Some(access), false, list)
     }
 
     fn file_specific for file.specific(c, object: Object, args: *mut Args, list: Hid, request: Request) -> Status {
@@ -278,7 +279,7 @@ callbacks! {
         let forward = || (c.host.native.file.specific)(object, args, list, request);
         let status = guard(c, effect, (object, abi::ID_FILE), list, forward);
         if status >= 0 && let Some(file) = Args::reopened(args) {
-            opened(c, file, None, list);
+            opened(c, file, None, false, list);
         }
         status
     }
@@ -314,7 +315,7 @@ callbacks! {
 
     fn link_specific for link.specific(c, parent: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
         let forward = || (c.host.native.link.specific)(parent, at, args, list, request);
-        guard(c, Effect::link_specific(args), (parent, (*at).object_type), list, forward)
+        guard(c, Effect::link_specific(at, args), (parent, (*at).object_type), list, forward)
     }
 
     fn object_copy for object.copy(
@@ -323,7 +324,12 @@ callbacks! {
     ) -> Status {
         let copy = c.host.native.object.copy;
         let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
-        guard(c, Effect::Copy, (from, (*from_at).object_type), list, forward)
+        let (parent, kind) = (Handle::new(from), (*from_at).object_type);
+        let find = || c.unlocked(list, |call| Ok(call.copied_file((parent, kind), CStr::from_ptr(from_name), options)));
+        // Finding the file takes time, and matters only if anything is held.
+        let is_empty = c.with(list, |state, _| Ok(state.engine.is_empty())) == Ok(true);
+        let source = if is_empty { None } else { find().ok().flatten() };
+        guard(c, Effect::Copy(source), (from, kind), list, || guard(c, Effect::Measure, (to, (*to_at).object_type), list, forward))
     }
 
     fn object_specific for object.specific(c, object: Object, at: Where, args: *mut Args, list: Hid, request: Request) -> Status {
@@ -353,7 +359,7 @@ unsafe fn guard(
         return forward();
     }
     match (c.with(list, |state, call| state.prepare(call, (Handle::new(object), kind), effect)), effect) {
-        (Ok(()), Effect::Barrier | Effect::Entangle) => c.nest(forward),
+        (Ok(()), Effect::Barrier | Effect::Entangle | Effect::Refresh) => c.nest(forward),
         (Ok(()), _) => forward(),
         (Err(failure), Effect::Flush(_) | Effect::Dataset(DatasetEffect::Flush)) => {
             // What did get stored is still worth making safe.
@@ -382,7 +388,7 @@ unsafe fn pin(c: &'static Connector, dataset: Object, list: Hid) {
     c.tell(list, move |state, call| state.never_keep(call, handle));
 }
 
-unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, list: Hid) -> Object {
+unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, is_new: bool, list: Hid) -> Object {
     if file.is_null() {
         return file;
     }
@@ -398,16 +404,17 @@ unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, list:
         Ok(access.is_some_and(|access| call.evicts_on_close(access)))
     });
     let (handle, evicts) = (Handle::new(file), evicts == Ok(true));
-    c.tell(list, move |state, call| state.file_opened(call, handle, evicts));
+    c.tell(list, move |state, call| state.file_opened(call, handle, evicts, is_new));
     file
 }
 
-unsafe fn parts(count: usize, (datasets, buffers): (*mut Object, *mut Object), ids: [*mut Hid; 3]) -> Few<Part> {
-    let part = |(i, dataset): (usize, &Object)| {
-        let [memory_type, memory_space, file_space] = ids.map(|all| *all.add(i));
-        Part { dataset: Handle::new(*dataset), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
-    };
-    from_raw_parts(datasets, count).iter().enumerate().map(part).collect()
+unsafe fn part(i: usize, (datasets, buffers): (*mut Object, *mut Object), ids: [*mut Hid; 3]) -> Part {
+    let [memory_type, memory_space, file_space] = ids.map(|all| *all.add(i));
+    Part { dataset: Handle::new(*datasets.add(i)), memory_type, memory_space, file_space, buffer: *buffers.add(i) as _ }
+}
+
+unsafe fn parts(count: usize, objects: (*mut Object, *mut Object), ids: [*mut Hid; 3]) -> Few<Part> {
+    (0..count).map(|i| part(i, objects, ids)).collect()
 }
 
 /// A read or write of one dataset or several. HDF5 gets the parts that are its own first, in one call.
@@ -428,6 +435,14 @@ pub unsafe fn transfer(
         let [types, memory, file] = [types.as_mut_ptr(), memory.as_mut_ptr(), file.as_mut_ptr()];
         native(which.len(), datasets.as_mut_ptr(), types, memory, file, list, buffers.as_mut_ptr(), request)
     };
+    if count == 1 {
+        let part = part(0, (datasets, buffers), ids);
+        match c.with(list, |state, call| Ok(state.shortcut(call, direction, &part))) {
+            Ok(Some(Shortcut::Done)) => return 0,
+            Ok(Some(Shortcut::Forward)) => return native(1, datasets, ids[0], ids[1], ids[2], list, buffers, request),
+            _ => {}
+        }
+    }
     let parts = parts(count, (datasets, buffers), ids);
     for handle in parts.iter().map(|part| part.dataset).filter(|_| report::is_started()) {
         if c.with(list, |state, call| Ok(state.is_unbound(call, handle))) == Ok(true)
@@ -447,8 +462,16 @@ pub unsafe fn transfer(
                 let concluded = c.with(list, |state, call| state.conclude_collective(call, *collective, status));
                 return concluded.map_or_else(|failure| c.fail(&failure), |()| status);
             }
-            Ok(Step { forward: which, then, tally, .. }) => {
-                let status = tally.map_or(0, |tally| tally.timed(|| forward(&which)));
+            Ok(Step { forward: which, then, tally, probing, .. }) => {
+                let run = || tally.as_ref().map_or(0, |tally| tally.timed(|| forward(&which)));
+                let mut status = run();
+                if let Some(id) = probing.filter(|_| status >= 0) {
+                    status = match c.with(list, |state, call| state.store_sources(call, id)) {
+                        Ok(true) => run(),
+                        Ok(false) => status,
+                        Err(failure) => c.fail(&failure),
+                    };
+                }
                 if status < 0 || then.is_empty() {
                     return status;
                 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use tracing::debug;
 
 use super::exit_status::inode;
-use super::state::{Failure, File, Stage, State};
+use super::files::{File, Stage};
+use super::state::{Failure, State};
 use crate::codec::fz::Keeper;
 use crate::engine::{Holding, Id, Settle};
 use crate::host::abi::Hid;
@@ -85,13 +86,16 @@ impl State {
 
     /// Whether the close of a file handle is still to come. Otherwise a kept dataset would hold the file open for good.
     fn can_linger(&self, number: FileNumber) -> bool {
-        !self.shutting_down && self.files.values().any(|file| file.number == number && file.stage != Stage::Leaving)
+        !self.shutting_down && self.files.to(number).any(|file| file.stage != Stage::Leaving)
     }
 
     fn is_worth_keeping(&self, id: Id) -> bool {
         let dataset = &self.datasets[&id];
-        let evicts = || self.files.values().any(|file| file.number == dataset.identity.file && file.evicts);
-        dataset.may_keep && dataset.compresses() && self.engine.holds(id) && self.check_intact(id).is_ok() && !evicts()
+        let evicts = || self.files.to(dataset.identity.file).any(|file| file.evicts);
+        // HDF5 may have cached its chunks for a virtual dataset.
+        let was_source = || self.disks.get(&dataset.identity.file).is_some_and(|disk| disk.read_virtually > id);
+        let gains = dataset.may_keep && dataset.compresses() && self.engine.holds(id);
+        gains && self.check_intact(id).is_ok() && !evicts() && !was_source()
     }
 
     fn keep(&mut self, call: &Call, id: Id, handle: Handle) {
@@ -156,9 +160,12 @@ impl State {
     /// missing. HDF5 then keeps the id, and the file is flushed.
     pub fn before_file_close(&mut self, call: &Call, handle: Handle) -> Result<(), Failure> {
         // A close that failed may have left a shell of a file, so ask HDF5 nothing about a handle that we know.
-        let known = self.files.get(&handle).map(|file| file.number);
+        let known = self.files.get(handle).map(|file| file.number);
         let Some(number) = known.or_else(|| call.file_number(handle, abi::ID_FILE).ok()) else { return Ok(()) };
-        let stage = self.files.entry(handle).or_insert(File { number, stage: Stage::Open, evicts: false }).stage;
+        if known.is_none() {
+            self.files.insert(handle, File { number, stage: Stage::Open, evicts: false, is_new: false });
+        }
+        let stage = self.files.get(handle).map_or(Stage::Open, |file| file.stage);
         self.disband(call, Some(handle));
         self.store_all(call, Some(number).filter(|_| !self.entangled), Settle::All);
         let may_recover = !self.stuck_in(Some(number)).is_empty() && !self.is_deleted(number);
@@ -168,7 +175,7 @@ impl State {
             _ => Ok(()),
         };
         let next = if refusal.is_ok() { Stage::Leaving } else { Stage::Refused };
-        self.files.entry(handle).and_modify(|file| file.stage = next);
+        self.files.set_stage(handle, next);
         if refusal.is_ok() {
             self.close_kept(call, Some(number));
             return Ok(());
@@ -204,23 +211,21 @@ impl State {
         let is_forsaken =
             |file: &File| file.stage == Stage::Refused && (self.is_deleted(file.number) || is_replaced(file.number));
         let handles: Vec<_> =
-            self.files.iter().filter(|(_, file)| is_forsaken(file)).map(|(handle, _)| *handle).collect();
+            self.files.all().filter(|(_, file)| is_forsaken(file)).map(|(handle, _)| handle).collect();
         for handle in &handles {
-            self.files.entry(*handle).and_modify(|file| file.stage = Stage::Leaving);
+            self.files.set_stage(*handle, Stage::Leaving);
         }
         handles.into_iter().filter_map(|handle| call.file_id(handle)).collect()
     }
 
     pub fn file_closed(&mut self, handle: Handle) {
-        if let Some(file) = self.files.remove(&handle) {
+        if let Some(file) = self.files.remove(handle) {
             self.forget_file_if_unused(file.number);
         }
     }
 
     fn forget_file_if_unused(&mut self, number: FileNumber) {
-        if self.by_identity.range(Identity::within(number)).next().is_none()
-            && self.files.values().all(|file| file.number != number)
-        {
+        if self.by_identity.range(Identity::within(number)).next().is_none() && self.files.to(number).next().is_none() {
             self.disks.remove(&number);
             self.parties.forget(number);
             self.losses.retain(|identity, _| identity.file != number);

@@ -24,6 +24,8 @@ pub const REENTERED: &str =
 
 /// Every thread passes this on its way to a state. A fork holds it, so that a busy thread cannot keep the fork waiting.
 static GATE: Mutex<()> = Mutex::new(());
+/// Whether the gate has ever been held. Until then, passing it would only cost time.
+static GATE_IS_USED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// A bit for each connector whose state this thread has locked, or is about to.
@@ -41,6 +43,7 @@ pub struct Connector {
     /// HDF5 admits one thread at a time, so only a fork or an exit ever waits for this, or makes anyone wait.
     state: Mutex<State>,
     queued: Mutex<Vec<News>>,
+    has_queued: AtomicBool,
     /// Whether any chunk was unstored when the state was last unlocked, and whether any had failed to be stored.
     owes: AtomicBool,
     is_stuck: AtomicBool,
@@ -65,11 +68,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Every call passes here, and a store takes much longer than a load.
+fn update(flag: &AtomicBool, value: bool) {
+    if flag.load(SeqCst) != value {
+        flag.store(value, SeqCst);
+    }
+}
+
 /// Waits until no other thread is using any of these states, and keeps them all out.
 pub fn lock_all(
     connectors: impl Iterator<Item = &'static Connector>,
 ) -> Option<(Vec<Locked>, MutexGuard<'static, ()>)> {
     (INSIDE.get() == 0).then(|| {
+        GATE_IS_USED.store(true, SeqCst);
         let gate = lock(&GATE);
         (connectors.map(|connector| connector.lock_after(|| ())).collect(), gate)
     })
@@ -84,6 +95,7 @@ impl Connector {
             bit: 1 << slot,
             state: Mutex::new(State::new(at_close)),
             queued: Mutex::default(),
+            has_queued: false.into(),
             owes: false.into(),
             is_stuck: false.into(),
             is_cut_off: false.into(),
@@ -120,7 +132,7 @@ impl Connector {
 
     /// None if this thread is using the state already.
     fn locked<T>(&'static self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
-        let pass_gate = || drop((INSIDE.get() == self.bit).then(|| lock(&GATE)));
+        let pass_gate = || drop((GATE_IS_USED.load(SeqCst) && INSIDE.get() == self.bit).then(|| lock(&GATE)));
         let mut locked = (!self.is_reentered()).then(|| self.lock_after(pass_gate))?;
         locked.state.as_deref_mut().map(work)
     }
@@ -137,12 +149,13 @@ impl Connector {
             // SAFETY: the caller's promise.
             let call = unsafe { Call::new(&self.host, list) };
             let outcome = guarded(state, &call, work);
-            while let Some(queued) = Some(std::mem::take(&mut *lock(&self.queued))).filter(|queued| !queued.is_empty())
-            {
+            while self.has_queued.load(SeqCst) {
+                self.has_queued.store(false, SeqCst);
+                let queued = std::mem::take(&mut *lock(&self.queued));
                 queued.into_iter().for_each(|news| drop(guarded(state, &call, news)));
             }
-            self.owes.store(state.engine.owed_bytes() > 0, SeqCst);
-            self.is_stuck.store(!state.engine.stuck().is_empty(), SeqCst);
+            update(&self.owes, state.engine.owed_bytes() > 0);
+            update(&self.is_stuck, !state.engine.stuck().is_empty());
             outcome.flatten()
         });
         outcome.unwrap_or_else(|| Err(REENTERED.into()))
@@ -154,7 +167,8 @@ impl Connector {
     /// As for [`Call::new`].
     pub unsafe fn tell(&'static self, list: Hid, news: impl FnOnce(&mut State, &Call) + Send + 'static) {
         if self.is_reentered() {
-            return lock(&self.queued).push(Box::new(news));
+            lock(&self.queued).push(Box::new(news));
+            return self.has_queued.store(true, SeqCst);
         }
         // SAFETY: the caller's promise.
         let _ = unsafe {

@@ -19,6 +19,9 @@ pub struct Disk {
     gauge: Gauge,
     /// Whether, when we last looked, what we held might not have fitted.
     pub is_short: bool,
+    pub has_had_large_write: bool,
+    /// When a virtual dataset may last have read the file, on the count that gives datasets their ids.
+    pub read_virtually: u64,
 }
 
 /// A file's size, and the time of its last change.
@@ -33,6 +36,8 @@ impl Disk {
             folder: path.and_then(|path| Some(path.parent()?.into())),
             gauge: Gauge::default(),
             is_short: false,
+            has_had_large_write: false,
+            read_virtually: 0,
         }
     }
 

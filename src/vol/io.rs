@@ -11,7 +11,6 @@ use super::compress::marks;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::state::{Dataset, Failure, State};
-use super::trickle::DROP_BYTES;
 use crate::engine::{Engine, Error, Id, Settle, Store};
 use crate::grid::{Copier, Dims, Grid, Loan, volume};
 use crate::host::abi::{self, Hid};
@@ -52,11 +51,13 @@ pub struct Accepted {
 #[derive(Default)]
 pub struct Step {
     pub forward: Few<usize>,
-    pub then: Vec<Accepted>,
+    pub then: Few<Accepted>,
     /// Whose time the forwarded call is: its first dataset's.
     pub tally: Option<Arc<Tally>>,
     /// If so, all the parts are to be forwarded through it.
     pub collective: Option<Box<Collective>>,
+    /// A virtual dataset that is being read, and whose [sources](super::sources) that may show.
+    pub probing: Option<Id>,
     /// If so, nothing has been done: this dataset's marks are to be read, and the call begun again.
     pub unmarked: Option<Handle>,
 }
@@ -98,7 +99,13 @@ impl State {
                     if direction == Direction::Write {
                         self.before_forwarded_write(call, id, || parts[position].bytes(call));
                     }
-                    self.hand_over(call, direction, id, reason)?;
+                    if reason == Reason::Virtual && direction == Direction::Read && self.may_probe_sources() {
+                        self.datasets[&id].tally.forwarded(direction, reason);
+                        self.store_sources(call, id)?;
+                        step.probing = Some(id);
+                    } else {
+                        self.hand_over(call, direction, id, reason)?;
+                    }
                     step.forward.push(position);
                     step.tally.get_or_insert_with(|| self.datasets[&id].tally.clone());
                 }
@@ -107,26 +114,27 @@ impl State {
         if step.forward.is_empty() { self.run_transfer(call, direction, step.then) } else { Ok(step) }
     }
 
-    pub fn run_transfer(&mut self, call: &Call, direction: Direction, parts: Vec<Accepted>) -> Result<Step, Failure> {
+    pub fn run_transfer(&mut self, call: &Call, direction: Direction, parts: Few<Accepted>) -> Result<Step, Failure> {
         let mut parts = parts.into_iter();
         while let Some(Accepted { position, id, extent, loan }) = parts.next() {
             let Some(bound) = self.bound(id) else { return Err("the dataset was closed during the call".into()) };
-            bound.extend_reach(&extent);
             let first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
             let store_now = first_write && bound.allocates_late;
             let is_lossy_write = direction == Direction::Write && bound.loses_each_pass();
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
-            let dataset = self.dataset(id);
-            dataset.trickle.is_handed_over = false;
-            let (tally, holding) = (dataset.tally.clone(), self.holding(id));
+            let (tally, bytes) = (bound.plan.tally.clone(), loan.elements().saturating_mul(bound.plan.element_bytes()));
+            let holding = (direction == Direction::Write).then(|| {
+                self.note_unsettled(id);
+                self.holding_for(call, id, bytes)
+            });
             let mut outcome = tally.timed(|| {
-                self.drive(call, |engine, store| match direction {
-                    Direction::Write => {
+                self.drive(call, |engine, store| match holding {
+                    Some(holding) => {
                         let _span = span(Activity::Write);
                         store.progress = Progress::new(|| loan.chunk_count());
-                        engine.write(store, id, &loan, &extent, holding)
+                        engine.write(store, id, &loan, holding)
                     }
-                    Direction::Read => {
+                    None => {
                         let _span = span(Activity::Read);
                         engine.read(store, id, &loan, &extent)
                     }
@@ -159,10 +167,6 @@ impl State {
     fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
         let id = self.attach(call, handle)?;
         let is_reopened = std::mem::take(&mut self.dataset(id).is_reopened);
-        if is_reopened {
-            // HDF5's cache does not outlast a handle.
-            self.dataset(id).trickle.note(None);
-        }
         if let Some(bound) = self.datasets[&id].binding.as_ref().and_then(Binding::bound)
             && !bound.filters.still_hold(call, is_reopened)
         {
@@ -199,11 +203,8 @@ impl State {
             self.before_forwarded_write(call, id, || part.bytes(call));
             self.forgo_rounding(call, id);
         }
-        let is_virtual = || {
-            let _alone = call.alone(handle);
-            call.index_kind(handle).is_none() && call.creation(handle).is_ok_and(|list| list.is_virtual())
-        };
-        let reason = if !self.engine.is_empty() && is_virtual() { Reason::Virtual } else { Reason::OpenNatively };
+        let is_virtual = !self.engine.is_empty() && call.is_virtual(handle);
+        let reason = if is_virtual { Reason::Virtual } else { Reason::OpenNatively };
         self.hand_over(call, direction, id, reason)
     }
 
@@ -218,8 +219,9 @@ impl State {
         part: &Part,
     ) -> Result<Accepted, Reason> {
         let (is_default_list, is_held_back) = (self.default_list == Some(call.transfer_list()), self.is_held_back(id));
-        let Dataset { binding, friction, custody, trickle, .. } = &self.datasets[&id];
-        let bound = match binding.as_ref().ok_or(Reason::QueryFailed)? {
+        let limit = self.engine.selection_limit();
+        let Dataset { binding, friction, custody, .. } = self.dataset(id);
+        let bound = match binding.as_mut().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
             Binding::Parallel(_) => return Err(Reason::Mpi),
             Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
@@ -228,20 +230,15 @@ impl State {
         if writing {
             bound.writable?;
         }
-        let is_drop = |elements: u64| elements.saturating_mul(plan.element_bytes()) <= DROP_BYTES;
-        if trickle.is_steady() && !is_held_back && call.selected_count(part.file_space).is_some_and(is_drop) {
-            return Err(Reason::Trickle);
-        }
         let lossy = bound.loses_each_pass();
         let in_cache = matches!(custody, Custody::Hdf5) || !writing && custody.holds_chunks();
         if lossy && in_cache && plan.native_chunks() > 0 {
             return Err(Reason::LossyInCache);
         }
-        let (extent, _) = call.extents(part.dataset)?;
-        let limit = self.engine.selection_limit();
+        let extent = bound.current_extent(call, part.dataset)?;
         let target = Target { grid: &plan.grid, extent: &extent, direction, limit };
         let (selection, layout) = call.selections(part.memory_space, part.file_space, &target)?;
-        let copier = call.copier(part.dataset, part.memory_type, direction)?;
+        let copier = bound.copier(call, part.dataset, part.memory_type, direction)?;
         if !is_default_list {
             call.check_transfer_list(!writing && plan.pipeline.may_verify(), matches!(copier, Copier::Convert(_)))?;
         }
@@ -280,10 +277,6 @@ impl State {
                 return Err(Reason::OnlyChunk);
             }
         }
-        let may_trickle =
-            is_drop(selection.elements()) && plan.native_chunks() > 0 && selection.chunk_count(&grid) == 1;
-        let chunk = may_trickle.then(|| selection.pieces(&grid).next()).flatten().map(|piece| piece.index);
-        self.dataset(id).trickle.note(chunk);
         // SAFETY: the program lends HDF5 the selected elements for the length of its call, and `selections` refuses to
         // read into one twice.
         let loan = unsafe { Loan::new(grid, selection, layout, copier, part.buffer) };
@@ -303,45 +296,40 @@ impl State {
     fn hand_over(&mut self, call: &Call, direction: Direction, id: Id, reason: Reason) -> Result<(), Failure> {
         debug!(?direction, id, reason = reason.key(), "forwarding");
         self.datasets[&id].tally.forwarded(direction, reason);
-        let ids = match reason {
-            Reason::EmptySelection => return Ok(()),
-            // The call before was handed over too, and nothing has come back to us since.
-            Reason::Trickle if self.dataset(id).trickle.is_handed_over => return Ok(()),
-            // It reaches its sources, in any file, without a callback.
-            Reason::Virtual => self.datasets_in(None),
-            _ => vec![id],
-        };
-        // A trickle of reads may turn into one of writes.
-        let changes = direction == Direction::Write || reason == Reason::Trickle;
-        if reason == Reason::ShortOfMemory {
-            self.engine.shed();
-        }
-        ids.iter().try_for_each(|id| self.yield_custody(call, *id, changes))?;
+        let changes = direction == Direction::Write;
         match reason {
+            Reason::EmptySelection => return Ok(()),
             Reason::Virtual => {
-                self.interrupt(&ids);
                 if changes {
                     self.forgo_rounding(call, id);
                 }
+                return self.yield_all(call, changes);
             }
-            _ if self.engine.holds(id) => self.dataset(id).friction.rise(),
+            Reason::ShortOfMemory => self.engine.shed(),
             _ => {}
         }
-        let keeps = !changes && reason != Reason::ShortOfMemory;
-        self.settle(call, &ids, if keeps { Settle::AllAndKeep } else { Settle::All });
-        if reason == Reason::Virtual { self.check_file(call, None) } else { self.check_dataset(call, id) }?;
-        self.dataset(id).trickle.is_handed_over |= reason == Reason::Trickle;
-        for id in ids {
-            if changes {
-                self.engine.forget(id);
-            }
-            // HDF5 may now cache chunks, which it stores, reports on and forgets only when the dataset really closes.
-            self.dataset(id).may_keep = false;
-            self.release(call, id);
+        self.yield_custody(call, id, changes)?;
+        if self.engine.holds(id) {
+            self.dataset(id).friction.rise();
         }
+        let keeps = !changes && reason != Reason::ShortOfMemory;
+        self.settle(call, &[id], if keeps { Settle::AllAndKeep } else { Settle::All });
+        self.check_dataset(call, id)?;
+        self.leave_to_hdf5(call, id, changes);
         if reason == Reason::ShortOfMemory {
             self.engine.shed();
         }
         Ok(())
+    }
+
+    /// Comes between storing a dataset's chunks and HDF5's own use of it.
+    pub fn leave_to_hdf5(&mut self, call: &Call, id: Id, changes: bool) {
+        if changes {
+            self.engine.forget(id);
+            self.bound(id).into_iter().for_each(|bound| bound.index.note_other_write(false));
+        }
+        // HDF5 may now cache chunks, which it stores, reports on and forgets only when the dataset really closes.
+        self.dataset(id).may_keep = false;
+        self.release(call, id);
     }
 }

@@ -7,21 +7,33 @@ use crate::engine::{Holding, Id, Plan, Settle};
 use crate::host::{Call, Medium, abi};
 use crate::room;
 
-/// The limits are looked at again after this many bytes have been read or written. Each call counts for a sixteenth.
+/// The limits are looked at again after this many bytes have been written, or 16 times as many read, or 16 calls.
 const INTERVAL: u64 = 64 << 10;
 /// Memory for the codecs' state, and for the program to go on.
 const MEMORY_MARGIN: u64 = 32 << 20;
+
+/// A write of more than this is large.
+const LARGE: u64 = 32 << 20;
 
 pub struct Limits {
     memory: room::Memory,
     /// The bytes that our buffers could take, when we last looked.
     available: u64,
     unchecked: u64,
+    small_writes: u8,
 }
 
 impl Default for Limits {
     fn default() -> Limits {
-        Limits { memory: room::Memory::default(), available: u64::MAX, unchecked: INTERVAL }
+        Limits { memory: room::Memory::default(), available: u64::MAX, unchecked: INTERVAL, small_writes: 0 }
+    }
+}
+
+impl Limits {
+    /// Counts a small write that HDF5 does itself, and says whether it is time to look at the disk again.
+    pub fn is_disk_due(&mut self) -> bool {
+        self.small_writes = (self.small_writes + 1) % 16;
+        self.small_writes == 0
     }
 }
 
@@ -40,7 +52,8 @@ impl State {
     /// Comes before an accelerated transfer of `bytes`, and makes what is held fit the limits.
     pub fn watch_limits(&mut self, call: &Call, id: Id, bytes: u64, is_write: bool) {
         let was_short = self.disk(call, id).is_short;
-        self.limits.unchecked = self.limits.unchecked.saturating_add(bytes.max(INTERVAL / 16));
+        let weight = if is_write { bytes } else { bytes / 16 };
+        self.limits.unchecked = self.limits.unchecked.saturating_add(weight.max(INTERVAL / 16));
         let is_due = was_short || self.limits.unchecked >= INTERVAL;
         if is_due {
             self.limits.unchecked = 0;
@@ -69,7 +82,8 @@ impl State {
         let was_short = std::mem::replace(&mut disk.is_short, is_short);
         if is_short {
             // Any of the files may be on that disk.
-            self.settle(call, &self.datasets_in(None), if was_short { Settle::Queued } else { Settle::All });
+            let ids = if was_short { self.engine.queued_datasets().collect() } else { self.unsettled_in(None) };
+            self.settle(call, &ids, if was_short { Settle::Queued } else { Settle::All });
         }
     }
 
@@ -85,15 +99,27 @@ impl State {
         self.limits.available.saturating_sub(MEMORY_MARGIN) >= plan.working_bytes() as u64
     }
 
+    /// The same as [`State::holding`], for a write of `bytes`. A file's first large write is often its only one. A copy would
+    /// then cost memory, and buy no time.
+    pub fn holding_for(&mut self, call: &Call, id: Id, bytes: u64) -> Holding {
+        let is_first_large = bytes > LARGE && !std::mem::replace(&mut self.disk(call, id).has_had_large_write, true);
+        match self.holding(id) {
+            Holding::All if is_first_large => Holding::Unfinished,
+            holding => holding,
+        }
+    }
+
     /// How much of what is written to the dataset may wait in memory.
     pub fn holding(&self, id: Id) -> Holding {
         let dataset = &self.datasets[&id];
         if self.disks.get(&dataset.identity.file).is_some_and(|disk| disk.is_short) {
             Holding::AsHdf5
-        } else if Settings::get().write_behind && dataset.compresses() {
+        } else if !Settings::get().write_behind {
+            Holding::Partial
+        } else if dataset.compresses() {
             Holding::All
         } else {
-            Holding::Partial
+            Holding::Unfinished
         }
     }
 }

@@ -52,8 +52,7 @@ impl State {
         if let Custody::Ours(recent) = std::mem::replace(&mut dataset.custody, Custody::Hdf5)
             && let (Some(handle), Some(list), false) = (dataset.handle(), self.default_list, indices.is_empty())
         {
-            self.dataset(id).may_keep = false;
-            self.engine.forget(id);
+            self.leave_to_hdf5(call, id, true);
             self.engine.release_claim(id);
             if let Err(cause) = call.write_through_cache(handle, list, recent.chunk(), recent.chunks()) {
                 self.record_loss(call, id, &cause);

@@ -1,19 +1,21 @@
 //! What a connector knows of the program's files and datasets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::bind::Binding;
 use super::collective::Parties;
 use super::compress::marks::Watch;
 use super::connector::AtClose;
 use super::disk::{Disk, Stamp};
+use super::files::{File, Files, Stage};
 use super::fork;
 use super::limits::Limits;
 use super::lossy::Custody;
 use super::progress::Progress;
 use super::store::ChunkStore;
-use super::trickle::Trickle;
 use crate::codec::fz::Keeper;
 use crate::config;
 use crate::engine::{Engine, Id, Settle};
@@ -42,7 +44,8 @@ pub struct Dataset {
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub friction: Friction,
-    pub trickle: Trickle,
+    /// Whether it is in [`State::unsettled`].
+    is_unsettled: bool,
     pub custody: Custody,
     /// None unless it has FZ.
     pub watch: Option<Watch>,
@@ -94,36 +97,20 @@ impl Friction {
     }
 }
 
-/// One of the program's handles to a file.
-pub struct File {
-    pub number: FileNumber,
-    pub stage: Stage,
-    /// HDF5 forgets a dataset's metadata when the program closes it, so that must happen on time.
-    pub evicts: bool,
-}
-
-/// How far the program has got with closing a file handle.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    Open,
-    /// We have failed a close, as data is missing from the file.
-    Refused,
-    /// The close goes ahead, whatever is missing.
-    Leaving,
-}
-
 pub struct State {
     pub engine: Engine,
-    pub datasets: BTreeMap<Id, Dataset>,
-    pub by_handle: HashMap<Handle, Id>,
+    pub datasets: FxHashMap<Id, Dataset>,
+    pub by_handle: FxHashMap<Handle, Id>,
     pub by_identity: BTreeMap<Identity, Id>,
+    /// The datasets that we may hold written chunks of. Barriers look at these, and not at all that are open.
+    unsettled: BTreeSet<(FileNumber, Id)>,
     /// Datasets whose close we have put off, least recently closed first.
     pub kept: BTreeMap<u64, Id>,
-    pub files: HashMap<Handle, File>,
+    pub files: Files,
     pub parties: Parties,
     /// Datasets that lost data after a write had returned success. The entry lasts until the file is closed.
     pub losses: BTreeMap<Identity, Failure>,
-    pub disks: HashMap<FileNumber, Disk>,
+    pub disks: FxHashMap<FileNumber, Disk>,
     pub limits: Limits,
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
@@ -148,14 +135,15 @@ impl State {
     pub fn new(at_close: AtClose) -> State {
         State {
             engine: new_engine(),
-            datasets: BTreeMap::new(),
-            by_handle: HashMap::new(),
+            datasets: FxHashMap::default(),
+            by_handle: FxHashMap::default(),
             by_identity: BTreeMap::new(),
+            unsettled: BTreeSet::new(),
             kept: BTreeMap::new(),
-            files: HashMap::new(),
+            files: Files::default(),
             parties: Parties::default(),
             losses: BTreeMap::new(),
-            disks: HashMap::new(),
+            disks: FxHashMap::default(),
             limits: Limits::default(),
             entangled: false,
             shutting_down: false,
@@ -195,7 +183,7 @@ impl State {
             binding: None,
             tally: Arc::default(),
             friction: Friction::default(),
-            trickle: Trickle::default(),
+            is_unsettled: false,
             custody: Custody::default(),
             watch: None,
             exactness: None,
@@ -210,18 +198,45 @@ impl State {
 
     /// The datasets of one file, or of all, oldest first.
     pub fn datasets_in(&self, file: Option<FileNumber>) -> Vec<Id> {
-        let Some(file) = file else { return self.datasets.keys().copied().collect() };
-        let mut ids: Vec<_> = self.by_identity.range(Identity::within(file)).map(|(_, id)| *id).collect();
+        let mut ids: Vec<_> = match file {
+            Some(file) => self.by_identity.range(Identity::within(file)).map(|(_, id)| *id).collect(),
+            None => self.datasets.keys().copied().collect(),
+        };
         ids.sort_unstable();
         ids
     }
 
-    pub fn file_opened(&mut self, call: &Call, handle: Handle, evicts: bool) {
+    /// Comes before the engine is given data for a dataset.
+    pub fn note_unsettled(&mut self, id: Id) {
+        let dataset = self.dataset(id);
+        if !std::mem::replace(&mut dataset.is_unsettled, true) {
+            let file = dataset.identity.file;
+            self.unsettled.insert((file, id));
+        }
+    }
+
+    /// Those datasets of one file, or of all, whose newest values HDF5 does not have. The oldest comes first.
+    pub fn unsettled_in(&mut self, file: Option<FileNumber>) -> Vec<Id> {
+        let range = (file.unwrap_or(0), 0)..=(file.unwrap_or(FileNumber::MAX), Id::MAX);
+        let mut ids = Vec::new();
+        for (file, id) in self.unsettled.range(range).copied().collect::<Vec<_>>() {
+            if self.engine.owes(id) || self.engine.inherits(id) || self.datasets[&id].custody.holds_chunks() {
+                ids.push(id);
+            } else {
+                self.unsettled.remove(&(file, id));
+                self.dataset(id).is_unsettled = false;
+            }
+        }
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn file_opened(&mut self, call: &Call, handle: Handle, evicts: bool, is_new: bool) {
         if self.default_list.is_none() && !self.shutting_down && call.at_close(self.at_close).is_ok() {
             self.default_list = Some(call.transfer_list());
         }
         if let Ok(number) = call.file_number(handle, abi::ID_FILE) {
-            self.files.insert(handle, File { number, stage: Stage::Open, evicts });
+            self.files.insert(handle, File { number, stage: Stage::Open, evicts, is_new });
         }
     }
 
@@ -230,6 +245,9 @@ impl State {
         let mut store = ChunkStore::new(call, &mut self.datasets);
         let result = work(&mut self.engine, &mut store);
         let by_hdf5 = store.finish();
+        if by_hdf5.is_empty() && !self.engine.has_losses() {
+            return result;
+        }
         let by_us = self.engine.take_losses().into_iter().map(|(id, error)| (id, error.to_string()));
         for (id, cause) in by_us.chain(by_hdf5) {
             self.record_loss(call, id, &cause);
@@ -273,6 +291,7 @@ impl State {
         self.engine.close(id);
         if let Some(dataset) = self.datasets.remove(&id) {
             self.by_identity.remove(&dataset.identity);
+            self.unsettled.remove(&(dataset.identity.file, id));
         }
     }
 

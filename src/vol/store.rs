@@ -1,6 +1,6 @@
 //! The program's files, as the engine's store.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 use super::bind::Binding;
 use super::progress::Progress;
@@ -14,7 +14,7 @@ use crate::trace::{Activity, span};
 pub struct ChunkStore<'a> {
     call: &'a Call,
     isolated: Option<Isolated<'a>>,
-    datasets: &'a mut BTreeMap<Id, Dataset>,
+    datasets: &'a mut FxHashMap<Id, Dataset>,
     /// The dataset last written, its extent, and the chunk.
     last_write: Option<(Id, Dims, Dims)>,
     losses: Vec<(Id, String)>,
@@ -22,7 +22,7 @@ pub struct ChunkStore<'a> {
 }
 
 impl<'a> ChunkStore<'a> {
-    pub fn new(call: &'a Call, datasets: &'a mut BTreeMap<Id, Dataset>) -> ChunkStore<'a> {
+    pub fn new(call: &'a Call, datasets: &'a mut FxHashMap<Id, Dataset>) -> ChunkStore<'a> {
         ChunkStore { call, isolated: None, datasets, last_write: None, losses: Vec::new(), progress: None }
     }
 

@@ -20,7 +20,8 @@ use crate::vol::state::Failure;
 
 /// Of one rank in one call, and in one rank's partition.
 const MAX_CHUNKS: usize = 1 << 16;
-/// Skimped chunks leave holes, unless later ones fill them. So they may take only this and a quarter of the rest of the file.
+/// Skimped chunks leave holes, unless later ones fill them, and HDF5 forgets a hole when the file is closed. So they may
+/// take only a quarter of what else has been added since it was opened, and what it then lacked of this size.
 const SLACK: u64 = 8 << 20;
 /// A dataset that is flushed after fewer skimped calls than this would be quicker without.
 const WORTHWHILE_CALLS: u32 = 3;
@@ -50,6 +51,8 @@ pub struct Merger {
     /// The datasets that any rank may owe chunks of. It is the same on all.
     known: BTreeMap<Token, Known>,
     flushed_often: BTreeSet<Token>,
+    /// The size of the file before we wrote to it.
+    old_size: u64,
     /// The most bytes that have been skimped at once, on all ranks together.
     most_open: u64,
     /// Those of the current call's shares.
@@ -71,6 +74,10 @@ fn key(token: &Token, index: &[u64]) -> Key {
 }
 
 impl Merger {
+    pub fn new(old_size: u64) -> Merger {
+        Merger { old_size, ..Merger::default() }
+    }
+
     /// How many chunks this rank writes part of; none if the call must not skimp.
     pub fn partial_chunks(forecast: &Forecast) -> Option<u64> {
         let shares = forecast.shares();
@@ -121,8 +128,9 @@ impl Merger {
         let largest = shares.iter().map(|share| share.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
         let bytes = |key: &Key| self.known.get(&key[..2]).map_or(0, |known| known.plan.pipeline.chunk_bytes());
         let open = self.owed.keys().map(bytes).sum::<usize>() + (complete.len() + incomplete.len()) * largest;
-        let rest = call.file_size(file).unwrap_or(0).saturating_sub(self.most_open);
-        let room = (SLACK + rest / 4).div_ceil(link.size() as u64).min(config::memory() as u64);
+        let rest = call.file_size(file).unwrap_or(0).saturating_sub(self.old_size + self.most_open);
+        let room =
+            (SLACK.saturating_sub(self.old_size) + rest / 4).div_ceil(link.size() as u64).min(config::memory() as u64);
         let own = [is_able.into(), complete.len() as u64, incomplete.len() as u64, open as u64, room];
         let add = |sums: [u64; 5], own: [u64; 5]| std::array::from_fn(|i| sums[i].saturating_add(own[i]));
         let [able, all_complete, all_incomplete, open, room] = link.gather(own)?.into_iter().fold([0; 5], add);

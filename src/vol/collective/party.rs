@@ -13,7 +13,8 @@ use crate::codec::ranks;
 use crate::config::{Ranks, Settings};
 use crate::grid::Dims;
 use crate::host::{Call, FileNumber, Handle, Mpi, Token, abi};
-use crate::vol::state::{Failure, Stage, State};
+use crate::vol::files::Stage;
+use crate::vol::state::{Failure, State};
 
 /// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -109,11 +110,13 @@ impl State {
     fn party(&mut self, call: &Call, dataset: Handle) -> Result<Option<usize>, Failure> {
         let file = call.file_of(dataset, abi::ID_DATASET).ok().filter(|_| !self.shutting_down);
         let known =
-            file.and_then(|file| Some((file, self.files.get(&file).filter(|file| file.stage == Stage::Open)?.number)));
+            file.and_then(|file| Some((file, self.files.get(file).filter(|file| file.stage == Stage::Open)?.number)));
         let Some(((file, number), mpi)) = known.zip(self.parties.mpi(call)) else { return Ok(None) };
         let parties = &mut self.parties.parties;
         if parties.iter().all(|party| party.file != file) {
-            parties.push(Party { file, number, link: call.link(mpi, file)?, merger: Merger::default() });
+            let is_new = self.files.to(number).any(|file| file.is_new);
+            let old_size = if is_new { 0 } else { call.file_size(file).unwrap_or(0) };
+            parties.push(Party { file, number, link: call.link(mpi, file)?, merger: Merger::new(old_size) });
         }
         Ok(parties.iter().position(|party| party.file == file))
     }

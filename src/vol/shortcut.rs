@@ -1,0 +1,115 @@
+//! The short way for small calls: those within one chunk that is here already, and those that are plainly HDF5's.
+//!
+//! HDF5 serves such a call in about half a microsecond, less than [the general way](super::io) takes to prepare. This one
+//! only copies or counts. It changes nothing that is owed or decided, and leaves every doubt to the general way.
+
+#![allow(unsafe_code)]
+
+use super::bind::Binding;
+use super::compress::marks;
+use super::io::Part;
+use super::lossy::Custody;
+use super::state::State;
+use crate::engine::Id;
+use crate::grid::{Copier, Nest, Way};
+use crate::host::Call;
+use crate::report::{self, Direction, Reason};
+use crate::trace::{Activity, span};
+
+/// Reading the clock takes longer than copying this many elements, so such calls are timed only for a report.
+const FEW: u64 = 1024;
+
+pub enum Shortcut {
+    Done,
+    /// Nothing is left but to forward the call.
+    Forward,
+}
+
+impl State {
+    /// None if the call must go the general way.
+    ///
+    /// # Safety
+    /// The part must be that of the current callback.
+    pub unsafe fn shortcut(&mut self, call: &Call, direction: Direction, part: &Part) -> Option<Shortcut> {
+        let (id, writing) = (*self.by_handle.get(&part.dataset)?, direction == Direction::Write);
+        let is_troubled = !self.losses.is_empty() || !self.engine.stuck().is_empty() || self.engine.inherits_any();
+        let dataset = self.datasets.get(&id).filter(|dataset| !is_troubled && !dataset.is_reopened)?;
+        if writing && dataset.watch.is_some() && self.needs_marks(id) {
+            return None;
+        }
+        let is_hdf5s = matches!(dataset.custody, Custody::Hdf5);
+        let reason = match dataset.binding.as_ref()? {
+            Binding::Accelerate(bound) if !bound.loses_each_pass() => {
+                // SAFETY: the caller's promise.
+                return unsafe { self.hit(call, direction, id, part) };
+            }
+            Binding::Accelerate(bound) if is_hdf5s && bound.plan.native_chunks() > 0 && !self.engine.knows(id) => {
+                Reason::LossyInCache
+            }
+            Binding::Forward(reason) if *reason != Reason::Virtual => *reason,
+            Binding::Unchunked(reason) if self.engine.is_empty() && !marks::are_in_use() => *reason,
+            _ => return None,
+        };
+        // The general way has seen to the first such call.
+        let is_settled = !dataset.may_keep && dataset.kept.is_none() && (is_hdf5s || !writing);
+        if !is_settled || report::is_started() || call.count_selected(part.file_space, part.memory_space)? > FEW {
+            return None;
+        }
+        if writing && self.engine.owed_bytes() > 0 && self.limits.is_disk_due() {
+            return None;
+        }
+        dataset.tally.forwarded(direction, reason);
+        Some(Shortcut::Forward)
+    }
+
+    /// # Safety
+    /// As for [`State::shortcut`].
+    unsafe fn hit(&mut self, call: &Call, direction: Direction, id: Id, part: &Part) -> Option<Shortcut> {
+        let writing = direction == Direction::Write;
+        let absorbs = writing && self.holding(id).absorbs();
+        let dataset = self.datasets.get_mut(&id).filter(|dataset| !dataset.friction.is_high())?;
+        let Some(Binding::Accelerate(bound)) = &mut dataset.binding else { return None };
+        if part.buffer.is_null() || !bound.filters.still_hold(call, false) {
+            return None;
+        }
+        let (plan, extent) = (&bound.plan, bound.extent.as_ref()?);
+        let locate = |corners: [&[u64]; 2], start| Nest::of_box(&plan.grid, corners, start);
+        let (piece, mut nest) = call.with_box(part.memory_space, part.file_space, extent, locate)?;
+        let mut chunk = std::ptr::null();
+        if writing {
+            self.engine.stays_held(id, &piece, plan, absorbs).then_some(())?;
+        } else if let Some(raw) = self.engine.hit(id, &piece.index) {
+            chunk = raw.as_ptr();
+        } else if let Some(element) = self.engine.fill_of_hole(id, &piece.index) {
+            (chunk, nest) = (element.as_ptr(), nest.of_one_value());
+        } else if dataset.kept.is_none() && self.engine.is_likely_absent(id) {
+            dataset.may_keep = false;
+            dataset.tally.forwarded(direction, Reason::Sparse);
+            return Some(Shortcut::Forward);
+        } else {
+            return None;
+        }
+        let copier = bound.copier(call, part.dataset, part.memory_type, direction).ok()?;
+        if self.default_list != Some(call.transfer_list()) {
+            let verifies = !writing && bound.plan.pipeline.may_verify();
+            call.check_transfer_list(verifies, matches!(copier, Copier::Convert(_))).ok()?;
+        }
+        let (way, activity, chunk) = match direction {
+            Direction::Write => (Way::ToChunk, Activity::Write, self.engine.write_held(id, &piece)?.as_mut_ptr()),
+            Direction::Read => (Way::ToMemory, Activity::Read, chunk.cast_mut()),
+        };
+        let copy = || {
+            let _span = span(activity);
+            // SAFETY: the nest lies within the chunk, which is still held, and within what the program lends for its call.
+            unsafe { nest.copy(&copier, way, part.buffer.cast_mut(), chunk) }
+        };
+        if piece.elements > FEW || report::is_started() {
+            dataset.tally.timed(copy)
+        } else {
+            copy()
+        }
+        dataset.tally.accelerated(direction);
+        dataset.friction.fall();
+        Some(Shortcut::Done)
+    }
+}
