@@ -1,4 +1,4 @@
-"""Measures peak memory, growth with size, and overlap with a program's own computing.
+"""Measures peak memory, growth with size, the cost of what is open, and overlap with a program's own computing.
 
 Run it through scripts/measure.sh. Each figure compares runs made here and now.
 """
@@ -92,6 +92,37 @@ def growth() -> None:
         print(f"{count} to {10 * count} {name}: {ratio:.1f}x the time; peak {extra:+.0f} MiB against stock's")
 
 
+def poll(count: int) -> None:
+    """Prints the seconds for a fixed number of small calls, while `count` other datasets are open and hold a chunk each."""
+    with h5py.File("source.h5", "w") as source:
+        layout = h5py.VirtualLayout((8,), "i8")
+        layout[:] = h5py.VirtualSource(source.create_dataset("x", data=np.arange(8), **GZIP))
+        source.create_virtual_dataset("view", layout)
+    with h5py.File("x.h5", "w") as file, h5py.File("source.h5") as source:
+        others = [file.create_dataset(f"x{i}", (64,), "i4", chunks=(64,), **GZIP) for i in range(count)]
+        wide, view = file.create_dataset("wide", (count, 64), "i4", chunks=(1, 64), **GZIP), source["view"]
+        for other in others:
+            other[0] = 1
+        wide[:, 0] = 1
+        del wide
+        start = time.perf_counter()
+        for i in range(2000):
+            file["wide"][0, 1] = view[i % 8]
+            source["x"].refresh()
+            file.id.get_filesize()
+        print(time.perf_counter() - start)
+
+
+def crowding() -> None:
+    def seconds(count: int, environment: dict[str, str]) -> float:
+        return min(
+            float(output([sys.executable, Path(__file__).resolve(), "poll", count], environment)) for _ in range(3)
+        )
+
+    stock, ours = (seconds(5000, side) / seconds(5, side) for side in ({}, CONNECTOR))
+    print(f"Small calls and barriers beside 5000 datasets and 5: {ours:.2f}x the time, and {stock:.2f}x on stock HDF5")
+
+
 def overlap() -> None:
     subprocess.run([ROOT / "scripts/fetch.sh", "hdf5-2.2", "fortran"], check=True)
     hdf5, steps = ROOT / "target/tools/hdf5-2.2", 100
@@ -112,9 +143,11 @@ def overlap() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if sys.argv[1:2] == ["poll"]:
+        poll(int(sys.argv[2]))
+    elif len(sys.argv) == 3:
         child(sys.argv[1], int(sys.argv[2]))
     else:
-        for measure in (memory, growth, overlap):
+        for measure in (memory, growth, crowding, overlap):
             if sys.argv[1:] in ([], [measure.__name__]):
                 measure()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures memory, growth and overlap, or the one that is named.
+# Measures memory, growth, crowding and overlap, or the one that is named.
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR
 build
