@@ -93,7 +93,7 @@ def growth() -> None:
 
 
 def poll(count: int) -> None:
-    """Prints the seconds for a fixed number of small calls, while `count` other datasets are open and hold a chunk each."""
+    """Prints the seconds for some small calls, while `count` other datasets are open and hold a chunk each."""
     with h5py.File("source.h5", "w") as source:
         layout = h5py.VirtualLayout((8,), "i8")
         layout[:] = h5py.VirtualSource(source.create_dataset("x", data=np.arange(8), **GZIP))

@@ -181,3 +181,31 @@ def test_a_paused_error_stack_hides_no_chunk(run, library):
     outcome = run.like_stock(program, library)
     outcome.assert_accelerated()
     assert outcome.value == run.stock(capi.contents, library, "x.h5") == [1] * 7 + [2] * 6 + [0] * 3
+
+
+@pytest.mark.parametrize("other", ["forwarded", "virtual", "direct"])
+def test_a_mask_that_another_write_left_is_not_taken_for_the_one_that_we_stored(run, other):
+    def program(other):
+        import h5py
+
+        noise = np.random.default_rng(0).integers(0, 256, 4096, "u1")
+        with h5py.File("x.h5", "w", rdcc_nbytes=0) as f:
+            x = f.create_dataset("x", (2, 4096), "u1", chunks=(1, 4096), compression="lzf")
+            layout = h5py.VirtualLayout(x.shape, "u1")
+            layout[:] = h5py.VirtualSource(x)
+            view = f.create_virtual_dataset("view", layout)
+            for value in (1, 2, 3):
+                x[0] = np.full(4096, value, "u1")
+                f.flush()
+                x.id.get_storage_size()
+                found = view[0].tolist() if value == 3 else None
+                if other == "direct":
+                    x.id.write_direct_chunk((0, 0), noise.tobytes(), 1)
+                elif other == "virtual":
+                    view[0] = noise
+                else:
+                    x.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([noise, noise], "f2"))
+            return found
+
+    outcome = run(program, other)
+    assert outcome.value == [3] * 4096 and outcome.row()["chunks_encoded"] >= 3

@@ -81,6 +81,56 @@ def test_a_scan_of_one_dataset_evicts_nothing_that_hdf5_would_keep_for_another(r
     assert run(program, threads=1).row("/table")["chunks_decoded"] == 6
 
 
+def test_passes_over_a_part_that_hdf5_would_cache_decode_it_once(run):
+    def program():
+        with h5py.File("x.h5") as f:
+            x = f["x"]
+            return [x[i][0, 0] for _ in range(10) for i in range(100)]
+
+    run.stock(write_frames, 1000, 128)
+    assert run.like_stock(program, threads=1).row()["chunks_decoded"] == 100
+
+
+def test_how_far_reads_run_ahead_has_no_bearing_on_the_file(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            f.create_dataset("sparse", (200, 64), "i4", chunks=(1, 64), **GZIP)
+            x = f.create_dataset("x", (60, 64), "i4", chunks=(1, 64), **GZIP)
+            x[...] = np.arange(64)
+            x.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.arange(60 * 64, dtype="f2").reshape(60, 64))
+            for i in range(200):
+                f["sparse"][i]
+                f["sparse"][199, i % 64] = x[i % 60, 0]
+                f[f"y{i}"] = np.arange(999)
+        with open("x.h5", "rb") as file:
+            return file.read()
+
+    assert len({run(program, threads=threads).value for threads in (1, 2, 8)}) == 1
+
+
+@pytest.mark.parametrize("hindrance", ["callback", "damaged chunk"])
+def test_outdated_values_do_not_fail_the_read_of_a_virtual_dataset(run, library, hindrance):
+    def program(library, hindrance):
+        import ctypes
+
+        h, aborts = capi.Hdf5(library), ctypes.CFUNCTYPE(ctypes.c_int)(lambda: -1)
+        x, creation = h.create(h.create_file("x.h5"), "x", (16,), (8,)), h.list("DATASET_CREATE")
+        h.write(x, np.full(16, 1 << 20, "i4"))
+        h.Dflush(x)
+        if hindrance == "damaged chunk":
+            h.write_chunk(x, (0,), bytes(30))
+        h.Pset_virtual(creation, h.space((16,)), "x.h5", "x", h.space((16,)))
+        view = h.Dcreate2(h.create_file("top.h5"), "view", h.type("i4"), h.space((16,)), 0, creation, 0)
+        h.write(x, np.arange(16, dtype="i4"))
+        transfer = h.list("DATASET_XFER", type_conv_cb=(aborts, None)) if hindrance == "callback" else 0
+        h.Dread(view, h.type("i1"), capi.ALL, capi.ALL, transfer, values := np.zeros(16, "i1"))
+        return values.tolist(), h.Eget_num(0)
+
+    outcome = run(program, library, hindrance)
+    outcome.assert_accelerated()
+    assert outcome.value == (list(range(16)), 0)
+
+
 @pytest.mark.parametrize("lengths", [(16, 17), (2, 40)], ids=["equal", "varied"])
 def test_reading_ahead_of_batches_wastes_little(run, lengths):
     rng = np.random.default_rng(0)
@@ -223,9 +273,12 @@ def test_reads_of_unwritten_chunks_go_to_hdf5_until_stored_ones_are_met(run):
     def program():
         with h5py.File("x.h5", "w") as f:
             f.create_dataset("x", (600, 8), "i4", chunks=(1, 8), fillvalue=7, **GZIP)[300:] = 1
+        with h5py.File("x.h5") as f:
+            x = f["x"]
+            found = [x[i, 3] for i in range(600)]
         with h5py.File("x.h5", "r+") as f:
             x = f["x"]
-            found = [x[i, 3] for i in (*range(600), 0, 0)]
+            found += [x[i, 3] for i in (0, 1, 2, 0)]
             x[0, 3], x[1] = 2, 3
             return [*found, x[0, 2:4].tolist(), x[1, 3], x[2, 3]]
 
@@ -255,9 +308,9 @@ def test_narrow_chunks_are_written_and_read_rightly(run, chunks, memory_type):
 @pytest.mark.parametrize("filters", [{}, {"fletcher32": True}], ids=["deflate", "with a checksum"])
 def test_writing_back_the_same_values_leaves_the_file_as_it_is_and_other_values_are_stored(run, filters):
     def prepare(filters):
-        values = np.random.default_rng(0).normal(280, 1, (12, 20_000)).round(3)
+        values = np.random.default_rng(0).normal(280, 1, (12, 20_000))
         with h5py.File("x.h5", "w") as f:
-            x = f.create_dataset("x", data=values, chunks=(1, 20_000), compression=1, **filters)
+            x = f.create_dataset("x", data=values, chunks=(1, 20_000), compression=0, **filters)
             # Another encoder's chunks, which are smaller than ours.
             better = f.create_dataset("better", data=values, chunks=x.chunks, compression=9, **filters)
             for i in range(12):
@@ -271,8 +324,13 @@ def test_writing_back_the_same_values_leaves_the_file_as_it_is_and_other_values_
         with h5py.File("x.h5") as f:
             return np.array_equal(f["x"], values), os.path.getsize("x.h5")
 
+    def stored():
+        with h5py.File(run.folder / "x.h5") as f:
+            return {f["x"].id.read_direct_chunk((i, 0)) for i in range(12)}
+
     run.stock(prepare, filters)
-    size = os.path.getsize(run.folder / "x.h5")
+    size, before = os.path.getsize(run.folder / "x.h5"), stored()
     outcome = run(rewrite, 0)
-    assert (outcome.value, outcome.row()["chunks_encoded"]) == ((True, size), 12)
+    assert outcome.value == (True, size) and outcome.row()["chunks_encoded"] == 12
+    assert stored() == before
     assert run(rewrite, 1).value[0]

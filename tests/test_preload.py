@@ -137,9 +137,10 @@ def test_enable_reaches_a_later_hdf5_under_any_file_name(run, prefix):
     run(program, str(shutil.copy(original, run.folder / "reader.so")), connector=False, **options).assert_accelerated()
 
 
-def test_a_program_built_with_address_sanitizer_is_accelerated(run):
-    program = hosts.build("2.2").compile("lifecycle.c", run.folder, "-pthread", "-fsanitize=address")
-    outcome = run.command(H5JET, "run", program, "close", connector=False, ASAN_OPTIONS="detect_leaks=0")
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_a_program_built_with_a_sanitizer_is_accelerated(run, sanitizer):
+    program = hosts.build("2.2").compile("lifecycle.c", run.folder, "-pthread", f"-fsanitize={sanitizer}")
+    outcome = run.command(H5JET, "run", program, "close", connector=False, threads="", ASAN_OPTIONS="detect_leaks=0")
     outcome.assert_accelerated()
     assert outcome.stderr == ""
 

@@ -4,6 +4,10 @@ use super::job::Job;
 
 /// The CPUs that affinity, the cgroup quota, Slurm and the node's other MPI ranks leave us.
 pub fn usable() -> usize {
+    // ThreadSanitizer cannot see our locks, and would fail the program for races between our threads.
+    if crate::host::global_symbol("__tsan_init").is_some() {
+        return 1;
+    }
     // The standard library takes the smaller of the affinity mask and the quota.
     usable_in(&Job::own(), std::thread::available_parallelism().map_or(1, usize::from))
 }

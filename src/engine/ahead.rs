@@ -22,8 +22,6 @@ pub struct Pattern {
     last_run: u64,
     /// Steps beyond the previous call that have been predicted already.
     predicted: u64,
-    /// Whether the program has come back to any chunk.
-    pub turned_back: bool,
 }
 
 /// What a call shows.
@@ -38,16 +36,10 @@ pub struct Guess {
 }
 
 impl Pattern {
-    /// Whether the program is going through the dataset in order, for the first time.
-    pub fn is_scanning(&self) -> bool {
-        self.motion == Motion::Onward && !self.turned_back
-    }
-
     /// Takes a call's chunks, in order. The guess reaches at most `limit` chunks ahead.
     pub fn predict(&mut self, touched: &[u64], limit: u64) -> Guess {
         let (first, last, len) = (touched[0], touched[touched.len() - 1], touched.len() as u64);
         let Some(previous) = self.previous.replace((first, last)) else { return Guess::default() };
-        self.turned_back |= first < previous.1;
         let (motion, moved) = if last - first + 1 == len && last > previous.1 && first.wrapping_sub(previous.1) <= 1 {
             (Motion::Onward, last - previous.1)
         } else if first == previous.0 || last == previous.1 {

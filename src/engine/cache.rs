@@ -67,16 +67,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn is_empty(&self) -> bool {
-        self.shelves.is_empty()
-    }
-
     pub fn knows(&self, id: Id) -> bool {
         self.shelves.contains_key(&id)
-    }
-
-    pub fn holds(&self, id: Id) -> bool {
-        self.shelves.get(&id).is_some_and(|shelf| !shelf.entries.is_empty())
     }
 
     pub fn contains(&self, id: Id, index: &Dims) -> bool {

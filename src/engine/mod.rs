@@ -144,6 +144,10 @@ struct Dataset {
     fruitless_looks: u32,
     /// How many chunks in a row were wanted for reading, and absent or taken to be.
     absences: u32,
+    /// Whether any chunk has been read or kept since the dataset was last forgotten.
+    has_cached: bool,
+    /// Whether HDF5's own cache may hold written chunks of it.
+    is_shared: bool,
 }
 
 /// One host's chunks.
@@ -243,7 +247,16 @@ impl Engine {
     pub fn open(&mut self, id: Id, plan: Arc<Plan>) {
         self.datasets.insert(
             id,
-            Dataset { plan, pattern: Pattern::default(), claimed: 0, finished: 0, fruitless_looks: 0, absences: 0 },
+            Dataset {
+                plan,
+                pattern: Pattern::default(),
+                claimed: 0,
+                finished: 0,
+                fruitless_looks: 0,
+                absences: 0,
+                has_cached: false,
+                is_shared: false,
+            },
         );
     }
 
@@ -261,13 +274,19 @@ impl Engine {
     /// Drops all of a dataset's chunks, stored or not.
     pub fn forget(&mut self, id: Id) {
         let Some(dataset) = self.datasets.get_mut(&id) else { return };
-        dataset.pattern = Pattern::default();
+        (dataset.pattern, dataset.has_cached) = (Pattern::default(), false);
         self.credit.note_waste(self.cache.ahead_bytes_of(id));
         self.cache.forget(id);
         let mut keys = self.partials.keys(id);
         keys.extend(self.outbox.keys(id).chain(self.inherited.range(keys_of(id)).map(|(key, _)| key)).cloned());
         keys.iter().for_each(|key| self.forget_chunk(key));
         self.stuck.remove(&id);
+    }
+
+    /// Notes that HDF5's own cache may hold written chunks of a dataset. Asking for one stores it, so nothing is read ahead
+    /// from now on: the file would depend on how far, and so on the threads.
+    pub fn share_with_hdf5(&mut self, id: Id) {
+        self.datasets.entry(id).and_modify(|dataset| dataset.is_shared = true);
     }
 
     pub fn forget_chunk(&mut self, key: &Key) {
@@ -277,8 +296,9 @@ impl Engine {
         self.inherited.remove(key);
     }
 
+    /// Whether no dataset is open here.
     pub fn is_empty(&self) -> bool {
-        self.cache.is_empty() && self.owed_bytes() == 0 && self.inherited.is_empty()
+        self.datasets.is_empty()
     }
 
     /// Whether anything here would be outdated by another's write to the dataset.
@@ -286,8 +306,10 @@ impl Engine {
         self.cache.knows(id) || self.owes(id)
     }
 
+    /// Whether it may have chunks of the dataset. Which clean ones it really has depends on the threads, and so must not
+    /// decide what is stored.
     pub fn holds(&self, id: Id) -> bool {
-        self.cache.holds(id) || self.owes(id)
+        self.datasets.get(&id).is_some_and(|dataset| dataset.has_cached) || self.owes(id)
     }
 
     /// Whether any of the dataset's chunks is newer here than in the store.

@@ -55,8 +55,6 @@ struct Read<'a> {
     dataset_bytes: u64,
     /// Whether HDF5's cache could hold all of the call's chunks.
     is_small: bool,
-    /// The program is passing through a large dataset for the first time.
-    is_passing: bool,
     /// How many chunks are being decoded, and may be.
     in_flight: usize,
     depth: usize,
@@ -73,6 +71,7 @@ impl Engine {
         transfer: &Arc<Transfer>,
         extent: &[u64],
     ) -> Result<(), Error> {
+        self.dataset(id).has_cached = true;
         let (width, mut hits, mut call) = (transfer.tile_width(Way::ToMemory), Vec::new(), None);
         for piece in transfer.pieces() {
             match self.hit(id, &piece.index) {
@@ -129,7 +128,7 @@ impl Engine {
     /// Now and then it says no, so that stored chunks are noticed.
     pub fn is_likely_absent(&mut self, id: Id) -> bool {
         let absences = self.datasets[&id].absences;
-        let is_likely = absences >= SPARSE && !absences.is_multiple_of(SPARSE) && !self.owes(id);
+        let is_likely = absences >= SPARSE && !absences.is_multiple_of(SPARSE);
         if is_likely {
             self.dataset(id).absences = absences.wrapping_add(1);
         }
@@ -171,7 +170,6 @@ impl Engine {
             transfer,
             dataset_bytes: total.saturating_mul(plan.cost as u64),
             is_small: chunks <= native,
-            is_passing: total > native && self.datasets[&id].pattern.is_scanning(),
             in_flight: 0,
             depth: tasks::depth(&self.lane, &plan, Direction::Read).max(width * self.lane.threads()).min(room),
             width,
@@ -199,11 +197,8 @@ impl Engine {
     fn read_missing(&mut self, store: &mut dyn Store, call: &mut Read, piece: Piece) -> Result<(), Error> {
         let (key, plan) = ((call.id, piece.index.clone()), call.plan.clone());
         let is_regretted = self.cache.regrets(&key, plan.cost, self.clean_room(), call.dataset_bytes);
-        if is_regretted {
-            self.dataset(call.id).pattern.turned_back = true;
-        }
         // The program has a covered chunk whole, and reusing the buffer is worth more than the chance of a second read.
-        let keep = !piece.covers || is_regretted || call.is_small && !call.is_passing;
+        let keep = !piece.covers || is_regretted || call.is_small;
         // If reading ahead has failed, trying again gives the error to the call that needs the chunk.
         if let Some(Ok(raw)) = self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
             call.transfer.scatter(&piece, &raw)?;
@@ -299,7 +294,11 @@ impl Engine {
     /// Starts decoding a stored chunk into the cache. Failures wait until the chunk is needed.
     pub(super) fn prefetch(&mut self, store: &mut dyn Store, plan: &Arc<Plan>, key: Key) {
         let is_here = self.cache.contains(key.0, &key.1) || self.partials.get(key.0, &key.1).is_some();
-        if is_here || self.outbox.ticket(&key).is_some() || self.inherited.contains_key(&key) {
+        if is_here
+            || self.datasets[&key.0].is_shared
+            || self.outbox.ticket(&key).is_some()
+            || self.inherited.contains_key(&key)
+        {
             return;
         }
         self.trim_clean(plan.cost);

@@ -131,6 +131,7 @@ impl Engine {
         let Some(Partial { raw, .. }) = self.partials.take(&key) else { return };
         let plan = self.plan(key.0);
         if how == Settle::AllAndKeep && !plan.pipeline.is_lossy() && self.clean_room() >= 2 * plan.cost {
+            self.dataset(key.0).has_cached = true;
             self.trim_clean(2 * plan.cost);
             if let Ok(mut copy) = self.buffers.take(plan.capacity()) {
                 copy.copy_from(&raw);

@@ -145,6 +145,11 @@ impl Call {
         self.transfer_property(c"modify_write_buf").is_some_and(|value| value != 0)
     }
 
+    /// Whether the transfer list has HDF5 call the program about a value or a chunk.
+    pub fn has_callbacks(&self) -> bool {
+        [c"filter_cb", c"type_conv_cb"].into_iter().any(|name| self.transfer_property(name) != Some(0))
+    }
+
     /// Checks that the transfer list asks for nothing that direct chunk I/O would skip.
     pub fn check_transfer_list(&self, verifies: bool, converts: bool) -> Result<(), Reason> {
         let is_set = |name| self.transfer_property(name).is_some_and(|value| value != 0);

@@ -127,6 +127,15 @@ impl Host {
         }
     }
 
+    /// Drops the errors of a call that is about to be repeated.
+    ///
+    /// # Safety
+    /// As for [`Host::push_error`].
+    pub unsafe fn clear_errors(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.api.H5Eclear2)(DEFAULT_STACK) };
+    }
+
     /// Whether the dataset close under way may report a failure. Only `H5Dclose` then discards the id. `H5Idec_ref`,
     /// which h5py uses, leaves it pointing to freed memory, and the program crashes soon after.
     pub fn close_may_fail(&self) -> bool {

@@ -139,6 +139,7 @@ impl State {
                 // HDF5 drops the other chunks from its own cache. Deleting a stored one can corrupt a single-chunk index.
                 let counts = grid.counts(&extent);
                 let survives = |index: &Dims| !is_valid || index.iter().zip(&counts).all(|(i, count)| i < count);
+                self.dataset(id).is_shared = true;
                 self.interrupt(&[id]);
                 self.settle_if(call, &[id], Settle::All, survives);
                 self.check_dataset(call, id)?;

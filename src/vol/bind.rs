@@ -131,6 +131,9 @@ impl State {
             Some(kind) => match access.and_then(|writable| self.plan(call, id, handle, kind, writable)) {
                 Ok(bound) => {
                     self.engine.open(id, bound.plan.clone());
+                    if self.datasets[&id].is_shared {
+                        self.engine.share_with_hdf5(id);
+                    }
                     Binding::Accelerate(Box::new(bound))
                 }
                 Err(reason) => Binding::Forward(reason),

@@ -465,9 +465,12 @@ pub unsafe fn transfer(
             Ok(Step { forward: which, then, tally, probing, .. }) => {
                 let run = || tally.as_ref().map_or(0, |tally| tally.timed(|| forward(&which)));
                 let mut status = run();
-                if let Some(id) = probing.filter(|_| status >= 0) {
+                if let Some(id) = probing {
                     status = match c.with(list, |state, call| state.store_sources(call, id)) {
-                        Ok(true) => run(),
+                        Ok(true) => {
+                            c.host.clear_errors();
+                            run()
+                        }
                         Ok(false) => status,
                         Err(failure) => c.fail(&failure),
                     };

@@ -99,7 +99,7 @@ impl State {
                     if direction == Direction::Write {
                         self.before_forwarded_write(call, id, || parts[position].bytes(call));
                     }
-                    if reason == Reason::Virtual && direction == Direction::Read && self.may_probe_sources() {
+                    if reason == Reason::Virtual && direction == Direction::Read && self.may_probe_sources(call) {
                         self.datasets[&id].tally.forwarded(direction, reason);
                         self.store_sources(call, id)?;
                         step.probing = Some(id);
@@ -325,6 +325,8 @@ impl State {
     /// Comes between storing a dataset's chunks and HDF5's own use of it.
     pub fn leave_to_hdf5(&mut self, call: &Call, id: Id, changes: bool) {
         if changes {
+            self.dataset(id).is_shared = true;
+            self.engine.share_with_hdf5(id);
             self.engine.forget(id);
             self.bound(id).into_iter().for_each(|bound| bound.index.note_other_write(false));
         }

@@ -17,6 +17,12 @@ impl State {
         self.engine.stuck().contains_key(&id) || self.engine.inherits(id)
     }
 
+    /// Whether any dataset's data is held back or lost.
+    #[inline]
+    pub fn is_troubled(&self) -> bool {
+        !self.losses.is_empty() || !self.engine.stuck().is_empty() || self.engine.inherits_any()
+    }
+
     /// The stuck datasets of one file, or of all.
     pub fn stuck_in(&self, file: Option<FileNumber>) -> Vec<Id> {
         let within = |id: &Id| file.is_none_or(|file| self.datasets[id].identity.file == file);

@@ -32,8 +32,7 @@ impl State {
     /// The part must be that of the current callback.
     pub unsafe fn shortcut(&mut self, call: &Call, direction: Direction, part: &Part) -> Option<Shortcut> {
         let (id, writing) = (*self.by_handle.get(&part.dataset)?, direction == Direction::Write);
-        let is_troubled = !self.losses.is_empty() || !self.engine.stuck().is_empty() || self.engine.inherits_any();
-        let dataset = self.datasets.get(&id).filter(|dataset| !is_troubled && !dataset.is_reopened)?;
+        let dataset = self.datasets.get(&id).filter(|dataset| !self.is_troubled() && !dataset.is_reopened)?;
         if writing && dataset.watch.is_some() && self.needs_marks(id) {
             return None;
         }
@@ -82,7 +81,8 @@ impl State {
             chunk = raw.as_ptr();
         } else if let Some(element) = self.engine.fill_of_hole(id, &piece.index) {
             (chunk, nest) = (element.as_ptr(), nest.of_one_value());
-        } else if dataset.kept.is_none() && self.engine.is_likely_absent(id) {
+        } else if bound.writable == Err(Reason::ReadOnly) && dataset.kept.is_none() && self.engine.is_likely_absent(id)
+        {
             dataset.may_keep = false;
             dataset.tally.forwarded(direction, Reason::Sparse);
             return Some(Shortcut::Forward);

@@ -23,8 +23,11 @@ impl State {
     }
 
     /// Whether a virtual dataset may read a file whose chunks are still held, to find out that it is a source.
-    pub fn may_probe_sources(&self) -> bool {
-        !self.entangled && self.losses.is_empty() && self.engine.stuck().is_empty() && !self.engine.inherits_any()
+    pub fn may_probe_sources(&self, call: &Call) -> bool {
+        // The program's callbacks must not see outdated values.
+        !self.entangled
+            && !self.is_troubled()
+            && (self.default_list == Some(call.transfer_list()) || !call.has_callbacks())
     }
 
     /// Stores what is held for the files that a virtual dataset is known to read. Returns whether there was anything.

@@ -36,6 +36,8 @@ pub struct Dataset {
     /// A handle that the program has closed and we have not, and its key in [`State::kept`].
     pub kept: Option<(Handle, u64)>,
     pub may_keep: bool,
+    /// HDF5 has written to it through its own cache.
+    pub is_shared: bool,
     /// It has been opened since its last read or write, and HDF5's own cache would have begun afresh.
     pub is_reopened: bool,
     /// The file as it was before the chunks that we have cached were read.
@@ -178,6 +180,7 @@ impl State {
             handles: Vec::new(),
             kept: None,
             may_keep: true,
+            is_shared: false,
             is_reopened: true,
             stamp: None,
             binding: None,
