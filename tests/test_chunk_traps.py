@@ -188,24 +188,28 @@ def test_a_mask_that_another_write_left_is_not_taken_for_the_one_that_we_stored(
     def program(other):
         import h5py
 
-        noise = np.random.default_rng(0).integers(0, 256, 4096, "u1")
+        # LZF declines noise, which is then stored with a mask.
+        noise = np.random.default_rng(0).integers(0, 256, 1000, "u1")
         with h5py.File("x.h5", "w", rdcc_nbytes=0) as f:
-            x = f.create_dataset("x", (2, 4096), "u1", chunks=(1, 4096), compression="lzf")
+            x = f.create_dataset("x", (2000,), "u1", chunks=(1000,), compression="lzf")
             layout = h5py.VirtualLayout(x.shape, "u1")
             layout[:] = h5py.VirtualSource(x)
             view = f.create_virtual_dataset("view", layout)
-            for value in (1, 2, 3):
-                x[0] = np.full(4096, value, "u1")
+            for value in (1, 2):
+                x[:] = value
                 f.flush()
-                x.id.get_storage_size()
-                found = view[0].tolist() if value == 3 else None
-                if other == "direct":
-                    x.id.write_direct_chunk((0, 0), noise.tobytes(), 1)
-                elif other == "virtual":
-                    view[0] = noise
-                else:
-                    x.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([noise, noise], "f2"))
-            return found
+            if other == "direct":
+                x.id.write_direct_chunk((0,), noise.tobytes(), 1)
+            elif other == "virtual":
+                view[:1000] = noise
+            else:
+                (space := x.id.get_space()).select_hyperslab((0,), (1000,))
+                x.id.write(h5py.h5s.create_simple((1000,)), space, noise.astype("f2"))
+            x[:1000] = np.full(1000, 3, "u1")
+            f.flush()
+            view[5] = 9
+            return x[:8].tolist()
 
-    outcome = run(program, other)
-    assert outcome.value == [3] * 4096 and outcome.row()["chunks_encoded"] >= 3
+    # A report has us find out early which datasets are virtual.
+    silent, outcome = run(program, other, report=""), run(program, other)
+    assert silent.value == outcome.value == [3, 3, 3, 3, 3, 9, 3, 3] and outcome.row()["chunks_encoded"] == 5

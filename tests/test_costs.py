@@ -261,7 +261,7 @@ def test_tiny_calls_are_right_whether_they_stay_or_wander(run, library, filters)
         h.Dclose(dataset), h.Fclose(file)
         return model.tolist()
 
-    # A report would time every call, and so keep some from the short way.
+    # With a report, the short way times and counts more.
     for report in ({"report": ""}, {}):
         outcome = run(program, library, filters, **report)
         assert outcome.value == np.ravel(run.stock(capi.contents, library, "x.h5")).tolist()

@@ -63,6 +63,7 @@ pub(crate) use plugin_path::Moment;
 pub(crate) use rescue::Rescue;
 pub(crate) use space::Target;
 pub(crate) use substitutes::{Swapped, substituting};
+pub(crate) use types::Pairing;
 
 pub(crate) struct Host {
     pub library: &'static Library,

@@ -4,10 +4,19 @@ use std::ptr::null_mut;
 
 use super::abi::{self, Hid};
 use super::call::Owned;
-use super::{Call, Failed, Handle, ok};
+use super::{Call, Failed, Handle, TypePair, ok};
 use crate::float_mode::FloatMode;
 use crate::grid::{Conversion, Copier, Kind, Number};
 use crate::report::{Direction, Reason};
+
+/// How a type in memory stands to a dataset's.
+#[derive(Clone, Copy)]
+pub enum Pairing {
+    /// They are one type, of so many bytes.
+    Equal(usize),
+    /// They are these numbers, the one in memory first.
+    Numbers(TypePair),
+}
 
 impl Owned<'_> {
     pub fn type_size(&self) -> usize {
@@ -44,15 +53,42 @@ impl Call {
 
     /// How elements pass between a dataset and the program's `memory` type.
     pub fn copier(&self, dataset: Handle, memory: Hid, direction: Direction) -> Result<Copier, Reason> {
+        self.copier_for(self.pairing(dataset, memory)?, dataset, memory, direction)
+    }
+
+    pub fn pairing(&self, dataset: Handle, memory: Hid) -> Result<Pairing, Reason> {
         let (api, stored) = (self.api(), self.datatype(dataset)?);
         // SAFETY: it accepts any ids.
         match unsafe { (api.H5Tequal)(memory, stored.id) } {
             ..0 => Err(Reason::InvalidCall),
             0 => {
-                let ids = if direction == Direction::Write { [memory, stored.id] } else { [stored.id, memory] };
-                self.conversion(ids).map(Copier::Convert).ok_or(Reason::Conversion)
+                let numbers = self.base_number(memory).and_then(|memory| Some([memory, self.base_number(stored.id)?]));
+                numbers.map(Pairing::Numbers).ok_or(Reason::Conversion)
             }
-            1.. => Ok(Copier::Bytes(stored.type_size())),
+            1.. => Ok(Pairing::Equal(stored.type_size())),
+        }
+    }
+
+    /// The same as [`Call::copier`], for types whose pairing is known.
+    #[inline]
+    pub fn copier_for(
+        &self,
+        pairing: Pairing,
+        dataset: Handle,
+        memory: Hid,
+        direction: Direction,
+    ) -> Result<Copier, Reason> {
+        match pairing {
+            Pairing::Equal(size) => Ok(Copier::Bytes(size)),
+            Pairing::Numbers(mut numbers) => {
+                let stored = self.datatype(dataset)?;
+                let mut ids = [memory, stored.id];
+                if direction == Direction::Read {
+                    ids.reverse();
+                    numbers.reverse();
+                }
+                self.conversion(ids, numbers).map(Copier::Convert).ok_or(Reason::Conversion)
+            }
         }
     }
 
@@ -62,8 +98,8 @@ impl Call {
         unsafe { (self.api().H5Iis_valid)(id) == 0 }
     }
 
-    fn conversion(&self, ids: [Hid; 2]) -> Option<Conversion> {
-        let ([from, to], mode) = ([self.base_number(ids[0])?, self.base_number(ids[1])?], FloatMode::current());
+    fn conversion(&self, ids: [Hid; 2], [from, to]: TypePair) -> Option<Conversion> {
+        let mode = FloatMode::current();
         // Between two enumerations, values are matched by name.
         let key = Some([from, to]).filter(|[from, to]| !(from.1 && to.1))?;
         let (from, to) = (from.0, to.0);

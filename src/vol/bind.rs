@@ -11,7 +11,7 @@ use crate::config::{self, Settings};
 use crate::engine::{Fill, Id, NativeCache, Plan};
 use crate::grid::{Copier, Dims, Grid, volume};
 use crate::host::abi::Hid;
-use crate::host::{Call, ChunkIndex, Handle};
+use crate::host::{Call, ChunkIndex, Handle, Pairing};
 use crate::report::{self, Direction, Reason, Subject};
 
 /// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
@@ -44,8 +44,8 @@ pub struct Bound {
     pub filters: Filters,
     /// The dataset's extent, unless it may have changed. Every change passes through a barrier.
     pub extent: Option<Dims>,
-    /// A predefined type that is known to be the dataset's own.
-    pub own_type: Option<Hid>,
+    /// The last predefined type that the program gave.
+    last_type: Option<(Hid, Pairing)>,
     /// The extent within which we may hold chunks. Anything smaller is a shrink.
     pub reach: Dims,
     /// Whether the engine has been given any data.
@@ -76,14 +76,15 @@ impl Bound {
         memory: Hid,
         direction: Direction,
     ) -> Result<Copier, Reason> {
-        if self.own_type == Some(memory) {
-            return Ok(Copier::Bytes(self.plan.element_bytes() as usize));
-        }
-        let copier = call.copier(dataset, memory, direction)?;
-        if matches!(copier, Copier::Bytes(_)) && call.is_predefined(memory) {
-            self.own_type = Some(memory);
-        }
-        Ok(copier)
+        let pairing = match self.last_type {
+            Some((last, pairing)) if last == memory => pairing,
+            _ => {
+                let pairing = call.pairing(dataset, memory)?;
+                self.last_type = call.is_predefined(memory).then_some((memory, pairing));
+                pairing
+            }
+        };
+        call.copier_for(pairing, dataset, memory, direction)
     }
 
     pub fn extend_reach(&mut self, extent: &[u64]) {
@@ -219,6 +220,6 @@ impl State {
         let encodes = || is_plain || creation.all_filters_encode(&datatype);
         let writable = writable.and_then(|()| if encodes() { Ok(()) } else { Err(Reason::MissingFilter) });
         let (extent, reach) = (Some(extent.clone()), extent);
-        Ok(Bound { plan, index, writable, filters, extent, own_type: None, reach, written: false, allocates_late })
+        Ok(Bound { plan, index, writable, filters, extent, last_type: None, reach, written: false, allocates_late })
     }
 }

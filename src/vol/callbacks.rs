@@ -439,7 +439,10 @@ pub unsafe fn transfer(
         let part = part(0, (datasets, buffers), ids);
         match c.with(list, |state, call| Ok(state.shortcut(call, direction, &part))) {
             Ok(Some(Shortcut::Done)) => return 0,
-            Ok(Some(Shortcut::Forward)) => return native(1, datasets, ids[0], ids[1], ids[2], list, buffers, request),
+            Ok(Some(Shortcut::Forward(tally))) => {
+                let forward = || native(1, datasets, ids[0], ids[1], ids[2], list, buffers, request);
+                return tally.map_or_else(forward, |tally| tally.timed(forward));
+            }
             _ => {}
         }
     }

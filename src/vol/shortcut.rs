@@ -1,9 +1,11 @@
-//! The short way for small calls: those within one chunk that is here already, and those that are plainly HDF5's.
+//! The short way for calls that lie within one chunk which is here already, and for those that are plainly HDF5's.
 //!
-//! HDF5 serves such a call in about half a microsecond, less than [the general way](super::io) takes to prepare. This one
+//! HDF5 serves a small one in about half a microsecond, less than [the general way](super::io) takes to prepare. This one
 //! only copies or counts. It changes nothing that is owed or decided, and leaves every doubt to the general way.
 
 #![allow(unsafe_code)]
+
+use std::sync::Arc;
 
 use super::bind::Binding;
 use super::compress::marks;
@@ -13,7 +15,7 @@ use super::state::State;
 use crate::engine::Id;
 use crate::grid::{Copier, Nest, Way};
 use crate::host::Call;
-use crate::report::{self, Direction, Reason};
+use crate::report::{self, Direction, Reason, Tally};
 use crate::trace::{Activity, span};
 
 /// Reading the clock takes longer than copying this many elements, so such calls are timed only for a report.
@@ -21,8 +23,8 @@ const FEW: u64 = 1024;
 
 pub enum Shortcut {
     Done,
-    /// Nothing is left but to forward the call.
-    Forward,
+    /// Nothing is left but to forward the call, and to give this tally its time.
+    Forward(Option<Arc<Tally>>),
 }
 
 impl State {
@@ -51,14 +53,12 @@ impl State {
         };
         // The general way has seen to the first such call.
         let is_settled = !dataset.may_keep && dataset.kept.is_none() && (is_hdf5s || !writing);
-        if !is_settled || report::is_started() || call.count_selected(part.file_space, part.memory_space)? > FEW {
-            return None;
-        }
-        if writing && self.engine.owed_bytes() > 0 && self.limits.is_disk_due() {
+        let is_small = call.count_selected(part.file_space, part.memory_space).is_some_and(|count| count <= FEW);
+        if !is_settled || writing && self.engine.owed_bytes() > 0 && (!is_small || self.limits.is_disk_due()) {
             return None;
         }
         dataset.tally.forwarded(direction, reason);
-        Some(Shortcut::Forward)
+        Some(Shortcut::Forward((!is_small || report::is_started()).then(|| dataset.tally.clone())))
     }
 
     /// # Safety
@@ -74,7 +74,7 @@ impl State {
         let (plan, extent) = (&bound.plan, bound.extent.as_ref()?);
         let locate = |corners: [&[u64]; 2], start| Nest::of_box(&plan.grid, corners, start);
         let (piece, mut nest) = call.with_box(part.memory_space, part.file_space, extent, locate)?;
-        let mut chunk = std::ptr::null();
+        let (mut chunk, is_timed) = (std::ptr::null(), piece.elements > FEW || report::is_started());
         if writing {
             self.engine.stays_held(id, &piece, plan, absorbs).then_some(())?;
         } else if let Some(raw) = self.engine.hit(id, &piece.index) {
@@ -85,7 +85,7 @@ impl State {
         {
             dataset.may_keep = false;
             dataset.tally.forwarded(direction, Reason::Sparse);
-            return Some(Shortcut::Forward);
+            return Some(Shortcut::Forward(is_timed.then(|| dataset.tally.clone())));
         } else {
             return None;
         }
@@ -103,7 +103,7 @@ impl State {
             // SAFETY: the nest lies within the chunk, which is still held, and within what the program lends for its call.
             unsafe { nest.copy(&copier, way, part.buffer.cast_mut(), chunk) }
         };
-        if piece.elements > FEW || report::is_started() {
+        if is_timed {
             dataset.tally.timed(copy)
         } else {
             copy()
