@@ -14,19 +14,23 @@ pub struct Blocks<'a> {
     start: usize,
     counts: Counts,
     bits: u32,
+    /// Whether the stream's last block has been written.
+    has_ended: bool,
 }
 
 impl<'a> Blocks<'a> {
     /// For the input from `start` on.
     pub fn new(input: &'a [u8], start: usize, out: Bits<'a>) -> Blocks<'a> {
-        Blocks { input, out, start, counts: [0; SYMBOLS], bits: 0 }
+        Blocks { input, out, start, counts: [0; SYMBOLS], bits: 0, has_ended: false }
     }
 
     /// Ends on a whole byte, so that another segment can follow, and returns the length.
     #[inline(always)]
     pub fn finish(mut self, tokens: &mut Tokens, end: usize) -> usize {
         let last = end == self.input.len();
-        self.write(tokens, usize::MAX, end, last);
+        if !self.has_ended {
+            self.write(tokens, usize::MAX, end, last);
+        }
         if !last {
             block::write_stored(&mut self.out, &[], false);
         }
@@ -67,7 +71,9 @@ impl<'a> Blocks<'a> {
         self.write(tokens, usize::MAX, unit.start, false);
         for run in runs.iter().chain([&(unit.end..unit.end)]) {
             if run.start > self.start {
-                block::write_stored(&mut self.out, &self.input[self.start..run.start], false);
+                // Noise then takes no more than with zlib, and so fits the place of a chunk that it replaces.
+                self.has_ended = run.start == self.input.len();
+                block::write_stored(&mut self.out, &self.input[self.start..run.start], self.has_ended);
             }
             if !run.is_empty() {
                 block::write_run(&mut self.out, run.len(), false);

@@ -27,6 +27,15 @@ fn noise_fits_its_bound_at_every_awkward_length() {
     }
 }
 
+#[test]
+fn noise_takes_no_more_than_its_stored_blocks() {
+    let mut random = Random(2);
+    let noise: Vec<u8> = (0..100_000).map(|_| random.below(256) as u8).collect();
+    for len in [3470, 16_000, 100_000] {
+        assert_eq!(check(&noise[..len], Settings { level: 4, planes: 1 }), len + 6 + 5 * len.div_ceil(16 << 10));
+    }
+}
+
 /// Each with its name and its element size.
 fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
     const LEN: usize = 192_000;

@@ -45,14 +45,25 @@ impl Copier {
             // SAFETY: no number is over eight bytes, so `n` fit each buffer, and both are written before they are
             // borrowed. The rest is the caller's promise.
             unsafe {
-                strided(before, (from.0.add(done * from.1 * before), from.1), (input, 1), n);
-                staged.write_bytes(0, n * after);
-                let input = std::slice::from_raw_parts_mut(input, n * before);
-                let output = std::slice::from_raw_parts_mut(staged, n * after);
-                conversion.from.reorder(input);
+                let (source, target) = (from.0.add(done * from.1 * before), to.0.add(done * to.1 * after));
+                let input = if from.1 == 1 && !conversion.from.swapped {
+                    std::slice::from_raw_parts(source, n * before)
+                } else {
+                    strided(before, (source, from.1), (input, 1), n);
+                    let input = std::slice::from_raw_parts_mut(input, n * before);
+                    conversion.from.reorder(input);
+                    input
+                };
+                let place = if to.1 == 1 { target } else { staged };
+                if place == staged {
+                    staged.write_bytes(0, n * after);
+                }
+                let output = std::slice::from_raw_parts_mut(place, n * after);
                 conversion.run(input, output);
                 conversion.to.reorder(output);
-                strided(after, (output.as_ptr(), 1), (to.0.add(done * to.1 * after), to.1), n);
+                if place == staged {
+                    strided(after, (staged, 1), (target, to.1), n);
+                }
             }
         }
     }

@@ -17,6 +17,8 @@ struct Loop {
     chunk: usize,
 }
 
+/// The most rows that are gone through once for each of their elements. Their lines must stay in the processor's cache.
+const MAX_ACROSS: usize = 4096;
 const ONCE: Loop = Loop { len: 1, memory: 1, chunk: 1 };
 
 /// Which way elements are copied.
@@ -178,6 +180,10 @@ unsafe fn descend(loops: &[Loop], copier: &Copier, way: Way, sizes: (usize, usiz
                 let step = rows.memory * sizes.0;
                 copier.run(from, to, *len);
                 super::copy::spaced(len * sizes.0, (to.0, 0), (to.0.wrapping_add(step), step), rows.len - 1)
+            }
+            // Starting a run takes longer than a few elements do, so runs go across short rows.
+            ([across @ Loop { len: ..8, .. }, rows], _) if rows.len > across.len && rows.len <= MAX_ACROSS => {
+                descend(&[*rows, *across], copier, way, sizes, starts)
             }
             ([inner @ .., outer], _) => {
                 for i in 0..outer.len {
