@@ -98,6 +98,7 @@ def poll(count: int) -> None:
         layout = h5py.VirtualLayout((8,), "i8")
         layout[:] = h5py.VirtualSource(source.create_dataset("x", data=np.arange(8), **GZIP))
         source.create_virtual_dataset("view", layout)
+        source["count"] = 0
     with h5py.File("x.h5", "w") as file, h5py.File("source.h5") as source:
         others = [file.create_dataset(f"x{i}", (64,), "i4", chunks=(64,), **GZIP) for i in range(count)]
         wide, view = file.create_dataset("wide", (count, 64), "i4", chunks=(1, 64), **GZIP), source["view"]
@@ -108,7 +109,7 @@ def poll(count: int) -> None:
         start = time.perf_counter()
         for i in range(2000):
             file["wide"][0, 1] = view[i % 8]
-            source["x"].refresh()
+            source["count"].refresh()
             file.id.get_filesize()
         print(time.perf_counter() - start)
 

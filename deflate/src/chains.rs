@@ -62,17 +62,25 @@ impl Chains {
         }
         self.linked = self.linked.max(oldest);
         let (mut indices, mut entries, mut found) = ([0; GROUP], [0; GROUP], [0; GROUP]);
+        let resumed = self.linked;
         while self.linked <= unit.end {
             let (position, heads) = (self.linked, &mut *self.heads);
+            let group = position % RING / GROUP;
+            self.linked += GROUP;
+            // Inside a run each position links to the one before. The table would take long to say so, one entry at a time.
+            if position > resumed && [0, 32, 40].iter().all(|at| window.repeats_twice(position + at, 1) == u32::MAX) {
+                heads[indices[GROUP - 1] as u16 as usize] =
+                    entries[GROUP - 1] & 0xffff_0000 | (self.linked - 1) as u16 as u32;
+                (self.marks[group], self.links.as_chunks_mut().0[group]) = (u64::MAX, [1; GROUP]);
+                continue;
+            }
             kernels::hash::<AVX2>(window.array(position), position as u16, key, &mut indices, &mut entries);
             for start in (0..GROUP).step_by(16) {
                 for i in start..start + 16 {
                     found[i] = std::mem::replace(&mut heads[indices[i] as u16 as usize], entries[i]);
                 }
             }
-            let group = position % RING / GROUP;
             self.marks[group] = kernels::compare::<AVX2>(&entries, &found, &mut self.links.as_chunks_mut().0[group]);
-            self.linked += GROUP;
         }
     }
 

@@ -116,7 +116,10 @@ fn manner(trials: Trials, unit: &Unit, effort: &Effort) -> Manner {
     };
     // With so few values the trials' short search finds too little.
     let few_values = unit.literals.mean_cost < 3 * BIT && 4 * own > usual && thorough < usize::MAX;
-    if gain >= thorough || few_values || (trials.are_mostly_long_matches() && 8 * own > usual) || unit.tiny {
+    // A pattern of short runs hides its long repeats from any quicker search.
+    let is_hidden = gain >= 200;
+    if gain >= thorough || few_values || is_hidden || (trials.are_mostly_long_matches() && 8 * own > usual) || unit.tiny
+    {
         Manner::Thorough
     } else if gain >= careful {
         Manner::Careful

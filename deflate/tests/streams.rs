@@ -73,6 +73,9 @@ fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
         add(&format!("constant of {element}"), element, &mut |_, _| (1..=element as u8).collect());
         add(&format!("steps of {element}"), element, &mut |i, _| (0..element).map(|k| (k + i / 9001) as u8).collect());
     }
+    for first in [0, 2000, 5000] {
+        add(&format!("row numbers from {first}"), 8, &mut |i, _| ((first + i / 8 % 1000) as f64).to_le_bytes().into());
+    }
     add("small counts", 4, &mut |_, r| (r.below(3) as u32 + r.below(3) as u32).to_le_bytes().into());
     add("counting", 4, &mut |i, _| (i as u32).to_le_bytes().into());
     add("counts", 2, &mut |_, r| ((bell(r) * 17.0) as u16).to_le_bytes().into());
