@@ -131,6 +131,27 @@ def test_outdated_values_do_not_fail_the_read_of_a_virtual_dataset(run, library,
     assert outcome.value == (list(range(16)), 0)
 
 
+def test_a_virtual_read_is_repeated_until_it_meets_no_new_source(run):
+    def program():
+        def virtual(file, *sources):
+            layout = h5py.VirtualLayout((8 * len(sources),), "i4")
+            for i, source in enumerate(sources):
+                layout[8 * i : 8 * i + 8] = h5py.VirtualSource(source)
+            return file.create_virtual_dataset("view", layout)
+
+        with h5py.File("a.h5", "w") as f, h5py.File("b.h5", "w") as g, h5py.File("m.h5", "w") as m:
+            a, b = (file.create_dataset("x", (8,), "i4", chunks=(4,), **GZIP) for file in (f, g))
+            a.id.write_direct_chunk((0,), bytes(30))
+            with h5py.File("top.h5", "w") as top:
+                view = virtual(top, a, virtual(m, b))
+                a[...], b[...] = np.full(8, 1, "i4"), np.full(8, 2, "i4")
+                return view[...].tolist()
+
+    outcome = run(program)
+    outcome.assert_accelerated(file="b.h5")
+    assert outcome.value == [1] * 8 + [2] * 8
+
+
 @pytest.mark.parametrize("lengths", [(16, 17), (2, 40)], ids=["equal", "varied"])
 def test_reading_ahead_of_batches_wastes_little(run, lengths):
     rng = np.random.default_rng(0)

@@ -132,7 +132,7 @@ impl State {
             Some(kind) => match access.and_then(|writable| self.plan(call, id, handle, kind, writable)) {
                 Ok(bound) => {
                     self.engine.open(id, bound.plan.clone());
-                    if self.datasets[&id].is_shared {
+                    if self.datasets[&id].is_shared || self.has_written_virtually && bound.writable.is_ok() {
                         self.engine.share_with_hdf5(id);
                     }
                     Binding::Accelerate(Box::new(bound))

@@ -468,15 +468,14 @@ pub unsafe fn transfer(
             Ok(Step { forward: which, then, tally, probing, .. }) => {
                 let run = || tally.as_ref().map_or(0, |tally| tally.timed(|| forward(&which)));
                 let mut status = run();
-                if let Some(id) = probing {
-                    status = match c.with(list, |state, call| state.store_sources(call, id)) {
-                        Ok(true) => {
-                            c.host.clear_errors();
-                            run()
-                        }
-                        Ok(false) => status,
-                        Err(failure) => c.fail(&failure),
-                    };
+                // A read that failed may not have come to every source.
+                while let Some(id) = probing {
+                    match c.with(list, |state, call| state.store_sources(call, id)) {
+                        Ok(true) => c.host.clear_errors(),
+                        Ok(false) => break,
+                        Err(failure) => return c.fail(&failure),
+                    }
+                    status = run();
                 }
                 if status < 0 || then.is_empty() {
                     return status;

@@ -16,11 +16,15 @@ use crate::engine::{Holding, Id, Settle};
 use crate::host::abi::Hid;
 use crate::host::{Call, FileNumber, Handle, Identity, abi};
 use crate::log::warn;
+use crate::report::Reason;
 
 /// Each kept handle costs HDF5 some tens of kilobytes.
 const MAX_KEPT: usize = 128;
 /// Fewer are kept for datasets whose chunks are all complete, and only have to be stored.
 const MAX_FINISHING: usize = 32;
+/// The handles of read-only files have a line of their own, from this turn on. Which of them are kept depends on what has
+/// been read ahead, and that must not decide when others are stored.
+const READ_ONLY_TURNS: u64 = 1 << 63;
 
 /// What has become of a dataset handle that the program is closing.
 pub struct Closing {
@@ -99,15 +103,18 @@ impl State {
     }
 
     fn keep(&mut self, call: &Call, id: Id, handle: Handle) {
-        let turn = self.next_number();
+        let is_read_only = self.bound(id).is_some_and(|bound| bound.writable == Err(Reason::ReadOnly));
+        let line = if is_read_only { READ_ONLY_TURNS..u64::MAX } else { 0..READ_ONLY_TURNS };
+        let turn = line.start + self.next_number();
         let earlier = self.dataset(id).kept.take();
         earlier.map(|(_, turn)| self.kept.remove(&turn));
         self.dataset(id).kept = Some((earlier.map_or(handle, |(kept, _)| kept), turn));
         self.kept.insert(turn, id);
         self.engine.release_claim(id);
         let most = |id: Id| if self.engine.owes(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
-        let oldest = self.kept.values().copied().find(|other| *other != id && !self.is_held_back(*other));
-        if let Some(oldest) = oldest.filter(|oldest| self.kept.len() > most(*oldest)) {
+        let in_line = self.kept.range(line).map(|(_, id)| *id);
+        let oldest = in_line.clone().find(|other| *other != id && !self.is_held_back(*other));
+        if let Some(oldest) = oldest.filter(|oldest| in_line.count() > most(*oldest)) {
             self.release(call, oldest);
         }
     }

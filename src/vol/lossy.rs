@@ -75,6 +75,7 @@ impl State {
         if !((may_be_lossy || marks::are_in_use()) && call.extents(handle).is_ok_and(shrinks)) {
             return Ok(());
         }
+        self.dataset(id).is_shared = true;
         self.forgo_rounding(call, id);
         if may_be_lossy { self.yield_custody(call, id, true) } else { Ok(()) }
     }

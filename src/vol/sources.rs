@@ -46,6 +46,7 @@ impl State {
 
     /// Makes way for a virtual dataset in every file: for a write, which cannot be repeated, and for any doubtful read.
     pub fn yield_all(&mut self, call: &Call, changes: bool) -> Result<(), Failure> {
+        self.has_written_virtually |= changes;
         let ids = self.datasets_in(None);
         ids.iter().try_for_each(|id| self.yield_custody(call, *id, changes))?;
         self.interrupt(&ids);

@@ -117,6 +117,8 @@ pub struct State {
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
     pub entangled: bool,
     pub shutting_down: bool,
+    /// Since a write to a virtual dataset, HDF5 may have written chunks cached for datasets that we have yet to meet.
+    pub has_written_virtually: bool,
     /// The last file whose default chunk cache we asked about, and the answer.
     pub file_cache: Option<(FileNumber, (usize, usize, f64))>,
     /// The call under way holds nothing past its end, so it can serve a file that was not opened through us.
@@ -149,6 +151,7 @@ impl State {
             limits: Limits::default(),
             entangled: false,
             shutting_down: false,
+            has_written_virtually: false,
             file_cache: None,
             self_contained: false,
             default_list: None,
