@@ -22,6 +22,7 @@ MIB = 1 << 20
 MILLISECONDS = 120
 FILTERS = [*["deflate1", "deflate4", "shuffle+deflate1", "shuffle+deflate4", "shuffle+deflate6"] * 2]
 FILTERS += ["shuffle+deflate4+fletcher32", "fletcher32", "none"]
+CACHES: list[str | int] = ["default", "default", "default", 0, MIB, 16 * MIB, 256 * MIB]
 ORDERS = ["forward", "forward", "backward", "strided", "batches", "random", "random", "hot", "drift"]
 BARRIERS = ["flush", "flush_dataset", "reopen_dataset", "reopen_file", "refresh", "storage_size", "file_size"]
 BARRIERS += ["attribute", "unlink"]
@@ -81,7 +82,7 @@ def draw(seed: int) -> Pattern:
         "filters": rng.choice(FILTERS),
         "noise": rng.choice([0, 3, 6, 6, 12]),
         "filled": rng.choice([0, 0, 100] if writes == 100 else [0, 20, *[100] * 8]),
-        "cache": rng.choice(["default", "default", "default", 0, MIB, 16 * MIB, 256 * MIB]),
+        "cache": rng.choice(CACHES),
         "order": rng.choice(ORDERS),
         "writes": writes,
         "barrier": rng.choice(["none", rng.choice(barriers)]),
