@@ -1,6 +1,6 @@
 //! Clean chunks: decoded copies of what is stored or queued.
 //!
-//! An open dataset has a tier of its *own*, as large as HDF5's cache for it, so we never decode more often than HDF5 would.
+//! An open dataset has a tier of its *own*, as large as HDF5's cache for it, so other datasets' reads cannot evict those.
 //! What falls out of that goes to one *shared* tier, whose size has to be earned. It grows when a read misses a chunk
 //! that a full budget would have kept, and shrinks with every chunk that it evicts. So a scan, or random reads in far more
 //! than would fit, cost no more memory than on stock HDF5. Chunks that are read *ahead* wait in a third tier until

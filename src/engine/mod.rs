@@ -381,11 +381,15 @@ impl Engine {
         (self.budget.eighth() / 4 / plan.cost).max(1)
     }
 
+    /// How many clean chunks HDF5's cache would hold for a dataset, beside its partial ones.
+    fn own_room(&self, id: Id) -> usize {
+        self.datasets[&id].plan.claimable_chunks().saturating_sub(self.partials.count(id))
+    }
+
     /// Caches a chunk that has just been used.
     fn keep_clean(&mut self, key: Key, raw: Buffer) {
-        let (plan, before) = (&self.datasets[&key.0].plan, self.cache.own_bytes);
-        let own = plan.claimable_chunks().saturating_sub(self.partials.count(key.0));
-        self.cache.put(key, raw, plan.cost, own);
+        let (cost, own, before) = (self.datasets[&key.0].plan.cost, self.own_room(key.0), self.cache.own_bytes);
+        self.cache.put(key, raw, cost, own);
         self.trim_clean(0);
         if self.cache.own_bytes != before {
             self.apply_limit();

@@ -320,7 +320,7 @@ impl Engine {
             };
             promised = self.outbox.take(&key).is_some();
             self.partials.put(key.clone(), raw, plan.cost, promised || is_rewritten);
-            self.cache.limit_own(id, plan.claimable_chunks().saturating_sub(self.partials.count(id)));
+            self.cache.limit_own(id, self.own_room(id));
         }
         let is_excess = call.holding == Holding::AsHdf5 && self.partials.count(id) > plan.native_chunks();
         let chunk = self.partials.touch(id, &key.1).expect("the chunk is held");

@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::copy_nonoverlapping;
 
-use super::Conversion;
+use super::{Conversion, Way};
 
 /// Elements converted at a time, through buffers on the stack.
 const BLOCK: usize = 512;
@@ -25,6 +25,12 @@ impl Copier {
             Copier::Bytes(size) => (*size, *size),
             Copier::Convert(conversion) => (conversion.from.size(), conversion.to.size()),
         }
+    }
+
+    /// Bytes in an element in memory and in a chunk.
+    pub(super) fn sizes_going(&self, way: Way) -> (usize, usize) {
+        let (from, to) = self.sizes();
+        if way == Way::ToChunk { (from, to) } else { (to, from) }
     }
 
     /// Copies `len` elements. Each side is a pointer and a step in elements.

@@ -144,8 +144,7 @@ impl Nest {
     /// # Safety
     /// The nest's elements of `memory` and `chunk` must be readable at the source and writable at the destination.
     pub unsafe fn copy(&self, copier: &Copier, way: Way, memory: *mut u8, chunk: *mut u8) {
-        let (from, to) = copier.sizes();
-        let sizes = if way == Way::ToChunk { (from, to) } else { (to, from) };
+        let sizes = copier.sizes_going(way);
         let starts = (memory.wrapping_add(self.memory * sizes.0), chunk.wrapping_add(self.chunk * sizes.1));
         // SAFETY: the caller's promise.
         unsafe { descend(&self.loops, copier, way, sizes, starts) }

@@ -97,7 +97,7 @@ impl Transfer {
         let first = (self.chunks > 1 && self.elements() > 2 * TILE_ROWS as u64).then(|| self.pieces().next()).flatten();
         let Some((piece, nest)) = first.and_then(|piece| self.nest(&piece).map(|nest| (piece, nest))) else { return 1 };
         let is_tall = piece.elements as usize > TILE_ROWS * nest.width();
-        if is_tall { (LINE / (nest.width() * self.sizes(way).0)).max(1) } else { 1 }
+        if is_tall { (LINE / (nest.width() * self.copier.sizes_going(way).0)).max(1) } else { 1 }
     }
 
     /// [`Transfer::gather`] for several pieces, a tile at a time.
@@ -120,7 +120,7 @@ impl Transfer {
     /// # Safety
     /// The chunks must be readable, and writable if they are the destination.
     unsafe fn copy(&self, way: Way, chunks: &[(&Piece, *mut [u8])]) -> Result<(), Returned> {
-        let ((_held, buffer), (outer, inner)) = (self.hold()?, self.sizes(way));
+        let ((_held, buffer), (outer, inner)) = (self.hold()?, self.copier.sizes_going(way));
         assert!(chunks.iter().all(|(_, chunk)| chunk.len() as u64 == self.grid.volume() * inner as u64));
         // SAFETY: pieces lie within their chunks, and within the loan.
         unsafe {
@@ -149,12 +149,6 @@ impl Transfer {
             }
         }
         Ok(())
-    }
-
-    /// The bytes of an element in memory and in a chunk.
-    fn sizes(&self, way: Way) -> (usize, usize) {
-        let (from, to) = self.copier.sizes();
-        if way == Way::ToChunk { (from, to) } else { (to, from) }
     }
 
     fn nest(&self, piece: &Piece) -> Option<Nest> {

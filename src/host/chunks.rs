@@ -7,7 +7,7 @@
 //! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
 //! after any write that may have left it wrong, we make HDF5 look up another chunk.
 //!
-//! Neither is needed for a chunk without a mask that replaces one without, so we remember the last ones that we met.
+//! Neither is needed for a chunk without a mask that replaces one without, so we remember the last ones that we stored.
 //!
 //! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new one.
 //! Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the index as it

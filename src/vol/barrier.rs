@@ -96,7 +96,8 @@ impl State {
     pub fn store_early(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
         let ids = self.unsettled_in(file);
         self.interrupt(&ids);
-        self.store_all(call, file, how);
+        self.settle(call, &ids, how);
+        self.close_kept(call, file);
     }
 
     fn flush(&mut self, call: &Call, file: Option<FileNumber>) -> Result<(), Failure> {
