@@ -4,6 +4,11 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
+from output import Figures, mean
+from tasks import UNFILTERED
+
+# By task and contender.
+ByTask = dict[str, dict[str, Figures]]
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"})
 
@@ -13,18 +18,26 @@ def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def draw(speed_ups: dict[str, dict[str, float]], threads: int, path: Path) -> None:
-    """Takes each task's speed-up by contender."""
-    heights = [len(bars) + 0.5 for bars in speed_ups.values()]
-    figure, panels = plt.subplots(len(heights), figsize=(7, 0.3 * sum(heights) + 1.5), height_ratios=heights)
-    for panel, (task, bars) in zip(panels, speed_ups.items(), strict=True):
+def draw(speeds: ByTask, sizes: ByTask, threads: int, path: Path) -> None:
+    """A write with no filters would dwarf the other bars, so it goes in the panel's title."""
+    shown = {task: {name: each for name, each in speeds[task].items() if name != UNFILTERED} for task in speeds}
+    heights = [len(bars) + 0.5 for bars in shown.values()]
+    figure, panels = plt.subplots(len(heights), figsize=(8, 0.27 * sum(heights) + 2), height_ratios=heights)
+    for panel, (task, bars) in zip(panels, shown.items(), strict=True):
         colours = ["#d9480f" if name == "h5jet" else "#ffa94d" if "h5jet" in name else "#adb5bd" for name in bars]
-        panel.bar_label(panel.barh(list(bars), list(bars.values()), color=colours), fmt="%.1f×", padding=3)
+        means = [mean(each) for each in bars.values()]
+        notes = [f", size {mean(sizes[task][name]):.2f}" if name in sizes[task] else "" for name in bars]
+        labels = [f"{speed:.1f}×{note}" for speed, note in zip(means, notes, strict=True)]
+        panel.bar_label(panel.barh(list(bars), means, color=colours), labels, padding=3)
+        panel.plot([min(each.values()) for each in bars.values()], list(bars), "k|", markersize=9)
         panel.set_title(task, loc="left", fontsize=10, fontweight="bold")
-        panel.set(xticks=[], xlim=(0, 1.12 * max(bars.values())))
+        if UNFILTERED in speeds[task]:
+            panel.set_title(f"with no filters: {mean(speeds[task][UNFILTERED]):.1f}×", loc="right", fontsize=10)
+        panel.set(xticks=[], xlim=(0, 1.3 * max(means)))
         panel.invert_yaxis()
         panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle(f"Speed-up over stock HDF5 on {threads} cores; each task has its own scale", fontsize=11)
+    key = "Bars are geometric means, and marks the worst array. Each task has its own scale."
+    figure.suptitle(f"Speed-up over stock HDF5 on {threads} cores, and relative file size\n{key}", fontsize=10)
     save(figure, path)
 
 

@@ -16,11 +16,11 @@ import arrays
 import h5py
 import hdf5plugin
 import numpy as np
-from lossy import THREADS, fz, load
+from lossy import fz, load
 from output import table
+from race import CONNECTOR, ROOT
+from tasks import THREADS, thread_counts
 
-ROOT = Path(__file__).resolve().parents[2]
-CONNECTOR = {"HDF5_VOL_CONNECTOR": "h5jet", "HDF5_PLUGIN_PATH": str(ROOT / "target/plugins")}
 CHUNK = (16, 256, 256)
 # Each filter, given a bound, and whether the device decodes it.
 CASES: dict[str, tuple[Callable[[float], Any], bool]] = {
@@ -69,7 +69,7 @@ def main() -> None:
     probed = subprocess.check_output([ROOT / "target/release/h5jet", "probe"], env=os.environ | chosen).split()
     table(["Copy on the device", "To the device", "From it"], [[f"{float(speed) / 1e9:.1f}" for speed in probed]])
 
-    counts, rows = sorted({THREADS, *(1 << n for n in range(THREADS.bit_length()))}), []
+    counts, rows = thread_counts(), []
     with tempfile.TemporaryDirectory() as name:
         for case, (_, decodes) in CASES.items():
             for direction in ("write", "read")[: 1 + decodes]:

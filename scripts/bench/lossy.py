@@ -19,11 +19,11 @@ import hdf5plugin
 import numpy as np
 from arrays import Array
 from output import table
+from tasks import THREADS
 
 SHARES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 TIMED_SHARE = 1e-3
 TIMED_BYTES = 256 << 20
-THREADS = len(os.sched_getaffinity(0))
 
 
 def fz(bound: float, zstd: int) -> dict[str, Any]:
@@ -37,12 +37,12 @@ CODECS: dict[str, Callable[[float], Any]] = {
     "SZ3": lambda bound: hdf5plugin.SZ3(absolute=bound),
 }
 # Each codec, and the connector's threads; none for stock HDF5 with the plugin.
-RUNS = [("zfp", 0), ("SZ3", 0), *((name, threads) for name in list(CODECS)[:2] for threads in (0, 1, THREADS))]
+RUNS = [("zfp", 0), ("SZ3", 0), *((name, threads) for name in list(CODECS)[:2] for threads in sorted({0, 1, THREADS}))]
 
 
 def load(name: str) -> Array:
     """With at most three axes, which suits zfp and SZ3."""
-    values = arrays.made_up(name) if name in arrays.MADE_UP else arrays.load(name)
+    values = arrays.load(name)
     return values.reshape(-1, *values.shape[-2:]) if values.ndim > 3 else values
 
 
@@ -87,18 +87,20 @@ def speeds(name: str, rounds: int, path: Path) -> Array:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("scripts/bench-fz.sh", description=__doc__)
-    parser.add_argument("--arrays", type=Path, help="a folder of .npy or .npz files; those of finite floats are used")
+    parser = argparse.ArgumentParser(
+        "scripts/bench-fz.sh", description=__doc__, epilog="It uses arrays of finite floats."
+    )
+    arrays.add_options(parser)
     parser.add_argument("--rounds", type=int, default=5, help="runs of each timed job (default: 5)")
     parser.add_argument("--chart", type=Path, help="an .svg or .png file to draw")
     parser.add_argument("--job", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
         return timed_job(*options.job)
-    loaded = {name: load(name) for name in arrays.names(options.arrays)}
-    usable = {name: a for name, a in loaded.items() if a.dtype.kind == "f" and a.size and 0 < np.ptp(a) < np.inf}
+    loaded = {name: load(name) for name in arrays.chosen(parser, options)}
+    usable = {name: a for name, a in loaded.items() if arrays.suits_lossy(a)}
     if not usable or options.rounds < 1:
-        parser.error("give at least one round, and a folder that has arrays of finite floats")
+        parser.error("give at least one round, and an array of finite floats")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "x.h5")
         curves = {
