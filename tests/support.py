@@ -33,7 +33,8 @@ with open(sys.argv[1], "wb") as file:
 def environment(connector=True, **settings):
     """Lower-case settings are ours, without their prefix. Others are passed as they are."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(("HDF5_", "H5JET_"))}
-    env["PYTHONPATH"] = str(TESTS)
+    # An offline pack names its packages there.
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), env.get("TEST_PYTHONPATH")]))
     # Keeps numpy from starting threads, so that tests can count ours.
     env["OPENBLAS_NUM_THREADS"] = "1"
     if connector:

@@ -1,8 +1,10 @@
 """FZ and ZFP on an OpenCL device: the first, or the one that TEST_DEVICE names. The CPU and H5Z-ZFP are the oracles."""
 
 import ctypes
+import functools
 import os
 import re
+import shutil
 import struct
 import subprocess
 import zlib
@@ -19,11 +21,12 @@ from test_lossy_rules import marked_variables, write_marked
 DEVICE = {"device": os.environ.get("TEST_DEVICE", "opencl:0"), "XDG_CACHE_HOME": ROOT / "target/tools/kernels"}
 # So many chunks are sure to be offered to the device, and to nobody else.
 SEATS = 16
+COMMAND = ROOT / "target/release/h5jet"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def opencl():
-    listed = subprocess.run([ROOT / "target/release/h5jet", "doctor"], capture_output=True, text=True).stdout
+    listed = subprocess.run([COMMAND, "doctor"], capture_output=True, text=True).stdout
     if "device opencl:0" not in listed:
         pytest.skip("no OpenCL device: install a loader and a driver, such as ocl-icd-libopencl1 and pocl-opencl-icd")
 
@@ -234,6 +237,11 @@ def test_a_forked_child_says_so_and_uses_the_cpu_while_its_parent_goes_on(run, a
 
 @pytest.fixture
 def shim(tmp_path):
+    """An offline pack brings it built."""
+    if built := os.environ.get("TEST_FAULTY_OPENCL"):
+        return built
+    if not shutil.which("cc"):
+        pytest.skip("no C compiler")
     command = ["cc", "-shared", "-fPIC", TESTS / "programs/faulty_opencl.c", "-o", tmp_path / "faulty.so"]
     subprocess.run([*command, "-Wl,--no-as-needed", "-l:libOpenCL.so.1", "-ldl"], check=True)
     return str(tmp_path / "faulty.so")
@@ -315,7 +323,8 @@ def test_no_gpu_library_is_opened_unless_it_is_asked_for_and_needed(run, setting
     assert str(PLUGINS.parent) in outcome.value and not re.search("OpenCL|pocl|libcuda", outcome.value)
 
 
-def test_doctor_lists_the_devices_and_tests_the_chosen_one(h5jet):
+def test_doctor_lists_the_devices_and_tests_the_chosen_one(run):
+    h5jet = functools.partial(run.plain, COMMAND)
     assert re.search(r"ok +device opencl:0: \S", h5jet("doctor", status=None).stdout)
     assert re.search("ok +H5JET_DEVICE: .* gives the CPU's bytes", h5jet("doctor", status=None, **DEVICE).stdout)
     assert "PROBLEM  H5JET_DEVICE: there is no" in h5jet("doctor", status=1, device="opencl:99").stdout
