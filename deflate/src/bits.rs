@@ -18,15 +18,12 @@ impl<'a> Bits<'a> {
     pub fn put(&mut self, value: u64, count: u32) {
         self.pending |= value << self.count;
         self.count += count;
-        self.output[self.len..self.len + 8].copy_from_slice(&self.pending.to_le_bytes());
+        // No segment comes near 4 GiB, and the cast spares a check for overflow.
+        let at = self.len as u32 as usize;
+        self.output[at..at + 8].copy_from_slice(&self.pending.to_le_bytes());
         self.len += self.count as usize / 8;
         self.pending >>= self.count & 56;
         self.count &= 7;
-    }
-
-    #[inline(always)]
-    pub fn put_code(&mut self, (value, count): (u64, u32)) {
-        self.put(value, count);
     }
 
     /// Lends `write` a copy, whose fields the compiler can keep in registers.
@@ -35,6 +32,11 @@ impl<'a> Bits<'a> {
         let mut local = Bits { output: self.output, ..*self };
         write(&mut local);
         (self.len, self.pending, self.count) = (local.len, local.pending, local.count);
+    }
+
+    /// How many bits have been written.
+    pub fn position(&self) -> usize {
+        8 * self.len + self.count as usize
     }
 
     /// Pads to a whole byte, appends `bytes`, and returns the length so far.

@@ -1,10 +1,11 @@
 //! Writes a block in the shortest of deflate's three forms.
 
 use crate::bits::Bits;
+use crate::cpu::{Cpu, compiled};
 use crate::huffman::{self, codes};
 use crate::tokens::{Counts, DISTANCES, END_OF_BLOCK, EXTRA_BITS, LENGTHS, SLOTS, SYMBOLS};
 
-/// One less than the format allows, so that four literals fit one write.
+/// One less than the format allows, so that two tokens fit one write, and four literals do.
 const MAX_CODE: usize = 14;
 /// The order in which a header gives the lengths of its own code.
 const HEADER_ORDER: [usize; 19] = [16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15];
@@ -29,8 +30,37 @@ const FIXED: Lengths = {
 /// About how many bits a block with these symbols takes, apart from their extra bits.
 #[inline(always)]
 pub fn estimate(counts: &Counts) -> u32 {
-    let header = 90 + 2 * counts.iter().map(|count| u32::from(*count > 0)).sum::<u32>();
-    header + huffman::estimate(&counts[..DISTANCES]) + huffman::estimate(&counts[DISTANCES..])
+    // The header takes more for each symbol where those are few, and so far apart.
+    let used = counts.iter().filter(|count| **count > 0).count() as u32;
+    90 + 2 * used + 4 * used.min(40) + entropy(counts)
+}
+
+#[inline(always)]
+fn entropy(counts: &Counts) -> u32 {
+    huffman::estimate(&counts[..DISTANCES]) + huffman::estimate(&counts[DISTANCES..])
+}
+
+fn own_code(counts: &Counts) -> Lengths {
+    let mut lengths = [0; SYMBOLS];
+    huffman::lengths(&counts[..DISTANCES], MAX_CODE, &mut lengths[..DISTANCES]);
+    huffman::lengths(&counts[DISTANCES..], MAX_CODE, &mut lengths[DISTANCES..]);
+    lengths
+}
+
+#[inline(always)]
+fn bits_in(lengths: &Lengths, counts: &Counts) -> u32 {
+    (0..SYMBOLS).map(|i| counts[i] * u32::from(lengths[i] + EXTRA_BITS[i])).sum()
+}
+
+/// About how many bits these symbols and their extra bits would take, as a small part of a block.
+#[inline(always)]
+pub fn cost_as_part(mut counts: Counts) -> u32 {
+    counts[END_OF_BLOCK] = 1;
+    let used = counts.iter().filter(|count| **count > 0).count() as u32;
+    // Whole bits make a code of few symbols much worse than its estimate.
+    let (lengths, estimated) = if used < 40 { (own_code(&counts), 0) } else { ([0; SYMBOLS], entropy(&counts)) };
+    // A small sample looks more skewed than its source, by about a bit for each symbol.
+    bits_in(&lengths, &counts) + estimated * 129 / 128 + used
 }
 
 pub fn write_stored(out: &mut Bits, mut bytes: &[u8], last: bool) {
@@ -62,15 +92,18 @@ pub fn write_run(out: &mut Bits, len: usize, last: bool) {
 }
 
 /// `tokens`, whose symbols are counted in `counts`, stand for `bytes`.
-#[inline(always)]
-pub fn write(out: &mut Bits, tokens: &[u32], mut counts: Counts, bytes: &[u8], last: bool) {
+pub fn write<const AVX2: bool>(
+    cpu: Cpu<AVX2>,
+    out: &mut Bits,
+    tokens: &[u32],
+    mut counts: Counts,
+    bytes: &[u8],
+    last: bool,
+) {
     counts[END_OF_BLOCK] = 1;
-    let mut own = [0; SYMBOLS];
-    huffman::lengths(&counts[..DISTANCES], MAX_CODE, &mut own[..DISTANCES]);
-    huffman::lengths(&counts[DISTANCES..], MAX_CODE, &mut own[DISTANCES..]);
+    let own = own_code(&counts);
     let header = Header::new(&own);
-    let cost = |lengths: &Lengths| (0..SYMBOLS).map(|i| counts[i] * u32::from(lengths[i] + EXTRA_BITS[i])).sum::<u32>();
-    let (dynamic, fixed) = (header.cost() + cost(&own), cost(&FIXED));
+    let (dynamic, fixed) = (header.cost() + bits_in(&own, &counts), bits_in(&FIXED, &counts));
     // Stored bytes are much quicker to write and to read, so a code must save a little more than nothing.
     if 8 * (bytes.len() + 4) - bytes.len() / 128 <= dynamic.min(fixed) as usize {
         return write_stored(out, bytes, last);
@@ -80,47 +113,52 @@ pub fn write(out: &mut Bits, tokens: &[u32], mut counts: Counts, bytes: &[u8], l
     if dynamic < fixed {
         header.write(out);
     }
-    let mostly_literals = counts[DISTANCES..].iter().sum::<u32>() as usize * 64 < tokens.len();
-    out.locally(
-        #[inline(always)]
-        |out| write_tokens(out, tokens, lengths, mostly_literals),
+    compiled!(
+        cpu,
+        out.locally(
+            #[inline(always)]
+            |out| write_tokens(out, tokens, lengths)
+        )
     );
 }
 
 #[inline(always)]
-fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths, mostly_literals: bool) {
-    // By symbol, and as wide as their users, so that each is an operand of the instruction that needs it.
-    let (mut bits, mut lens, mut with_extra) = ([0u32; SLOTS], [0u32; SLOTS], [0u32; SLOTS]);
+fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths) {
+    const BATCH: usize = 128;
+    // By symbol: its code, the code's length, and that with the extra bits.
+    let mut table = [0u32; SLOTS];
     for part in [0..DISTANCES, DISTANCES..SYMBOLS] {
         for (symbol, code) in part.clone().zip(codes(&lengths[part])) {
-            (bits[symbol], lens[symbol]) = (code.into(), lengths[symbol].into());
-            with_extra[symbol] = lens[symbol] + u32::from(EXTRA_BITS[symbol]);
+            let len = u32::from(lengths[symbol]);
+            table[symbol] = u32::from(code) | len << 16 | (len + u32::from(EXTRA_BITS[symbol])) << 24;
         }
     }
-    let any = |token: u32| {
-        let symbol = token as usize % SLOTS;
-        (u64::from((token >> 16).wrapping_shl(lens[symbol]) | bits[symbol]), with_extra[symbol])
-    };
-    let literal = |token: u32| (u64::from(bits[token as usize % SLOTS]), lens[token as usize % SLOTS]);
-    let join = |first: (u64, u32), second: (u64, u32)| (first.0 | second.0 << first.1, first.1 + second.1);
-    let (groups, rest) = tokens.as_chunks();
-    for &[a, b, c, d] in groups {
-        if mostly_literals && a | b | c | d < 256 {
-            out.put_code(join(join(literal(a), literal(b)), join(literal(c), literal(d))));
-        } else {
-            match (join(any(a), any(b)), join(any(c), any(d))) {
-                (first, second) if first.1 + second.1 <= 56 => out.put_code(join(first, second)),
-                (first, second) => {
-                    out.put_code(first);
-                    out.put_code(second);
-                }
+    let coded = |token: u32, entry: u32| (entry & 0xffff | (token >> 16) << ((entry >> 16) % 32), entry >> 24);
+    let (batches, rest) = tokens.as_chunks::<BATCH>();
+    let (mut entries, mut values, mut lens) = ([0; BATCH], [0; BATCH], [0; BATCH]);
+    let (mut pairs, mut pair_lens) = ([0u64; BATCH / 2], [0u64; BATCH / 2]);
+    for batch in batches {
+        // Each of these loops but the last becomes vector instructions.
+        (0..BATCH).for_each(|i| entries[i] = table[batch[i] as usize % SLOTS]);
+        (0..BATCH).for_each(|i| (values[i], lens[i]) = coded(batch[i], entries[i]));
+        for i in 0..BATCH / 2 {
+            pairs[i] = u64::from(values[2 * i]) | u64::from(values[2 * i + 1]) << (lens[2 * i] % 64);
+            pair_lens[i] = u64::from(lens[2 * i] + lens[2 * i + 1]);
+        }
+        for (&[first, second], &[a, b]) in pairs.as_chunks().0.iter().zip(pair_lens.as_chunks().0) {
+            if a + b <= 56 {
+                out.put(first | second << a, (a + b) as u32);
+            } else {
+                std::hint::cold_path();
+                out.put(first, a as u32);
+                out.put(second, b as u32);
             }
         }
     }
-    for &token in rest {
-        out.put_code(any(token));
+    for &token in rest.iter().chain([&(END_OF_BLOCK as u32)]) {
+        let (value, len) = coded(token, table[token as usize % SLOTS]);
+        out.put(value.into(), len);
     }
-    out.put_code(any(END_OF_BLOCK as u32));
 }
 
 /// A dynamic block's description of its code.

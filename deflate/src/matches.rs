@@ -3,115 +3,102 @@
 use std::hint::select_unpredictable;
 
 use crate::chains::Links;
-use crate::huffman::BIT;
+use crate::parser::Method;
+use crate::tokens::Match;
 use crate::window::{MAX_MATCH, REACH, Window};
 
 /// Candidates are compared over this many bytes, which needs no loop.
 const GLANCE: usize = 32;
 
-#[derive(Clone, Copy)]
-pub struct Match {
-    pub start: usize,
-    /// Below 3 if there is none.
-    pub len: usize,
-    pub distance: usize,
-}
-
-/// A byte of length is worth eight doublings of the distance.
-#[inline(always)]
-fn worth(len: usize, distance: usize) -> usize {
-    8 * len + (distance as u32 | 1).leading_zeros() as usize
-}
-
-impl Match {
-    pub fn end(self) -> usize {
-        self.start + self.len
-    }
-
-    #[inline(always)]
-    fn worth(self) -> usize {
-        if self.len < 3 { 0 } else { worth(self.len, self.distance) }
-    }
-}
-
-/// A match in one number, ordered by worth: then its length, its distance, and whether it starts a byte later.
+/// A match in one number, ordered by worth: then its length, whether it starts a byte later, and its distance.
 type Glance = u64;
 
 #[derive(Clone, Copy)]
-pub struct Finder<'a> {
-    pub window: Window<'a>,
-    /// Where the window begins.
+pub struct Finder<'a, const AVX2: bool> {
+    pub window: Window<'a, AVX2>,
+    /// No match refers to before `first`, or is put off to `end`.
     pub first: usize,
-    pub costs: &'a [u16; 256],
+    pub end: usize,
+    pub method: Method,
     pub short: Links<'a>,
-    /// It may be the same as `short`.
+    /// These chains have a longer key, or are the same as `short`.
     pub long: Links<'a>,
 }
 
-impl Finder<'_> {
-    /// `distance` must come from the links at that same position, so that it does not lead to before the window.
+impl<const AVX2: bool> Finder<'_, AVX2> {
     #[inline(always)]
-    fn glance(&self, position: usize, later: usize, distance: usize) -> Glance {
-        let start = position + later;
-        let len = self.window.repeats_twice(start, distance).trailing_ones();
-        let packed = ((worth(len as usize, distance) - 2 * later) as u64) << 32
-            | u64::from(len) << 24
-            | (distance << 1 | later) as u64;
+    fn worth(self, len: usize, distance: usize) -> u32 {
+        len as u32 * self.method.byte_worth + 16 * (distance as u32).leading_zeros()
+    }
+
+    /// `distance` must come from the links at or before that position, so that it does not lead to before the window.
+    #[inline(always)]
+    fn glance(self, position: usize, later: usize, distance: usize) -> Glance {
+        let len = self.window.repeats(position + later, distance).trailing_ones() as usize;
+        let worth = self.worth(len + later, distance) - later as u32 * self.method.literal_cost;
+        let packed = u64::from(worth) << 32 | (len << 24 | later << 20 | distance) as u64;
         select_unpredictable((distance.wrapping_sub(1) < REACH) & (len >= 3), packed, 0)
     }
 
     #[inline(always)]
-    fn measure(&self, position: usize, best: Glance) -> Match {
-        let (start, mut len, distance) =
-            (position + best as usize % 2, (best >> 24) as u8 as usize, best as usize % (1 << 24) / 2);
-        if len == GLANCE {
-            len += self.window.common(start + GLANCE, distance, MAX_MATCH - GLANCE);
-        }
-        Match { start, len, distance }
-    }
-
-    /// The better of the two nearest on a chain.
-    #[inline(always)]
-    fn two(&self, chains: Links, position: usize) -> Glance {
-        let nearest = chains.link(position);
-        self.glance(position, 0, nearest).max(self.glance(position, 0, nearest + chains.link(position - nearest)))
+    fn unpack(self, position: usize, best: Glance) -> Match {
+        self.extend(position + (best >> 20) as usize % 2, (best >> 24) as u8 as usize, best as u16 as usize)
     }
 
     #[inline(always)]
-    pub fn greedy(&self, position: usize) -> Match {
+    fn extend(self, start: usize, len: usize, distance: usize) -> Match {
+        let more = if len == GLANCE { self.window.common(start + GLANCE, distance, MAX_MATCH - GLANCE) } else { 0 };
+        Match { start, len: len + more, distance }
+    }
+
+    /// The best of the two nearest on a chain, and of the nearest a byte later.
+    #[inline(always)]
+    fn three(self, chains: Links, position: usize) -> Glance {
+        let (nearest, later) = (chains.link(position), self.glance(position, 1, chains.link(position + 1)));
+        let second = nearest + chains.link(position.wrapping_sub(nearest));
+        self.glance(position, 0, nearest).max(self.glance(position, 0, second)).max(later)
+    }
+
+    #[inline(always)]
+    pub fn greedy(self, position: usize) -> Match {
         let distance = self.short.link(position);
-        let most = select_unpredictable(distance.wrapping_sub(1) < REACH, MAX_MATCH, 0);
-        Match { start: position, len: self.window.common(position, distance, most), distance }
+        self.extend(position, self.window.repeats(position, distance).trailing_ones() as usize, distance)
     }
 
     #[inline(always)]
-    pub fn quick(&self, position: usize) -> Match {
-        self.measure(
-            position,
-            self.two(self.short, position).max(self.glance(position, 1, self.short.link(position + 1))),
-        )
+    pub fn quick(self, position: usize) -> Match {
+        // At the start of a run, the byte before tells this run from others of its value.
+        let earlier = self.glance(position, 0, self.short.link(position - 1));
+        self.unpack(position, self.three(self.short, position).max(earlier))
     }
 
     #[inline(always)]
-    fn either(&self, position: usize, later: usize) -> Glance {
-        let start = position + later;
-        self.glance(position, later, self.short.link(start)).max(self.glance(position, later, self.long.link(start)))
+    pub fn double(self, position: usize) -> Match {
+        self.unpack(position, self.three(self.long, position).max(self.glance(position, 0, self.short.link(position))))
     }
 
+    /// The length of a match of the greatest length, with more such that follow before `end` and have no nearer source.
     #[inline(always)]
-    pub fn careful(&self, position: usize, resumed: usize) -> Match {
-        let here = self.two(self.long, position).max(self.glance(position, 0, self.short.link(position)));
-        let best = self.resume(position, resumed, self.measure(position, here.max(self.either(position, 1))));
-        if best.len >= (self.long.key_len + 2).min(8) { self.deepen(best, 8) } else { best }
+    pub fn prolong(self, start: usize, distance: usize, end: usize) -> usize {
+        let is_whole = |at: usize, distance: usize| self.window.common(at, distance, MAX_MATCH) == MAX_MATCH;
+        let mut at = start + MAX_MATCH;
+        while at < end
+            && is_whole(at, distance)
+            && (self.short.link(at) >= distance || !is_whole(at, self.short.link(at)))
+        {
+            at += MAX_MATCH;
+        }
+        at - start
     }
 
-    /// It starts before `end`.
+    /// Puts the match off for as long as the next byte begins a better one.
     #[inline(always)]
-    pub fn thorough(&self, position: usize, resumed: usize, end: usize, depth: usize) -> Match {
-        let mut best = self.resume(position, resumed, self.search(position, depth));
-        while best.len < MAX_MATCH && best.start + 1 < end {
-            let next = self.search(best.start + 1, if best.len >= depth / 8 + 8 { depth / 4 + 4 } else { depth });
-            if next.worth() <= best.worth() + 2 {
+    pub fn lazy(self, position: usize, tries: usize) -> Match {
+        let mut best = self.deep(position, tries);
+        while (3..MAX_MATCH).contains(&best.len) && best.start + 1 < self.end {
+            let next = self.deep(best.start + 1, tries / 2);
+            let to_beat = self.worth(best.len, best.distance) + self.method.literal_cost;
+            if next.len < 3 || self.worth(next.len + 1, next.distance) <= to_beat {
                 break;
             }
             best = next;
@@ -120,70 +107,71 @@ impl Finder<'_> {
     }
 
     #[inline(always)]
-    fn search(&self, position: usize, depth: usize) -> Match {
-        let mut best = self.measure(position, self.either(position, 0));
+    fn deep(self, position: usize, tries: usize) -> Match {
+        let (short, long) = (self.short.link(position), self.long.link(position));
+        let mut best = self.unpack(position, self.glance(position, 0, short).max(self.glance(position, 0, long)));
         if best.len + 1 < self.long.key_len {
-            best = self.follow(self.short, best, (depth / 16).clamp(4, 16));
+            best = self.follow(self.short, best, tries.min(32));
         }
-        self.deepen(best, depth)
+        if best.len + 1 >= self.long.key_len { self.follow(self.long, best, tries) } else { best }
     }
 
-    /// Takes in the byte before a match, if that repeats too. A collision in the table may have hidden its mark.
+    /// A longer match must have this one's first bytes, and also its last bytes and the next. The chain of whichever are
+    /// rarer is followed, which passes over the many candidates that share only the others.
     #[inline(always)]
-    pub fn widen(&self, found @ Match { start, len, distance }: Match, written: usize) -> Match {
-        let [ours, theirs] = [1, 1 + distance].map(|back| self.window.byte(start.wrapping_sub(back)));
-        let fits = (start > written) & (start > self.first + distance) & (3..MAX_MATCH).contains(&len);
-        select_unpredictable(
-            fits & (ours == theirs),
-            Match { start: start.wrapping_sub(1), len: len + 1, distance },
-            found,
-        )
-    }
-
-    /// Drops a short match that would take more bits than its bytes do as literals. Its two codes take `code_bits`.
-    #[inline(always)]
-    pub fn if_it_pays(&self, found: Match, code_bits: i32) -> Match {
-        let [a, b, c, d] = self.window.array::<4>(found.start).map(|byte| u32::from(self.costs[usize::from(byte)]));
-        let bytes = a + b + c + select_unpredictable(found.len > 3, d, 0);
-        let pays = (found.len > 4) | (bytes >= (found.distance | 1).ilog2().saturating_add_signed(code_bits) * BIT);
-        Match { len: select_unpredictable(pays, found.len, 0), ..found }
-    }
-
-    #[inline(always)]
-    fn resume(&self, start: usize, distance: usize, other: Match) -> Match {
-        if distance == 0 {
-            return other;
-        }
-        let resumed = Match { start, len: self.window.common(start, distance, MAX_MATCH), distance };
-        if resumed.worth() >= other.worth() { resumed } else { other }
-    }
-
-    #[inline(always)]
-    pub fn deepen(&self, best: Match, depth: usize) -> Match {
-        self.follow(self.long, best, depth)
-    }
-
-    /// A longer match must have the bytes at this one's end and the next, so it is their chain that is followed. That
-    /// passes over the many candidates that share only its start.
-    #[inline(always)]
-    fn follow(&self, chains: Links, mut best: Match, depth: usize) -> Match {
-        let (start, key, mut distance) = (best.start, chains.key_len, 0);
-        let reach = REACH.min(start - self.first);
-        for _ in 0..depth {
-            let step = chains.link(start + (best.len + 1).saturating_sub(key) - distance);
+    fn follow(self, chains: Links, mut best: Match, tries: usize) -> Match {
+        let (start, reach) = (best.start, REACH.min(best.start - self.first));
+        let rarer = |len: usize| {
+            let end = start + (len + 1).saturating_sub(chains.key_len);
+            select_unpredictable(chains.link(start) > chains.link(end), start, end)
+        };
+        let (mut anchor, mut distance) = (rarer(best.len), 0);
+        for _ in 0..tries {
+            let step = chains.link(anchor - distance);
             distance += step;
             if step == 0 || distance > reach || best.len == MAX_MATCH {
                 break;
             }
-            let end = start + best.len;
-            if self.window.repeats(end.wrapping_sub(15), distance) | 0xffff >> (best.len + 1).min(16) != 0xffff {
-                continue;
-            }
-            let other = Match { start, len: self.window.common(start, distance, MAX_MATCH), distance };
-            if other.len > best.len && other.worth() > best.worth() {
-                (best, distance) = (other, 0);
+            let skipped = (best.len + 1).saturating_sub(GLANCE);
+            if self.window.repeats(start + skipped, distance).trailing_ones() as usize > best.len - skipped {
+                let len = self.window.common(start, distance, MAX_MATCH);
+                if len > best.len && (best.len < 3 || self.worth(len, distance) > self.worth(best.len, best.distance)) {
+                    (best, anchor, distance) = (Match { start, len, distance }, rarer(len), 0);
+                }
             }
         }
         best
+    }
+
+    /// About the match that zlib would take at a level from 1 to 9.
+    #[inline(always)]
+    pub fn as_zlib(self, position: usize, level: u8) -> Match {
+        // How many candidates zlib tries (a few less at 9, to be quicker), and the lengths from which it tries a quarter
+        // as many, does not look a byte later, and stops.
+        let row = usize::from(level.min(9)) - 1;
+        let tries = [4, 8, 32, 16, 32, 128, 256, 1024, 3000][row];
+        let (good, lazy) = ([4, 4, 4, 4, 8, 8, 8, 32, 32][row], [0, 0, 0, 4, 16, 16, 32, 128, 258][row]);
+        let enough = [8, 16, 32, 16, 32, 128, 128, 258, 258][row];
+        let (mut best, mut start) = (Match { start: position, len: 2, distance: 0 }, position);
+        loop {
+            let (reach, mut distance) = (REACH.min(start - self.first), 0);
+            for _ in 0..if best.len >= good { tries / 4 } else { tries } {
+                let step = self.short.link(start - distance);
+                distance += step;
+                if step == 0 || distance > reach || best.len >= enough {
+                    break;
+                }
+                let last = start + best.len - 2;
+                if (self.window.word(last) ^ self.window.word(last - distance)) << 40 == 0 {
+                    let len = self.window.common(start, distance, MAX_MATCH);
+                    best = select_unpredictable(len > best.len, Match { start, len, distance }, best);
+                }
+            }
+            best.len -= usize::from(best.len == 3 && best.distance > 4096 && lazy > 0);
+            if best.start != start || !(3..lazy).contains(&best.len) || start + 1 >= self.end {
+                return best;
+            }
+            start += 1;
+        }
     }
 }

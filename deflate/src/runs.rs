@@ -1,113 +1,138 @@
-//! Runs of one byte or of one element, which can be found without a search.
+//! Matches at one fixed distance, which need no search: runs of a byte, fill values, and the bytes that an element shares
+//! with the one before.
 
 use std::ops::Range;
 
-use crate::huffman::BIT;
-use crate::sample::Literals;
-use crate::tokens::Tokens;
-use crate::window::{MAX_MATCH, Window};
+use crate::cpu::compiled;
+use crate::encoder::{MAX_UNIT, Unit};
+use crate::huffman::{BIT, log2};
+use crate::tokens::{Match, Tokens};
+use crate::window::{MAX_MATCH, Window, zeroed};
 
-/// About what a rare run takes.
-const RUN_BITS: u32 = 14;
+/// The longest element that is looked for.
+const MAX_PERIOD: usize = 64;
 /// A run of this length pays for ending a stored block and beginning another.
 const LONG_RUN: usize = 24;
 
-/// The longest element whose runs are looked for.
-const MAX_PERIOD: usize = 16;
-
-/// The next three or more bytes that repeat the one before them. They begin before `end`, and stop by `limit`.
-#[inline(always)]
-fn next(window: Window, position: usize, end: usize, limit: usize) -> Option<Range<usize>> {
-    // The first byte of all has none before it.
-    let mut position = position.max(1);
-    while position < end {
-        let row = |row: usize| u64::from(window.repeats(position + 16 * row, 1)) << (16 * row);
-        let repeats = row(0) | row(1) | row(2) | row(3);
-        let starts = repeats & repeats >> 1 & repeats >> 2;
-        if starts != 0 {
-            let start =
-                Some(position + starts.trailing_zeros() as usize).filter(|start| *start < end && start + 3 <= limit)?;
-            return Some(start..start + window.common(start, 1, MAX_MATCH.min(limit - start)));
-        }
-        position += 62;
-    }
-    None
+/// Where each run of a unit begins and ends, from the unit's start.
+pub struct Runs {
+    edges: Box<[u16; MAX_UNIT + 128]>,
+    count: usize,
 }
 
-/// Parses a unit into literals and runs. Returns where the last token ends, which may be past the unit but not past
-/// `limit`, and how many literals there were; or none, if there are more than `most`.
-#[inline(always)]
-pub fn parse(
-    window: Window,
-    unit: Range<usize>,
-    limit: usize,
-    literals: &Literals,
-    most: usize,
-    tokens: &mut Tokens,
-) -> Option<(usize, usize)> {
-    let (mut written, mut position, mut count, mut tokens) = (unit.start, unit.start, 0, tokens.end());
-    while let Some(run) = next(window, position, unit.end, limit).filter(|_| count + position - written <= most) {
-        let cost = u32::from(literals.costs[usize::from(window.byte(run.start))]).max(BIT);
-        if run.len() as u32 * cost >= RUN_BITS * BIT {
-            tokens.push_literals(window, written, run.start);
-            tokens.push_match(run.len(), 1);
-            (count, written) = (count + run.start - written, run.end);
-        }
-        position = run.end;
+impl Runs {
+    pub fn new() -> Runs {
+        Runs { edges: zeroed(), count: 0 }
     }
-    let end = written.max(unit.end);
-    count = Some(count + end - written).filter(|count| *count <= most)?;
-    tokens.push_literals(window, written, end);
-    tokens.keep();
-    Some((end, count))
+
+    /// Finds all runs of three or more bytes that repeat those `period` before.
+    #[inline(always)]
+    fn find<const AVX2: bool>(&mut self, window: Window<AVX2>, range: Range<usize>, period: usize) {
+        // The first bytes of all have none before them.
+        let skipped = period.saturating_sub(range.start);
+        let (len, mut count, mut earlier, mut inside) = (range.len(), 0, 0, 0);
+        let mut next = window.repeats_wide(range.start + skipped, period);
+        for offset in (skipped..len).step_by(64) {
+            let here = std::mem::replace(&mut next, window.repeats_wide(range.start + offset + 64, period));
+            let mut starts = here & (here >> 1 | next << 63) & (here >> 2 | next << 62);
+            if offset + 66 > len {
+                starts &= (1 << (len - offset).saturating_sub(2)) - 1;
+            }
+            let covered = starts | starts << 1 | starts << 2 | earlier >> 63 | earlier >> 62;
+            let mut edges = covered ^ (covered << 1 | inside);
+            (earlier, inside) = (starts, covered >> 63);
+            let mut at = count;
+            count += edges.count_ones() as usize;
+            // Writing too many is quicker than finding out.
+            while at < count {
+                for edge in &mut self.edges[at..at + 8] {
+                    *edge = offset as u16 + edges.trailing_zeros() as u16;
+                    edges &= edges.wrapping_sub(1);
+                }
+                at += 8;
+            }
+        }
+        self.edges[count] = len as u16;
+        self.count = count.div_ceil(2);
+    }
+
+    fn list(&self) -> &[[u16; 2]] {
+        &self.edges.as_chunks().0[..self.count]
+    }
+
+    /// Drops the runs of a byte whose literals would be cheaper.
+    #[inline(always)]
+    fn keep_paying<const AVX2: bool>(&mut self, unit: &Unit<AVX2>, range: &Range<usize>) {
+        let covered: u32 = self.list().iter().map(|[start, end]| u32::from(end - start)).sum();
+        let tokens = range.len() as u32 - covered + self.count as u32;
+        // A run costs its symbol, and about four bits for its length and distance.
+        let price = log2(tokens) - log2(self.count as u32) + 4 * BIT;
+        let (runs, mut kept) = (self.edges.as_chunks_mut().0, 0);
+        for i in 0..self.count {
+            let [start, end] = runs[i];
+            let cost = unit.sample.costs[usize::from(unit.window.byte(range.start + usize::from(start)))];
+            runs[kept] = [start, end];
+            kept += usize::from(u32::from(end - start) * u32::from(cost) >= price);
+        }
+        self.count = kept;
+    }
+
+    /// Parses part of a unit into literals and runs. Returns where the last token ends, which may be past the range.
+    pub fn parse<const AVX2: bool>(
+        &mut self,
+        unit: &Unit<AVX2>,
+        range: Range<usize>,
+        period: usize,
+        tokens: &mut Tokens,
+    ) -> usize {
+        let window = unit.window;
+        compiled!(window.cpu, {
+            self.find(window, range.clone(), period);
+            if period == 1 {
+                self.keep_paying(unit, &range);
+            }
+            let (mut written, mut tokens) = (range.start, tokens.end());
+            if let Some([start, end]) = self.edges.as_chunks_mut().0[..self.count].last_mut() {
+                // A run that goes on is cut where a match would end anyway.
+                let (at, len) = (range.start + usize::from(*end), usize::from(*end - *start));
+                *end +=
+                    window.common(at, period, (len.next_multiple_of(MAX_MATCH) - len).min(unit.bounds.end - at)) as u16;
+            }
+            for &[start, end] in self.list() {
+                let run =
+                    Match { start: range.start + usize::from(start), len: usize::from(end - start), distance: period };
+                written = tokens.push_sequence(window, written, run);
+            }
+            tokens.finish(window, written, range.end)
+        })
+    }
+
+    /// The long runs of a unit that is otherwise noise; none if they are many, or if short ones would be missed.
+    pub fn in_noise<const AVX2: bool>(&mut self, unit: &Unit<AVX2>) -> Option<Vec<Range<usize>>> {
+        let Range { start: offset, end } = unit.range;
+        compiled!(unit.window.cpu, self.find(unit.window, offset..end, 1));
+        let runs = self.list().iter().map(|&[start, end]| offset + usize::from(start)..offset + usize::from(end));
+        let missed: usize =
+            runs.clone().map(|run| if run.len() >= LONG_RUN { 8 + run.len() / 64 } else { run.len() - 2 }).sum();
+        (missed * 128 <= end - offset).then(|| runs.filter(|run| run.len() >= LONG_RUN).collect())
+    }
 }
 
-/// Parses a unit that is one element over and over, as fill values are. Returns where the last token ends, which may be past
-/// the unit. Matches stay within `bounds`.
-#[inline(always)]
-pub fn of_one_element(
-    input: &[u8],
-    window: Window,
-    unit: Range<usize>,
-    bounds: &Range<usize>,
-    tokens: &mut Tokens,
-) -> Option<usize> {
-    let bytes = Some(&input[unit.clone()]).filter(|bytes| bytes.len() >= MAX_MATCH)?;
-    let period = (1..=MAX_PERIOD).find(|period| window.repeats_twice(unit.start + MAX_PERIOD, *period) == u32::MAX)?;
-    if bytes[period..] != bytes[..bytes.len() - period] {
-        return None;
-    }
-    let goes_on = unit.start >= bounds.start + period && input[unit.start - period..unit.start] == bytes[..period];
-    let (mut position, mut tokens) = (unit.start + if goes_on { 0 } else { period }, tokens.end());
-    tokens.push_literals(window, unit.start, position);
-    while position + MAX_MATCH <= unit.end {
-        tokens.push_match(MAX_MATCH, period);
-        position += MAX_MATCH;
-    }
-    if position < unit.end {
-        let len = window.common(position, period, MAX_MATCH.min(bounds.end - position));
-        if len >= 3 {
-            tokens.push_match(len, period)
-        } else {
-            tokens.push_literals(window, position, position + len)
+/// The distance at which most of a range repeats. A longer one must do clearly better.
+pub fn best_period<const AVX2: bool>(window: Window<AVX2>, range: Range<usize>) -> usize {
+    compiled!(window.cpu, {
+        let (mut best, mut least) = (1, u32::MAX);
+        for period in 1..=MAX_PERIOD.min(range.len() / 8) {
+            let mut missed = 0;
+            for position in range.clone().step_by((range.len() / 24).max(192) | 1) {
+                let same = window.repeats_wide(position, period);
+                let starts = same & same >> 1 & same >> 2;
+                missed += (starts | starts << 1 | starts << 2).count_zeros();
+            }
+            if missed + missed / 16 < least {
+                (best, least) = (period, missed);
+            }
         }
-        position += len;
-    }
-    tokens.keep();
-    Some(position)
-}
-
-/// The long runs of a unit that is otherwise noise; none if they are many, or if short ones would be missed.
-#[inline(always)]
-pub fn in_noise(window: Window, unit: Range<usize>) -> Option<Vec<Range<usize>>> {
-    let (mut long, mut position, mut missed) = (Vec::new(), unit.start, 0);
-    while let Some(run) = next(window, position, unit.end, unit.end) {
-        position = run.end;
-        missed += if run.len() >= LONG_RUN { 8 } else { run.len() };
-        if missed * 256 > unit.len() {
-            return None;
-        }
-        long.extend(Some(run).filter(|run| run.len() >= LONG_RUN));
-    }
-    Some(long)
+        best
+    })
 }

@@ -2,159 +2,104 @@
 
 use std::ops::Range;
 
+use crate::cpu::compiled;
+use crate::encoder::Unit;
 use crate::huffman::{BIT, log2};
-use crate::window::{Gram, REACH, Window, zeroed};
+use crate::window::{REACH, Window, zeroed};
 
-/// One position in this many is remembered, and this many in a row are looked up, so any long repeat is seen. It shares
-/// no factor with common element sizes.
-const STRIDE: usize = 7;
-/// The distance between rows of lookups.
-const SPACING: usize = 64;
-/// About what a match at a long distance takes.
-const MATCH_BITS: u32 = 20;
-
-/// The bytes that differ from the one before, since runs take care of the others.
-pub struct Literals {
-    /// In parts of a bit, as is the mean.
+/// The bytes that are not deep in a run, since they are the ones that may become literals.
+pub struct Sample {
+    /// Each value's cost is in parts of a bit, as is the mean.
     pub costs: [u16; 256],
     pub mean_cost: u32,
-    /// Their share of all bytes, out of 256.
+    /// The share of such bytes, out of 256.
     pub share: u32,
-    pub periodic: bool,
-    /// Whether every value is about as common, so that a code would save under half a percent.
+    /// Whether every value is about as common, so that a code would save under a percent.
     pub flat: bool,
 }
 
-impl Literals {
-    #[inline(always)]
-    pub fn of(window: Window, unit: Range<usize>) -> Literals {
-        let (mut counts, mut seen) = ([0u32; 256], 0);
-        for position in unit.clone().step_by((unit.len() / 100).max(30) | 1) {
-            let changes = !window.repeats(position, 1);
-            window
-                .array::<16>(position)
-                .iter()
-                .enumerate()
-                .for_each(|(i, byte)| counts[usize::from(*byte)] += changes >> i & 1);
-            seen += 16;
-        }
-        let all: u32 = counts.iter().sum();
-        let costs = counts.map(|count| (log2(all) - log2(count)) as u16);
-        let total: u32 = counts.iter().zip(costs).map(|(count, cost)| count * u32::from(cost)).sum();
-        let pairs: u32 = counts.iter().map(|count| count * count.saturating_sub(1)).sum();
-        let flat = all >= 1024 && u64::from(pairs) * 256 * 100 < u64::from(all) * u64::from(all - 1) * 105;
-        // A small sample looks more skewed than its source, by about this much.
-        let bias = counts.iter().map(|count| u32::from(*count > 0)).sum::<u32>().saturating_sub(1) * BIT * 18 / 25;
-        Literals {
-            flat,
-            costs,
-            mean_cost: (total + bias) / all.max(1),
-            share: 256 * all / seen,
-            periodic: !flat && is_periodic(window, &unit),
-        }
-    }
-
-    /// The length at which a match begins to pay.
-    pub fn paying_length(&self) -> usize {
-        (MATCH_BITS * BIT).div_ceil(self.mean_cost.max(1)).max(3) as usize
-    }
-}
-
-/// Whether short repeats come at one small distance, as in records. Those cost so few bits that they always pay.
-#[inline(always)]
-pub fn is_periodic(window: Window, unit: &Range<usize>) -> bool {
-    let mut hits = [0u8; 64];
-    for position in unit.clone().step_by((unit.len() / 32).max(unit.len().min(1024) / 8) | 15) {
-        for offset in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let at = position + offset;
-            // Each lane tries another distance.
-            let (earlier, [a, b, c]) = (window.array::<66>(at.wrapping_sub(65)), *window.array(at));
-            if a != b || b != c {
-                for (i, hit) in hits.iter_mut().enumerate() {
-                    *hit =
-                        hit.saturating_add(u8::from((earlier[i] == a) & (earlier[i + 1] == b) & (earlier[i + 2] == c)));
+impl Sample {
+    pub fn of<const AVX2: bool>(window: Window<AVX2>, unit: Range<usize>, period: usize) -> Sample {
+        compiled!(window.cpu, {
+            let (mut counts, mut seen) = ([0u32; 256], 0);
+            for position in unit.clone().step_by((unit.len() / 72).max(30) | 1) {
+                let same = window.repeats(position.wrapping_sub(2), period);
+                let counted = !(same & same >> 1 & same >> 2);
+                for (i, byte) in window.array::<16>(position).iter().enumerate().filter(|_| counted as u16 != 0) {
+                    counts[usize::from(*byte)] += counted >> i & 1;
                 }
+                seen += 16;
             }
-        }
+            let (all, mut costs, mut total, mut pairs, mut used) = (counts.iter().sum(), [0; 256], 0, 0, 0u32);
+            for (cost, count) in costs.iter_mut().zip(counts) {
+                let bits = (log2(all) - log2(count)).max(BIT);
+                *cost = bits as u16;
+                (total, pairs, used) = (total + count * bits, pairs + count * count, used + u32::from(count > 0));
+            }
+            let flat = all >= 1024 && u64::from(pairs - all) * 256 * 100 < u64::from(all * (all - 1)) * 108;
+            // A small sample looks more skewed than its source, by about this much.
+            let bias = used.saturating_sub(1) * BIT * 18 / 25;
+            Sample { flat, costs, mean_cost: ((total + bias) / all.max(1)).max(BIT), share: 256 * all / seen }
+        })
     }
-    let (most, all) = hits.iter().fold((0, 0), |(most, all), hit| (most.max(*hit), all + u32::from(*hit)));
-    u32::from(most) > 2 * all / 64 + 3
+
+    /// The length at which literals cost as much as a distant match, which is about 22 bits.
+    pub fn key_len(&self) -> usize {
+        (((22 * BIT + self.mean_cost / 2) / self.mean_cost) as usize).clamp(3, 8)
+    }
 }
 
-/// Estimates what a search for matches would save.
+/// One position in this many is remembered, and this many in a row are looked up, so a repeat is seen at any distance. It
+/// shares no factor with common element sizes.
+const STRIDE: usize = 11;
+/// The distance between rows of lookups.
+const SPACING: usize = 17 * STRIDE;
+const SLOT_BITS: u32 = 13;
+
+/// Estimates how much of a unit repeats, other than in runs, at a fraction of the cost of a search.
 pub struct Scout {
-    /// The low bits of a position, by the hash of its bytes.
-    table: Box<[u16; 1 << 14]>,
-    gram: Option<Gram>,
+    /// Each entry is a position plus other bits of its bytes' hash. Two then differ by their distance, or by far more.
+    table: Box<[u32; 1 << SLOT_BITS]>,
+    /// Zero until the table is in use.
+    pub key_len: usize,
     remembered: usize,
 }
 
 impl Scout {
     pub fn new() -> Scout {
-        Scout { table: zeroed(), gram: None, remembered: 0 }
+        Scout { table: zeroed(), key_len: 0, remembered: 0 }
     }
 
-    pub fn reset(&mut self) {
-        self.gram = None;
-    }
-
-    /// Whether matches other than runs would save more than `enough` bits. The window begins at `first`.
-    #[inline(always)]
-    pub fn finds(
-        &mut self,
-        window: Window,
-        first: usize,
-        unit: Range<usize>,
-        literals: &Literals,
-        enough: u32,
-    ) -> bool {
-        let len = literals.paying_length().min(8);
-        let gram = Gram::new(len, ((unit.end - first) | 256).ilog2().min(14));
-        let oldest = unit.start.saturating_sub(REACH).max(first);
-        if self.gram.replace(gram) != Some(gram) {
-            self.table[..gram.slots()].fill(oldest as u16);
-            self.remembered = oldest;
+    /// The share of positions, in thousandths, whose `key_len` bytes are in the window but not `period` before.
+    pub fn repeats<const AVX2: bool>(&mut self, unit: &Unit<AVX2>, key_len: usize, period: usize) -> usize {
+        if std::mem::replace(&mut self.key_len, key_len) != key_len || self.remembered < unit.oldest() {
+            self.table.fill(1 << 31);
+            self.remembered = unit.oldest();
         }
-        let (table, mask, mut saved) = (&mut *self.table, u64::MAX >> (64 - 8 * len), 0);
-        let mut next = self.remembered.max(oldest);
-        for row in unit.clone().step_by(SPACING) {
-            while next < row {
-                table[gram.hash(window.word(next)) % (1 << 14)] = next as u16;
-                next += STRIDE;
-            }
-            for position in row..row + STRIDE {
-                let word = window.word(position);
-                let source = table[gram.hash(word) % (1 << 14)];
-                if (word ^ window.word(source.into())) & mask == 0 {
-                    let distance = (position as u16).wrapping_sub(source).into();
-                    saved += saving(window, position, distance, len, literals) * SPACING as u32;
+        // The other bytes drop out of the product.
+        let (window, multiplier) = (unit.window, 0x9e37_79b9_7f4a_7c15 << (64 - 8 * key_len));
+        compiled!(window.cpu, {
+            let (table, mut next, mut hits) = (&mut *self.table, self.remembered, 0);
+            while next + SPACING <= unit.range.end {
+                let bytes = window.array::<{ SPACING + 8 }>(next);
+                let hash = |at: usize| {
+                    let hash = u64::from_le_bytes(*bytes[at..].first_chunk().expect("a word")).wrapping_mul(multiplier);
+                    let tag = (hash << SLOT_BITS >> 32) as u32;
+                    ((hash >> (64 - SLOT_BITS)) as usize, tag.wrapping_add((next + at) as u32))
+                };
+                (0..SPACING / STRIDE).map(|i| hash(i * STRIDE)).for_each(|(slot, entry)| table[slot] = entry);
+                let (row, mut found) = (SPACING + 1 - STRIDE, 0);
+                if next + row >= unit.range.start {
+                    for (slot, entry) in (row..row + STRIDE).rev().map(hash) {
+                        found = 2 * found + u32::from(entry.wrapping_sub(table[slot]) <= REACH as u32);
+                    }
+                    let same = window.repeats(next + row, period);
+                    hits += (found & !(same & same >> 1 & same >> 2 & same >> (key_len - 1))).count_ones() as usize;
                 }
+                next += SPACING;
             }
-            if saved > enough * BIT {
-                break;
-            }
-        }
-        self.remembered = next;
-        saved > enough * BIT
+            self.remembered = next;
+            hits * SPACING * 1000 / unit.range.len()
+        })
     }
-}
-
-/// What the repeat around `position` saves, divided among the positions at which its `gram` bytes could have been seen.
-#[inline(always)]
-fn saving(window: Window, position: usize, distance: usize, gram: usize, literals: &Literals) -> u32 {
-    if distance.wrapping_sub(1) >= REACH {
-        return 0;
-    }
-    let before = (window.repeats(position.wrapping_sub(16), distance) << 16).leading_ones().min(8) as usize;
-    let start = position.wrapping_sub(before);
-    let (len, in_run) = (window.repeats(start, distance).trailing_ones() as usize, window.repeats(start, 1));
-    // From its fourth byte on, a run is found anyway.
-    let free = in_run & in_run << 1 & in_run << 2;
-    let bytes = window.array::<16>(start).iter().enumerate().take(len);
-    let cost: u32 = bytes
-        .map(|(i, byte)| u32::from(literals.costs[usize::from(*byte)]) * (!(free | free >> 1 | free >> 2) >> i & 1))
-        .sum();
-    // Among costly bytes, matches that pay are all alike, so their codes are short.
-    let code_bits = if gram == 3 { 6 } else { 10 };
-    cost.saturating_sub((code_bits + distance.ilog2()) * BIT) / (len + 1 - gram) as u32
 }

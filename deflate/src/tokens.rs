@@ -10,9 +10,9 @@ pub const DISTANCES: usize = 288;
 pub const SYMBOLS: usize = DISTANCES + 30;
 /// A power of two above every symbol.
 pub const SLOTS: usize = 512;
-/// The tokens that a block may have before its last unit.
+/// The tokens that a block may have before it takes its last ones.
 pub const MAX_BLOCK: usize = 48 << 10;
-const CAPACITY: usize = MAX_BLOCK + 2 * (crate::encoder::MAX_UNIT + MAX_MATCH);
+const CAPACITY: usize = MAX_BLOCK + 3 * (crate::encoder::MAX_UNIT + MAX_MATCH);
 
 pub const EXTRA_BITS: [u8; SYMBOLS] = {
     let (mut bits, mut symbol) = ([0; SYMBOLS], 0);
@@ -40,6 +40,14 @@ pub const LENGTHS: [u32; SLOTS] = {
     tokens
 };
 
+#[derive(Clone, Copy)]
+pub struct Match {
+    pub start: usize,
+    /// Below 3 if there is none.
+    pub len: usize,
+    pub distance: usize,
+}
+
 pub type Counts = [u32; SYMBOLS];
 
 pub struct Tokens {
@@ -61,12 +69,24 @@ impl Tokens {
         self.len -= len;
     }
 
+    pub fn append<T: Copy + Into<u32>>(&mut self, tokens: &[T]) {
+        self.all[self.len..][..tokens.len()].iter_mut().zip(tokens).for_each(|(to, from)| *to = (*from).into());
+        self.len += tokens.len();
+    }
+
+    /// The distance of the last token, if that ends a match.
+    pub fn last_distance(&self) -> Option<usize> {
+        let token = *self.first(self.len).last()? as usize;
+        let (symbol, extra) = ((token % SLOTS).checked_sub(DISTANCES)?, token >> 16);
+        Some(1 + extra + if symbol < 4 { symbol } else { (2 + symbol % 2) << (symbol / 2 - 1) })
+    }
+
     #[inline(always)]
     pub fn end(&mut self) -> End<'_> {
         End { all: &mut self.all, len: self.len, kept: &mut self.len }
     }
 
-    /// Counts the symbols of one unit, which begins at `start`.
+    /// Counts the symbols from `start` on.
     #[inline(always)]
     pub fn count_from(&self, start: usize) -> Counts {
         // Neighbours use different tables, so that equal ones need not wait for each other.
@@ -87,35 +107,68 @@ pub struct End<'a> {
     kept: &'a mut usize,
 }
 
-impl End<'_> {
-    /// Without this, the new tokens are discarded.
+impl Drop for End<'_> {
     #[inline(always)]
-    pub fn keep(self) {
+    fn drop(&mut self) {
         *self.kept = self.len;
+    }
+}
+
+impl End<'_> {
+    /// Pushes any literals from `written` to `end`, and returns where the last token ends.
+    #[inline(always)]
+    pub fn finish<const AVX2: bool>(mut self, window: Window<AVX2>, written: usize, end: usize) -> usize {
+        self.push_literals(window, written, written.max(end));
+        written.max(end)
     }
 
     #[inline(always)]
-    pub fn push_literals(&mut self, window: Window, start: usize, end: usize) {
-        // Most stretches are short, and copying too much is quicker than finding out.
-        let mut done = 0;
-        loop {
-            let (bytes, mut tokens) = (*window.array::<16>(start + done), [0; 16]);
-            (0..16).for_each(|i| tokens[i] = u32::from(bytes[i]));
-            self.all[self.len + done..][..16].copy_from_slice(&tokens);
-            done += 16;
-            if done >= end - start {
-                break;
-            }
+    fn push_literals<const AVX2: bool>(&mut self, window: Window<AVX2>, start: usize, end: usize) {
+        // Copying too much is quicker than finding out.
+        for done in (0..end - start).step_by(16) {
+            *self.all[self.len + done..].first_chunk_mut().expect("room") = widened(window.array(start + done));
         }
         self.len += end - start;
     }
 
+    /// Pushes the literals from `written` to `start`, and a match of three bytes or more. Returns where the last token ends.
     #[inline(always)]
-    pub fn push_match(&mut self, len: usize, distance: usize) {
-        let above = distance as u32 - 1;
-        let extra = (above | 2).ilog2() - 1;
-        let distance = (DISTANCES as u32 + 2 * extra + (above >> extra)) | (above & !(!0 << extra)) << 16;
-        self.all[self.len..][..2].copy_from_slice(&[LENGTHS[len % SLOTS], distance]);
-        self.len += 2;
+    pub fn push_sequence<const AVX2: bool>(&mut self, window: Window<AVX2>, written: usize, found: Match) -> usize {
+        let (Match { start, len, distance }, literals) = (found, found.start - written);
+        if literals < 16 && len <= MAX_MATCH {
+            let place: &mut [u32; 18] = self.all[self.len..].first_chunk_mut().expect("room");
+            place[..16].copy_from_slice(&widened(window.array(written)));
+            place[literals..][..2].copy_from_slice(&of_match(len, distance));
+            self.len += literals + 2;
+            return start + len;
+        }
+        self.push_literals(window, written, start);
+        start + self.push_repeat(len, distance)
     }
+
+    /// Covers `len` bytes with matches, but for one or two that are left over. Returns how many it covered.
+    #[inline(always)]
+    pub fn push_repeat(&mut self, len: usize, distance: usize) -> usize {
+        let mut left = len;
+        while left >= 3 {
+            self.all[self.len..][..2].copy_from_slice(&of_match(left.min(MAX_MATCH), distance));
+            self.len += 2;
+            left -= left.min(MAX_MATCH);
+        }
+        len - left
+    }
+}
+
+#[inline(always)]
+fn widened(bytes: &[u8; 16]) -> [u32; 16] {
+    let mut tokens = [0; 16];
+    (0..16).for_each(|i| tokens[i] = u32::from(bytes[i]));
+    tokens
+}
+
+#[inline(always)]
+fn of_match(len: usize, distance: usize) -> [u32; 2] {
+    let above = distance as u32 - 1;
+    let extra = (above | 2).ilog2() - 1;
+    [LENGTHS[len % SLOTS], (DISTANCES as u32 + 2 * extra + (above >> extra)) | (above & !(!0 << extra)) << 16]
 }

@@ -1,73 +1,103 @@
-//! Searches a few of a unit's matches both quickly and deeply, to see what depth would gain.
+//! Parses a slice of a unit by several methods, to find the quickest that reaches zlib's size.
 
+use std::cmp::min_by_key;
 use std::ops::Range;
 
-use crate::matches::{Finder, Match};
+use crate::cpu::compiled;
+use crate::encoder::{MAX_UNIT, Unit};
+use crate::parser::{Effort, Method, Parser};
+use crate::sample::Sample;
+use crate::tokens::{DISTANCES, Tokens};
+use crate::{block, runs};
 
-const MATCHES: usize = 16;
-const DEPTH: usize = 12;
+/// A slice should have this many matches. Half as many say little of what a shallow search would miss.
+const MATCHES: usize = 400;
 
-#[derive(Clone, Copy, Default)]
-pub struct Trials {
+/// What a method took on the slice.
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub method: Method,
+    pub tokens: usize,
     matches: usize,
-    /// Bytes: in the quick matches, in the literals before them, and added by the deep search.
-    matched: usize,
-    literals: usize,
-    gained: usize,
-    /// What the quick search added to the nearest match.
-    gained_quickly: usize,
+    /// Bits for each 4,096 bytes.
+    cost: usize,
 }
 
-impl Trials {
-    /// Adds a unit's trials. Earlier ones fade, but one unit's alone would be too few.
-    #[inline(always)]
-    pub fn add(&mut self, finder: &Finder, unit: &Range<usize>, exacting: bool) {
-        for sum in
-            [&mut self.matches, &mut self.matched, &mut self.literals, &mut self.gained, &mut self.gained_quickly]
-        {
-            *sum = *sum * 3 / 4;
+/// What an effort must save to be worth its time, in thousandths of the size.
+fn price(effort: Effort) -> usize {
+    match effort {
+        Effort::Runs => 0,
+        Effort::Greedy => 4,
+        Effort::Quick => 10,
+        Effort::Double => 15,
+        Effort::Lazy(tries) | Effort::Deep(tries) => 19 + tries.ilog2() as usize / 2,
+        Effort::Zlib(level) => 19 + usize::from(level),
+    }
+}
+
+/// Leaves `tokens` as they were.
+pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: &mut Tokens) -> Outcome {
+    let mut measure = |slice: &Range<usize>, method: Method| {
+        let before = tokens.len;
+        let len = parser.parse(unit, slice.clone(), method, tokens) - slice.start;
+        let counts = compiled!(unit.window.cpu, tokens.count_from(before));
+        let cost = 4096 * compiled!(unit.window.cpu, block::cost_as_part(counts)) as usize / len;
+        let tokens = std::mem::replace(&mut tokens.len, before) - before;
+        Outcome { method, tokens, matches: counts[DISTANCES..].iter().sum::<u32>() as usize, cost }
+    };
+    let (level, is_shuffled) = (unit.settings.level, unit.settings.planes > 1);
+    let period = runs::best_period(unit.window, unit.range.clone());
+    let key_len = Sample::of(unit.window, unit.range.clone(), period).key_len();
+    // Unshuffled elements often recur in all but one byte, so there the shortest key comes first.
+    let mut method = Method { period, ..Method::new(&unit.sample, if is_shuffled { key_len } else { 3 }) };
+
+    // The end of a unit has the most before it to match. In a short plane that would flatter the searches.
+    let most = (unit.plane_len / 8).max(1024).min(unit.range.len());
+    let end = unit.range.end - if unit.plane_len <= MAX_UNIT { (unit.range.len() - most) * 3 / 8 } else { 0 };
+    let mut slice = end - most.min(2048)..end;
+    let [mut runs, mut greedy] = [Effort::Runs, Effort::Greedy].map(|effort| measure(&slice, method.with(effort)));
+    let matches = runs.matches.max(greedy.matches).max(1);
+    if 3 * matches < 2 * MATCHES && slice.len() < most {
+        slice.start = end - most.min(slice.len() * MATCHES / matches);
+        [runs, greedy] = [Effort::Runs, Effort::Greedy].map(|effort| measure(&slice, method.with(effort)));
+    }
+    if period > 1 {
+        runs = min_by_key(measure(&slice, Method::RUNS), runs, |outcome| outcome.cost);
+    }
+    method.byte_worth = (runs.cost.min(greedy.cost) * 3 / 512).max(2) as u32;
+
+    // A code for each plane puts us ahead of zlib, so there a search of ours can stand for most of its levels.
+    let (yardstick, thousandths) = match level {
+        1 if is_shuffled => (method.with(Effort::Quick), 1100),
+        2 | 4 if is_shuffled => (method.with(Effort::Quick), 1010),
+        5 | 6 if is_shuffled => (method.with(Effort::Deep(4)), 1008),
+        _ => (Method { key_len: 3, ..method.with(Effort::Zlib(level)) }, if is_shuffled { 1010 } else { 1005 }),
+    };
+    let reference = measure(&slice, yardstick);
+    let mut target = (reference.cost * thousandths / 1000).min(greedy.cost * 1025 / 1000);
+    if reference.tokens < 600 && reference.cost < 1024 {
+        // Nearly all of it repeats. A thorough search then costs little, and each choice counts.
+        let thorough = measure(&slice, Method::LONGEST.with(Effort::Lazy(4 * Effort::tries(level))));
+        let search = if thorough.cost <= target { thorough } else { reference };
+        target = target.min(thorough.cost * thousandths / 1000);
+        let is_telling = level <= 6 && (slice == unit.range || reference.tokens > 150);
+        return if runs.cost <= target && is_telling { runs } else { search };
+    }
+    let has_enough = 2 * reference.matches >= MATCHES;
+    if runs.cost.min(greedy.cost) > target && !is_shuffled && has_enough {
+        let longer = measure(&slice, Method { key_len: key_len.max(4), ..method.with(Effort::Greedy) });
+        greedy = min_by_key(greedy, longer, |outcome| outcome.cost);
+        method.key_len = greedy.method.key_len;
+    }
+    let score = |outcome: &Outcome| outcome.cost.max(target) * (1000 + price(outcome.method.effort));
+    let mut best =
+        min_by_key(runs, min_by_key(if has_enough || level <= 4 { greedy } else { runs }, reference, score), score);
+    let tuned = [Effort::Quick, Effort::Double, Effort::Deep(4), Effort::Deep(16)].map(|effort| method.with(effort));
+    for method in tuned.into_iter().chain([32, 256, 2048].map(|tries| Method::LONGEST.with(Effort::Deep(tries)))) {
+        if method.effort == yardstick.effort || score(&best) <= target * (1000 + price(method.effort)) {
+            break;
         }
-        for place in unit.clone().step_by((unit.len() / MATCHES) | 63) {
-            // The first match only finds a place where the parser too would begin one.
-            let first = finder.short.next_mark(place, unit.end);
-            let after = if first < unit.end { finder.quick(first).end().max(first + 1) } else { break };
-            let position = finder.short.next_mark(after.min(unit.end), unit.end);
-            let quick = if position < unit.end { finder.quick(position) } else { break };
-            let mut longest = finder.deepen(quick, DEPTH).len;
-            if exacting {
-                let other_start = if quick.start == position { position + 1 } else { position };
-                longest = longest.max(finder.deepen(Match { start: other_start, len: 0, distance: 0 }, DEPTH).len);
-            }
-            // Times four, so that fading loses little to rounding.
-            self.matches += 4;
-            self.matched += 4 * quick.len;
-            self.literals += 4 * (quick.start - after);
-            self.gained += 4 * (longest - quick.len);
-            self.gained_quickly += 4 * quick.len.saturating_sub(finder.greedy(position).len);
-        }
+        best = min_by_key(best, measure(&slice, method), score);
     }
-
-    fn covered(self) -> usize {
-        (self.matched + self.literals).max(1)
-    }
-
-    /// Tokens for each 256 bytes, which stands for the compressed size.
-    pub fn density(self) -> usize {
-        (256 * (self.literals + 2 * self.matches) / self.covered()).max(1)
-    }
-
-    /// Over a greedy search and over a quick one, in percent of the bytes covered.
-    pub fn gains(self) -> [usize; 2] {
-        [self.gained + self.gained_quickly, self.gained].map(|bytes| 100 * bytes / self.covered())
-    }
-
-    /// That of the deep search's matches.
-    pub fn mean_length(self) -> usize {
-        (self.matched + self.gained) / self.matches.max(1)
-    }
-
-    /// Then there are few matches to choose, and each choice counts.
-    pub fn are_mostly_long_matches(self) -> bool {
-        self.matched > 24 * self.matches && self.matched > self.literals
-    }
+    best
 }

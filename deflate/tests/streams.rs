@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Random, check, check_recipe};
-use h5jet_deflate::Settings;
+use h5jet_deflate::{Settings, segments};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -20,7 +20,9 @@ proptest! {
 fn noise_fits_its_bound_at_every_awkward_length() {
     let mut random = Random(1);
     let noise: Vec<u8> = (0..(3 << 20) + 1).map(|_| random.below(256) as u8).collect();
-    for len in (0..300).chain([511, 512, 16384, 16385, 65535, 65536, (2 << 20) - 1, 2 << 20, noise.len()]) {
+    for len in
+        (0..300).chain([511, 512, 16384, 16385, 65535, 65536, (256 << 10) - 1, 256 << 10, (512 << 10) + 3, noise.len()])
+    {
         for (level, planes) in [(0, 1), (1, 1), (4, 4), (9, (len / 512).max(1))] {
             assert!(check(&noise[..len], Settings { level, planes }) <= len + len / 80 + 11);
         }
@@ -38,7 +40,7 @@ fn noise_takes_no_more_than_its_stored_blocks() {
 
 /// Each with its name and its element size.
 fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
-    const LEN: usize = 192_000;
+    const LEN: usize = 288_000;
     let mut all = Vec::new();
     let mut add = |name: &str, element: usize, next: &mut dyn FnMut(usize, &mut Random) -> Vec<u8>| {
         let mut random = Random(7);
@@ -82,8 +84,24 @@ fn kinds_of_data() -> Vec<(String, usize, Vec<u8>)> {
     add("rounded", 4, &mut |i, r| {
         float(((280.0 + 20.0 * (i as f32 / 60.0).cos() + bell(r) / 3.0) * 100.0).round() / 100.0)
     });
+    add("two values", 1, &mut |_, r| vec![r.below(2) as u8]);
+    add("rare events", 2, &mut |_, r| u16::from(r.below(20) == 0).to_le_bytes().into());
+    add("masked", 4, &mut |i, r| float(if (i % 180 + i / 900 % 70) % 97 < 35 { -1e34 } else { 10.0 + bell(r) }));
+    add("sorted", 4, &mut |i, r| ((i % 600 * 9 + r.below(9)) as u32).to_le_bytes().into());
+    add("noise, then a pattern", 1, &mut |i, r| {
+        vec![if i < LEN / 3 { r.below(256) } else { Random((i % 5003) as u64 * 0x9e37_79b9).below(256) } as u8]
+    });
     add("noise", 4, &mut |_, r| float(bell(r)));
     all
+}
+
+#[test]
+fn a_chunk_of_256_kib_has_segments_and_a_constant_one_pays_nothing_for_them() {
+    assert_eq!([(256 << 10) - 1, 256 << 10, 1 << 20, 64 << 20].map(segments), [1, 2, 4, 64]);
+    // Two bits for each match of the greatest length, and one block's header.
+    for len in [256 << 10, 1 << 20] {
+        assert!(check(&vec![7; len], Settings { level: 6, planes: 1 }) <= len / 258 / 4 + 32);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 pub use h5jet_deflate::bound;
-use h5jet_deflate::{Encoder, Settings, join, places};
+use h5jet_deflate::{Encoder, Settings, places};
 use libdeflater::{DecompressionError, Decompressor};
 
 use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, in_parts, with_state};
@@ -19,7 +19,7 @@ pub fn encode(team: Team, settings: Settings, input: &[u8], output: &mut [u8]) -
     let parts = in_parts(team, places(input.len(), output).enumerate(), |(segment, place)| {
         with_state(&ENCODER, |state| state.get_or_insert_default().segment(input, settings, segment, place))
     });
-    Ok(join(input.len(), settings.level, &parts, output))
+    Ok(with_state(&ENCODER, |state| state.get_or_insert_default().join(input, settings.level, &parts, output)))
 }
 
 pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use h5jet_deflate::{Encoder, Settings};
+use h5jet_deflate::{Encoder, Settings, bound};
 
 /// A small generator, so that a recipe always makes the same bytes.
 pub struct Random(pub u64);
@@ -19,12 +19,17 @@ pub fn check(input: &[u8], settings: Settings) -> usize {
     thread_local! {
         static USED: RefCell<Encoder> = RefCell::default();
     }
-    let stream = USED.with_borrow_mut(|encoder| encoder.stream(input, settings));
+    let stream_of = |encoder: &mut Encoder| {
+        let mut stream = vec![0; bound(input.len())];
+        let len = encoder.stream(input, settings, &mut stream);
+        stream[..len].to_vec()
+    };
+    let stream = USED.with_borrow_mut(stream_of);
     let (mut output, mut len) = (vec![0; input.len() + 1], input.len() as libz_sys::uLong + 1);
     // SAFETY: each buffer's length is passed with it.
     let status = unsafe { libz_sys::uncompress(output.as_mut_ptr(), &mut len, stream.as_ptr(), stream.len() as _) };
     assert!(status == libz_sys::Z_OK && output[..len as usize] == *input, "{settings:?}: zlib says {status}");
-    assert!(Encoder::portable().stream(input, settings) == stream, "{settings:?}: a new, portable encoder differs");
+    assert!(stream_of(&mut Encoder::portable()) == stream, "{settings:?}: a new, portable encoder differs");
     stream.len()
 }
 
@@ -38,12 +43,16 @@ pub fn check_recipe(recipe: &[u8]) {
     if first >= 200 {
         input.extend(rest);
     }
-    let filler = if first / 10 == 19 { (2 << 20) - 30_000 } else { 0 };
+    let filler = match first / 10 {
+        15..=18 => 230_000,
+        19 => 500_000,
+        _ => 0,
+    };
     for (step, &[kind, low, high, shape]) in rest.as_chunks().0.iter().enumerate().filter(|_| first < 200) {
         let len = usize::from(u16::from_le_bytes([low, high])) >> (kind / 8 % 12);
         append(&mut input, kind % 8, len, shape);
         if step < 2 {
-            // Puts a boundary between segments in the third stretch, at little cost.
+            // Makes segments at little cost, with the second stretch near a border between them.
             input.resize(input.len() + filler / 2, shape);
         }
         if input.len() > most + filler {

@@ -1,0 +1,154 @@
+//! Turns each unit into tokens by the method that the last trial chose, and decides when another trial is due.
+
+use std::ops::Range;
+
+use crate::blocks::Blocks;
+use crate::encoder::{MAX_UNIT, Unit};
+use crate::runs::Runs;
+use crate::sample::{Sample, Scout};
+use crate::search::Searcher;
+use crate::tokens::Tokens;
+use crate::trial;
+
+/// A trial would cost a shorter plane more than it saved.
+const LEAST_TRIED: usize = 6000;
+
+/// The efforts, quickest first. A number is how many candidates are tried on a chain, or zlib's level.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Runs,
+    Greedy,
+    Quick,
+    Double,
+    Lazy(usize),
+    /// Like `Lazy`, with a second set of chains as `Double` has.
+    Deep(usize),
+    Zlib(u8),
+}
+
+impl Effort {
+    /// How many candidates usually reach a level's size.
+    pub fn tries(level: u8) -> usize {
+        if level <= 4 {
+            4
+        } else if level <= 6 {
+            16
+        } else {
+            256
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub effort: Effort,
+    /// The distance of runs, and the least length that a search looks for.
+    pub period: usize,
+    pub key_len: usize,
+    /// What a byte more of a match saves, and what a literal costs, in sixteenths of a bit.
+    pub byte_worth: u32,
+    pub literal_cost: u32,
+}
+
+impl Method {
+    pub const RUNS: Method = Method { effort: Effort::Runs, period: 1, key_len: 3, byte_worth: 64, literal_cost: 0 };
+    /// A search by this takes the longest match however far it is, as zlib does.
+    pub const LONGEST: Method = Method { byte_worth: 1 << 10, literal_cost: 1 << 11, ..Method::RUNS };
+
+    pub fn new(sample: &Sample, key_len: usize) -> Method {
+        Method { key_len, literal_cost: sample.mean_cost * 3 / 32, ..Method::RUNS }
+    }
+
+    pub fn with(self, effort: Effort) -> Method {
+        Method { effort, ..self }
+    }
+}
+
+/// How a plane is being parsed, and what it looked like when that was chosen.
+pub struct Plan {
+    method: Method,
+    /// The tokens since the trial, and how many it is trusted for.
+    age: usize,
+    life: usize,
+    key_len: usize,
+    /// The scout's figure at the trial, and lately.
+    repeats: usize,
+    recent_repeats: Option<usize>,
+}
+
+impl Plan {
+    pub const NONE: Plan = Plan { method: Method::RUNS, age: 0, life: 0, key_len: 0, repeats: 0, recent_repeats: None };
+}
+
+pub struct Parser {
+    runs: Runs,
+    scout: Scout,
+    searcher: Searcher,
+}
+
+impl Parser {
+    pub fn new() -> Parser {
+        Parser { runs: Runs::new(), scout: Scout::new(), searcher: Searcher::new() }
+    }
+
+    /// Forgets all that it has seen.
+    pub fn reset(&mut self) {
+        self.scout.key_len = 0;
+        self.searcher.chains.iter_mut().for_each(|chains| chains.key_len = 0);
+    }
+
+    /// Returns where the last token ends, which may be past the range.
+    pub fn parse<const AVX2: bool>(
+        &mut self,
+        unit: &Unit<AVX2>,
+        range: Range<usize>,
+        method: Method,
+        tokens: &mut Tokens,
+    ) -> usize {
+        match method.effort {
+            Effort::Runs => self.runs.parse(unit, range, method.period, tokens),
+            _ => self.searcher.parse(unit, range, method, tokens),
+        }
+    }
+
+    /// Deals with a whole unit, and returns where the next begins.
+    pub fn take<const AVX2: bool>(&mut self, unit: &Unit<AVX2>, plan: &mut Plan, blocks: &mut Blocks<AVX2>) -> usize {
+        let (sample, level, key_len) = (&unit.sample, unit.settings.level, unit.sample.key_len());
+        let least_len = if unit.settings.planes > 1 { key_len } else { 3 };
+        if unit.plane_len < LEAST_TRIED {
+            // Distances are short, so shorter matches pay.
+            let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(Effort::Lazy(Effort::tries(level)));
+            return self.parse(unit, unit.range.clone(), method, blocks.tokens);
+        }
+        let mut is_due = plan.age >= plan.life || 4 * plan.age >= plan.life && key_len.abs_diff(plan.key_len) > 1;
+        let mut repeats = 1000;
+        // The scout sees too little between long runs, and among a few cheap symbols everything repeats.
+        if plan.method.effort == Effort::Runs && sample.share >= 64 && plan.repeats < 300 {
+            let seen = self.scout.repeats(unit, least_len, plan.method.period);
+            repeats = (seen + 2 * plan.recent_repeats.unwrap_or(seen)) / 3;
+            plan.recent_repeats = Some(repeats);
+            is_due = repeats > plan.repeats * 3 / 2 + 24 || is_due && repeats > 50;
+        }
+        if is_due && unit.range.len() >= 256 {
+            let trial::Outcome { method, tokens, .. } = trial::choose(self, unit, blocks.tokens);
+            // At first there is little to match, which favours the quicker methods.
+            let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
+            let trust = match (level, unit.settings.planes) {
+                (7.., _) | (5 | 6, ..=1) => 32,
+                _ => 160,
+            };
+            let life = tokens.clamp(100, 3000) * trust / if is_early { 2 } else { 1 };
+            *plan = Plan { method, life, key_len, repeats, ..Plan::NONE };
+        }
+        let is_noise = sample.flat && plan.method.effort == Effort::Runs && plan.method.period == 1;
+        if is_noise && let Some(long) = self.runs.in_noise(unit) {
+            blocks.store(unit.range.clone(), &long);
+            plan.age += unit.range.len();
+            return unit.range.end;
+        }
+        let before = blocks.tokens.len;
+        let end = self.parse(unit, unit.range.clone(), plan.method, blocks.tokens);
+        plan.age += blocks.tokens.len - before;
+        end
+    }
+}
