@@ -28,8 +28,8 @@ fn price(effort: Effort) -> usize {
     match effort {
         Effort::Runs => 0,
         Effort::Greedy => 4,
-        Effort::Quick => 10,
-        Effort::Double => 15,
+        Effort::Quick => 12,
+        Effort::Double => 16,
         Effort::Lazy(tries) | Effort::Deep(tries) => 19 + tries.ilog2() as usize / 2,
         Effort::Zlib(level) => 19 + usize::from(level),
     }
@@ -74,14 +74,22 @@ pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: 
         _ => (Method { key_len: 3, ..method.with(Effort::Zlib(level)) }, if is_shuffled { 1010 } else { 1005 }),
     };
     let reference = measure(&slice, yardstick);
-    let mut target = (reference.cost * thousandths / 1000).min(greedy.cost * 1025 / 1000);
-    if reference.tokens < 600 && reference.cost < 1024 {
-        // Nearly all of it repeats. A thorough search then costs little, and each choice counts.
-        let thorough = measure(&slice, Method::LONGEST.with(Effort::Lazy(4 * Effort::tries(level))));
-        let search = if thorough.cost <= target { thorough } else { reference };
-        target = target.min(thorough.cost * thousandths / 1000);
+    let target = (reference.cost * thousandths / 1000).min(greedy.cost * 1025 / 1000);
+    // Where nearly all repeats, a thorough search costs little and each choice counts. And short repeats can hide a long
+    // period from a quick one.
+    let is_sparse = reference.tokens < 600 && reference.cost < 1024;
+    if is_sparse || yardstick.effort == Effort::Quick && slice.len() > 5 * reference.tokens {
+        let longest = Method { key_len: if is_sparse { 3 } else { key_len }, ..Method::LONGEST };
+        let thorough =
+            measure(&slice, longest.with(Effort::Lazy(Effort::tries(level) * if is_sparse { 4 } else { 1 })));
         let is_telling = level <= 6 && (slice == unit.range || reference.tokens > 150);
-        return if runs.cost <= target && is_telling { runs } else { search };
+        if is_sparse && is_telling && runs.cost <= target.min(thorough.cost * thousandths / 1000) {
+            return runs;
+        } else if thorough.cost <= if is_sparse { target } else { reference.cost.min(runs.cost) * 3 / 4 } {
+            return thorough;
+        } else if is_sparse {
+            return reference;
+        }
     }
     let has_enough = 2 * reference.matches >= MATCHES;
     if runs.cost.min(greedy.cost) > target && !is_shuffled && has_enough {

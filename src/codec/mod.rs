@@ -31,7 +31,8 @@ pub use filter::Filter;
 pub use pipeline::{Chunk, Pipeline};
 pub use stage::{Recipe, Stage};
 
-/// A chunk of twice this many bytes or more is filtered in parts of about this size, side by side.
+/// A chunk of twice this many bytes or more is filtered in parts of about this size, side by side. Deflate, being
+/// slower, has smaller parts of its own.
 const PART: usize = 1 << 20;
 
 /// What a filter found wrong.

@@ -128,6 +128,11 @@ impl Pipeline {
         self.stages.iter().map(chunks).max().unwrap_or(0) * self.capacity
     }
 
+    /// Whether our own encoder deflates its chunks.
+    pub fn deflates(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Deflate { .. }))
+    }
+
     /// Whether a chunk may come back with other values.
     pub fn is_lossy(&self) -> bool {
         self.any(|filter| !filter.is_lossless())
@@ -158,7 +163,7 @@ impl Pipeline {
         device::carriers().and_then(|_| self.stages[0].filter.job(encodes)).is_some_and(|job| device::takes(&job))
     }
 
-    /// Whether a chunk is filtered in parts, as far as its filters allow.
+    /// Whether a chunk is so large that even copying or shuffling it is shared out.
     pub fn is_split(&self) -> bool {
         self.chunk_bytes >= 2 * PART
     }

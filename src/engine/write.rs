@@ -19,6 +19,9 @@ use crate::pool::Team;
 use crate::report::Direction;
 
 const BRISK: Duration = Duration::from_millis(2);
+/// The bytes of one deflated dataset that a loop of writes leaves queued. Their parts keep more threads busy than one caller
+/// can feed, and more would only be copied into fresh memory, whose first touch can cost as much as encoding.
+const LOOP_BYTES: usize = 8 << 20;
 
 /// How much of a write may be left unstored when it returns.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -213,7 +216,20 @@ impl Engine {
             while call.lent.pop_front_if(|(ticket, _)| self.outbox.get(*ticket).is_none()).is_some() {}
         }
         self.queue_narrow(call)?;
-        self.drain_to(store, depth).map_or(Ok(()), Err)
+        self.drain_to(store, depth).or_else(|| self.drain_earlier_writes(store, call)).map_or(Ok(()), Err)
+    }
+
+    /// Leaves [`LOOP_BYTES`] of the dataset queued, or two calls like this one if that is more, so that a program which
+    /// computes between its writes waits for nothing. Small chunks would take too long to count.
+    fn drain_earlier_writes(&mut self, store: &mut dyn Store, call: &Write) -> Option<Error> {
+        if call.lent.is_empty() || call.plan.bytes() < 64 << 10 || !call.plan.pipeline.deflates() {
+            return None;
+        }
+        let kept = (LOOP_BYTES / call.plan.bytes()).max(2 * call.transfer.chunk_count() as usize);
+        let mut tickets: Vec<Ticket> = self.outbox.tickets(call.id).collect();
+        let excess = tickets.len().checked_sub(kept + 1)?;
+        let last = *tickets.select_nth_unstable(excess).1;
+        self.drain_while(store, |engine| engine.outbox.front() <= Some(last))
     }
 
     fn note_finished(&mut self, key: &Key) {
@@ -253,7 +269,8 @@ impl Engine {
     fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) -> Result<(), Error> {
         let mut source = Source::Lent(call.transfer.clone(), piece);
         // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
-        if promised || !call.through && call.plan.pipeline.is_split() {
+        let is_shared = call.plan.pipeline.is_split() && call.transfer.chunk_count() <= self.lane.threads() as u64;
+        if promised || !call.through && is_shared {
             let buffer = self.buffers.take(call.plan.capacity())?;
             source.copy(
                 self.lane.team(),

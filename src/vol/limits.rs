@@ -13,7 +13,7 @@ const INTERVAL: u64 = 64 << 10;
 const MEMORY_MARGIN: u64 = 32 << 20;
 
 /// A write of more than this is large.
-const LARGE: u64 = 32 << 20;
+const LARGE: u64 = 16 << 20;
 
 pub struct Limits {
     memory: room::Memory,
