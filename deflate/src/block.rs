@@ -124,40 +124,42 @@ pub fn write<const AVX2: bool>(
 
 #[inline(always)]
 fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths) {
-    const BATCH: usize = 128;
     // By symbol: its code, the code's length, and that with the extra bits.
-    let mut table = [0u32; SLOTS];
+    let (mut bits, mut lens, mut with_extra) = ([0u64; SLOTS], [0u32; SLOTS], [0u32; SLOTS]);
     for part in [0..DISTANCES, DISTANCES..SYMBOLS] {
         for (symbol, code) in part.clone().zip(codes(&lengths[part])) {
-            let len = u32::from(lengths[symbol]);
-            table[symbol] = u32::from(code) | len << 16 | (len + u32::from(EXTRA_BITS[symbol])) << 24;
+            (bits[symbol], lens[symbol]) = (code.into(), lengths[symbol].into());
+            with_extra[symbol] = lens[symbol] + u32::from(EXTRA_BITS[symbol]);
         }
     }
-    let coded = |token: u32, entry: u32| (entry & 0xffff | (token >> 16) << ((entry >> 16) % 32), entry >> 24);
-    let (batches, rest) = tokens.as_chunks::<BATCH>();
-    let (mut entries, mut values, mut lens) = ([0; BATCH], [0; BATCH], [0; BATCH]);
-    let (mut pairs, mut pair_lens) = ([0u64; BATCH / 2], [0u64; BATCH / 2]);
+    let coded = |token: u32| {
+        let symbol = token as usize % SLOTS;
+        (u64::from(token >> 16).wrapping_shl(lens[symbol]) | bits[symbol], with_extra[symbol])
+    };
+    let literal = |token: u32| (bits[token as u8 as usize], lens[token as u8 as usize]);
+    let join = |first: (u64, u32), second: (u64, u32)| (first.0 | second.0 << first.1, first.1 + second.1);
+    let (batches, rest) = tokens.as_chunks::<32>();
     for batch in batches {
-        // Each of these loops but the last becomes vector instructions.
-        (0..BATCH).for_each(|i| entries[i] = table[batch[i] as usize % SLOTS]);
-        (0..BATCH).for_each(|i| (values[i], lens[i]) = coded(batch[i], entries[i]));
-        for i in 0..BATCH / 2 {
-            pairs[i] = u64::from(values[2 * i]) | u64::from(values[2 * i + 1]) << (lens[2 * i] % 64);
-            pair_lens[i] = u64::from(lens[2 * i] + lens[2 * i + 1]);
-        }
-        for (&[first, second], &[a, b]) in pairs.as_chunks().0.iter().zip(pair_lens.as_chunks().0) {
-            if a + b <= 56 {
-                out.put(first | second << a, (a + b) as u32);
-            } else {
-                std::hint::cold_path();
-                out.put(first, a as u32);
-                out.put(second, b as u32);
+        if batch.iter().fold(0, |all, token| all | token) < 256 {
+            for &[a, b, c, d] in batch.as_chunks().0 {
+                let (value, len) = join(join(literal(a), literal(b)), join(literal(c), literal(d)));
+                out.put(value, len);
             }
+            continue;
+        }
+        for &[a, b, c, d] in batch.as_chunks().0 {
+            let (mut first, second) = (join(coded(a), coded(b)), join(coded(c), coded(d)));
+            if first.1 + second.1 > 56 {
+                std::hint::cold_path();
+                out.put(first.0, first.1);
+                first = (0, 0);
+            }
+            let (value, len) = join(first, second);
+            out.put(value, len);
         }
     }
-    for &token in rest.iter().chain([&(END_OF_BLOCK as u32)]) {
-        let (value, len) = coded(token, table[token as usize % SLOTS]);
-        out.put(value.into(), len);
+    for (value, len) in rest.iter().chain([&(END_OF_BLOCK as u32)]).map(|token| coded(*token)) {
+        out.put(value, len);
     }
 }
 

@@ -120,7 +120,8 @@ impl Parser {
             let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(Effort::Lazy(Effort::tries(level)));
             return self.parse(unit, unit.range.clone(), method, blocks.tokens);
         }
-        let mut is_due = plan.age >= plan.life || 4 * plan.age >= plan.life && key_len.abs_diff(plan.key_len) > 1;
+        let has_changed = key_len.abs_diff(plan.key_len) > 1 && (sample.share >= 128 || 4 * plan.age >= plan.life);
+        let mut is_due = plan.age >= plan.life || has_changed;
         let mut repeats = 1000;
         // The scout sees too little between long runs, and among a few cheap symbols everything repeats.
         if plan.method.effort == Effort::Runs && sample.share >= 64 && plan.repeats < 300 {

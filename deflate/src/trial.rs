@@ -27,11 +27,11 @@ pub struct Outcome {
 fn price(effort: Effort) -> usize {
     match effort {
         Effort::Runs => 0,
-        Effort::Greedy => 4,
-        Effort::Quick => 12,
-        Effort::Double => 16,
-        Effort::Lazy(tries) | Effort::Deep(tries) => 19 + tries.ilog2() as usize / 2,
-        Effort::Zlib(level) => 19 + usize::from(level),
+        Effort::Greedy => 3,
+        Effort::Quick => 11,
+        Effort::Double => 14,
+        Effort::Lazy(tries) | Effort::Deep(tries) => 23 + tries.ilog2() as usize / 2,
+        Effort::Zlib(level) => 21 + usize::from(level),
     }
 }
 
@@ -67,35 +67,36 @@ pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: 
     method.byte_worth = (runs.cost.min(greedy.cost) * 3 / 512).max(2) as u32;
 
     // A code for each plane puts us ahead of zlib, so there a search of ours can stand for most of its levels.
+    let zlib = Method { key_len: 3, ..method.with(Effort::Zlib(level)) };
     let (yardstick, thousandths) = match level {
         1 if is_shuffled => (method.with(Effort::Quick), 1100),
         2 | 4 if is_shuffled => (method.with(Effort::Quick), 1010),
         5 | 6 if is_shuffled => (method.with(Effort::Deep(4)), 1008),
-        _ => (Method { key_len: 3, ..method.with(Effort::Zlib(level)) }, if is_shuffled { 1010 } else { 1005 }),
+        _ => (zlib, if is_shuffled || key_len > 4 && level <= 4 { 1010 } else { 1005 }),
     };
     let reference = measure(&slice, yardstick);
     let target = (reference.cost * thousandths / 1000).min(greedy.cost * 1025 / 1000);
-    // Where nearly all repeats, a thorough search costs little and each choice counts. And short repeats can hide a long
-    // period from a quick one.
-    let is_sparse = reference.tokens < 600 && reference.cost < 1024;
-    if is_sparse || yardstick.effort == Effort::Quick && slice.len() > 5 * reference.tokens {
-        let longest = Method { key_len: if is_sparse { 3 } else { key_len }, ..Method::LONGEST };
-        let thorough =
-            measure(&slice, longest.with(Effort::Lazy(Effort::tries(level) * if is_sparse { 4 } else { 1 })));
+    if reference.tokens < 600 && reference.cost < 1024 {
+        // Nearly all of it repeats, so a thorough search costs little and each choice counts.
+        let thorough = measure(&slice, Method::LONGEST.with(Effort::Lazy(4 * Effort::tries(level))));
         let is_telling = level <= 6 && (slice == unit.range || reference.tokens > 150);
-        if is_sparse && is_telling && runs.cost <= target.min(thorough.cost * thousandths / 1000) {
-            return runs;
-        } else if thorough.cost <= if is_sparse { target } else { reference.cost.min(runs.cost) * 3 / 4 } {
-            return thorough;
-        } else if is_sparse {
-            return reference;
+        let search = if thorough.cost <= target { thorough } else { reference };
+        return if is_telling && runs.cost <= target.min(thorough.cost * thousandths / 1000) { runs } else { search };
+    }
+    if yardstick.effort == Effort::Quick && slice.len() > 5 * reference.tokens {
+        // Short repeats can hide a long period from a quick search.
+        let lazy = measure(&slice, Method { key_len, ..Method::LONGEST.with(Effort::Lazy(4)) });
+        if lazy.cost <= reference.cost.min(runs.cost) * 3 / 4 {
+            return lazy;
         }
     }
     let has_enough = 2 * reference.matches >= MATCHES;
     if runs.cost.min(greedy.cost) > target && !is_shuffled && has_enough {
         let longer = measure(&slice, Method { key_len: key_len.max(4), ..method.with(Effort::Greedy) });
-        greedy = min_by_key(greedy, longer, |outcome| outcome.cost);
-        method.key_len = greedy.method.key_len;
+        // It has fewer matches to find, and suits the deeper efforts better.
+        if longer.cost <= greedy.cost * 103 / 100 {
+            (greedy, method.key_len) = (min_by_key(greedy, longer, |outcome| outcome.cost), longer.method.key_len);
+        }
     }
     let score = |outcome: &Outcome| outcome.cost.max(target) * (1000 + price(outcome.method.effort));
     let mut best =
