@@ -136,8 +136,6 @@ impl Parser {
             let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
             let trust = match (level, unit.settings.planes) {
                 (7.., _) | (5 | 6, ..=1) => 32,
-                // Among cheap symbols, a search that has ceased to pay does much worse than none.
-                _ if method.effort != Effort::Runs && method.key_len >= 6 => 16,
                 _ => 160,
             };
             let life = tokens.clamp(100, 3000) * trust / if is_early { 2 } else { 1 };
