@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 [ $# -gt 0 ] || { sed -n '2,3s/^# //p' scripts/fuzz.sh >&2; exit 2; }
 need c++ "install a C++ compiler"
-command -v cargo-fuzz >/dev/null || [ -x "$tools/fuzz/bin/cargo-fuzz" ] || cargo install --root "$tools/fuzz" cargo-fuzz
+command -v cargo-fuzz >/dev/null || [ -x "$tools/fuzz/bin/cargo-fuzz" ] || cargo install --locked --root "$tools/fuzz" cargo-fuzz
 program=parser options=()
 [[ $1 != deflate && $1 != fz ]] || program=$1 options=(--no-trace-compares)
 mkdir -p "target/fuzz/corpus/$1"

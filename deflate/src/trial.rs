@@ -62,6 +62,8 @@ pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: 
         [runs, greedy] = [Effort::Runs, Effort::Greedy].map(|effort| measure(&slice, method.with(effort)));
     }
     if period > 1 {
+        // A slice flatters these runs where the symbols between them are cheap.
+        runs.cost += if key_len > 4 { runs.cost / 32 } else { 0 };
         runs = min_by_key(measure(&slice, Method::RUNS), runs, |outcome| outcome.cost);
     }
     method.byte_worth = (runs.cost.min(greedy.cost) * 3 / 512).max(2) as u32;
