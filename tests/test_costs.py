@@ -1,5 +1,6 @@
 """No more work, memory or file space than on stock HDF5, counted in chunks and bytes."""
 
+import json
 import os
 
 import capi
@@ -190,6 +191,52 @@ def test_the_first_large_write_to_a_file_is_not_copied_and_later_ones_return_ear
     once = run(program, 1)
     assert (once.value, once.total("chunks_encoded")) == (48, 48) and once.report["peak_bytes"] < 24 * MIB
     assert run(program, 2).value == 48
+
+
+@pytest.mark.parametrize(("step", "held"), [(1, 8), (6, 12)])
+def test_a_loop_of_deflated_writes_holds_eight_mib_or_two_calls(run, step, held):
+    def program(step):
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", (48, MIB), "u1", chunks=(1, MIB), compression=0)
+            for i in range(0, 48, step):
+                x[i : i + step] = np.full((step, MIB), i, "u1")
+            return os.path.getsize("x.h5") // MIB
+
+    def last_column():
+        with h5py.File("x.h5") as f:
+            return f["x"][:, -1].tolist()
+
+    outcome = run(program, step)
+    assert (outcome.value, outcome.total("chunks_encoded")) == (48 - held, 48)
+    assert outcome.report["peak_bytes"] < (held + step + 8) * MIB
+    assert run.stock(last_column) == [i - i % step for i in range(48)]
+
+
+@pytest.mark.parametrize(("side", "parts"), [(256, 2), (512, 4)])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_flushed_frame_is_deflated_in_parts_and_gives_the_same_file_on_any_threads(run, side, parts, shuffle):
+    def program(side, shuffle):
+        values = np.cumsum(np.random.default_rng(0).integers(-3, 4, (5, side, side), "i4"), axis=2, dtype="i4")
+        with h5py.File("x.h5", "w") as f:
+            x = f.create_dataset("x", values.shape, "i4", chunks=(1, side, side), compression=4, shuffle=shuffle)
+            for i, frame in enumerate(values):
+                x[i] = frame
+                f.flush()
+        return values
+
+    def read():
+        with h5py.File("x.h5") as f:
+            return f["x"][...]
+
+    files = set()
+    for threads in (1, 2, 5):
+        outcome = run(program, side, shuffle, threads=threads, trace="t.json")
+        outcome.assert_accelerated()
+        files.add((run.folder / "x.h5").read_bytes())
+        # Beside the parts, a chunk has one span for its filters, and may have one for a shuffle that copies it.
+        spans = sum(event["name"] == "filter" for event in json.loads((run.folder / "t.json").read_text()))
+        assert 5 * (parts + 1) <= spans <= 5 * (parts + 2)
+    assert len(files) == 1 and np.array_equal(run.stock(read), outcome.value)
 
 
 @pytest.mark.parametrize("between", ["refresh", "own refresh", "virtual", "virtual refresh", "copy", "delete", "other"])

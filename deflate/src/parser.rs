@@ -117,7 +117,8 @@ impl Parser {
         let least_len = if unit.settings.planes > 1 { key_len } else { 3 };
         if unit.plane_len < LEAST_TRIED {
             // Distances are short, so shorter matches pay.
-            let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(Effort::Lazy(Effort::tries(level)));
+            let effort = if level == 1 { Effort::Quick } else { Effort::Lazy(Effort::tries(level)) };
+            let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(effort);
             return self.parse(unit, unit.range.clone(), method, blocks.tokens);
         }
         let has_changed = key_len.abs_diff(plan.key_len) > 1 && (sample.share >= 128 || 4 * plan.age >= plan.life);

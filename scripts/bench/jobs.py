@@ -28,11 +28,13 @@ def whole(values: Array, path: Path, layout: dict[str, Any]) -> None:
         file.create_dataset("x", data=values, **layout)
 
 
-def frame_loop(values: Array, path: Path, layout: dict[str, Any], **cache: int) -> None:
+def frame_loop(values: Array, path: Path, layout: dict[str, Any], flush: bool = False, **cache: int) -> None:
     with h5py.File(path, "w", **cache) as file:
         dataset = file.create_dataset("x", values.shape, values.dtype, maxshape=(None, *values.shape[1:]), **layout)
         for i, frame in enumerate(values):
             dataset[i] = frame
+            if flush:
+                file.flush()
 
 
 def read(path: Path) -> Array:
@@ -82,10 +84,10 @@ def prepare(task: Task, who: str, values: Array, path: Path) -> Callable[[], obj
     match task.action:
         case "read":
             return partial(read, path)
-        case "frames":
-            return partial(frame_loop, values, path, layout)
+        case "frames" | "flushed frames":
+            return partial(frame_loop, values, path, layout, task.action != "frames")
         case "append":
-            return partial(frame_loop, values[:DEPTH], path, layout, **(LARGE_CACHE if who == TUNED else {}))
+            return partial(frame_loop, values[:DEPTH], path, layout, False, **(LARGE_CACHE if who == TUNED else {}))
         case _:
             return partial(whole, values, path, layout)
 

@@ -26,6 +26,7 @@ TASKS = {
     "level 1": Task("write", POOLS, level=1),
     "read": Task("read", (ZARR, THREADED)),
     "frames": Task("frames", (UNFILTERED,)),
+    "flushed frames": Task("flushed frames"),
     "append": Task("append", (TUNED,)),
     "one chunk": Task("one chunk"),
 }
