@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::blocks::Blocks;
 use crate::encoder::{MAX_UNIT, Unit};
 use crate::runs::Runs;
-use crate::sample::{Sample, Scout};
+use crate::sample::{self, Sample, Scout};
 use crate::search::Searcher;
 use crate::tokens::Tokens;
 use crate::trial;
@@ -74,10 +74,24 @@ pub struct Plan {
     /// The scout's figure at the trial, and lately.
     repeats: usize,
     recent_repeats: Option<usize>,
+    /// Tokens for each 1,024 bytes: the most that the trial leads one to expect, and those of the last unit.
+    most_density: usize,
+    density: usize,
+    has_long_repeats: bool,
 }
 
 impl Plan {
-    pub const NONE: Plan = Plan { method: Method::RUNS, age: 0, life: 0, key_len: 0, repeats: 0, recent_repeats: None };
+    pub const NONE: Plan = Plan {
+        method: Method::RUNS,
+        age: 0,
+        life: 0,
+        key_len: 0,
+        repeats: 0,
+        recent_repeats: None,
+        most_density: 1024,
+        density: 1024,
+        has_long_repeats: false,
+    };
 }
 
 pub struct Parser {
@@ -131,26 +145,39 @@ impl Parser {
             plan.recent_repeats = Some(repeats);
             is_due = repeats > plan.repeats * 3 / 2 + 24 || is_due && repeats > 50;
         }
-        if is_due && unit.range.len() >= 256 {
-            let trial::Outcome { method, tokens, .. } = trial::choose(self, unit, blocks.tokens);
-            // At first there is little to match, which favours the quicker methods.
-            let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
-            let trust = match (level, unit.settings.planes) {
-                (7.., _) | (5 | 6, ..=1) => 32,
-                _ => 160,
-            };
-            let life = tokens.clamp(100, 3000) * trust / if is_early { 2 } else { 1 };
-            *plan = Plan { method, life, key_len, repeats, ..Plan::NONE };
+        let has_long_repeats =
+            repeats >= 300 && plan.density > 24 && sample::has_long_repeats(unit, plan.method.period);
+        is_due |= has_long_repeats && (!plan.has_long_repeats || plan.age > 2 * MAX_UNIT);
+        let (before, may_try) = (blocks.tokens.len, unit.range.len() >= 256);
+        loop {
+            if is_due && may_try {
+                let trial::Outcome { method, tokens, len, .. } =
+                    trial::choose(self, unit, has_long_repeats, blocks.tokens);
+                // At first there is little to match, which favours the quicker methods.
+                let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
+                let trust = if level > 6 || level > 4 && unit.settings.planes <= 1 { 32 } else { 160 };
+                let life = tokens.clamp(100, 3000) * trust / if is_early { 2 } else { 1 };
+                let most_density = 2048 * tokens / len + 24;
+                *plan = Plan { method, life, key_len, repeats, most_density, has_long_repeats, ..Plan::NONE };
+            }
+            let is_noise = sample.flat && plan.method.effort == Effort::Runs && plan.method.period == 1;
+            if is_noise
+                && plan.most_density >= 1024
+                && let Some(long) = self.runs.in_noise(unit)
+            {
+                blocks.store(unit.range.clone(), &long);
+                (plan.age, plan.density) = (plan.age + unit.range.len(), 1024);
+                return unit.range.end;
+            }
+            let end = self.parse(unit, unit.range.clone(), plan.method, blocks.tokens);
+            plan.density = 1024 * (blocks.tokens.len - before) / (end - unit.range.start);
+            if plan.density <= plan.most_density || is_due || !may_try {
+                plan.age += blocks.tokens.len - before;
+                plan.most_density = plan.most_density.max(plan.density);
+                return end;
+            }
+            // The method has done much worse than at its trial, so the unit gets another.
+            (blocks.tokens.len, is_due) = (before, true);
         }
-        let is_noise = sample.flat && plan.method.effort == Effort::Runs && plan.method.period == 1;
-        if is_noise && let Some(long) = self.runs.in_noise(unit) {
-            blocks.store(unit.range.clone(), &long);
-            plan.age += unit.range.len();
-            return unit.range.end;
-        }
-        let before = blocks.tokens.len;
-        let end = self.parse(unit, unit.range.clone(), plan.method, blocks.tokens);
-        plan.age += blocks.tokens.len - before;
-        end
     }
 }

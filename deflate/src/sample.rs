@@ -103,3 +103,30 @@ impl Scout {
         })
     }
 }
+
+/// Whether two places near the end of a unit both repeat long stretches from further back than `period`. Short repeats can
+/// hide those from a quick search, and from the trial that chose it.
+pub fn has_long_repeats<const AVX2: bool>(unit: &Unit<AVX2>, period: usize) -> bool {
+    const STRIDE: usize = 89;
+    let (window, mut table, mut next) = (unit.window, [0u16; 2048], unit.oldest());
+    let slot = |at: usize| {
+        let words = window.word(at) ^ window.word(at + 32).rotate_left(21) ^ window.word(at + 64).rotate_left(43);
+        (words.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 53) as usize
+    };
+    let mut is_repeat = |end: usize| {
+        compiled!(window.cpu, {
+            while next + 4 * STRIDE < end {
+                table[slot(next)] = next as u16;
+                next += STRIDE;
+            }
+            for at in next..next + STRIDE {
+                let distance = usize::from((at as u16).wrapping_sub(table[slot(at)]));
+                if (1..=REACH.min(at - unit.oldest())).contains(&distance) && window.common(at, distance, 128) == 128 {
+                    return window.common(at, period, 128) < 128;
+                }
+            }
+            false
+        })
+    };
+    is_repeat(unit.range.end - unit.range.len() / 10) && is_repeat(unit.range.end)
+}

@@ -18,32 +18,39 @@ const MATCHES: usize = 400;
 pub struct Outcome {
     pub method: Method,
     pub tokens: usize,
+    /// The bytes that those tokens cover.
+    pub len: usize,
     matches: usize,
     /// Bits for each 4,096 bytes.
     cost: usize,
 }
 
-/// What an effort must save to be worth its time, in thousandths of the size.
+/// What an effort's time is worth, in thousandths of the size. A slower one must save the difference.
 fn price(effort: Effort) -> usize {
     match effort {
-        Effort::Runs => 0,
-        Effort::Greedy => 3,
-        Effort::Quick => 11,
-        Effort::Double => 14,
+        Effort::Runs => 4,
+        Effort::Greedy => 6,
+        Effort::Quick => 13,
+        Effort::Double => 15,
         Effort::Lazy(tries) | Effort::Deep(tries) => 23 + tries.ilog2() as usize / 2,
         Effort::Zlib(level) => 21 + usize::from(level),
     }
 }
 
 /// Leaves `tokens` as they were.
-pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: &mut Tokens) -> Outcome {
+pub fn choose<const AVX2: bool>(
+    parser: &mut Parser,
+    unit: &Unit<AVX2>,
+    has_long_repeats: bool,
+    tokens: &mut Tokens,
+) -> Outcome {
     let mut measure = |slice: &Range<usize>, method: Method| {
         let before = tokens.len;
         let len = parser.parse(unit, slice.clone(), method, tokens) - slice.start;
         let counts = compiled!(unit.window.cpu, tokens.count_from(before));
         let cost = 4096 * compiled!(unit.window.cpu, block::cost_as_part(counts)) as usize / len;
         let tokens = std::mem::replace(&mut tokens.len, before) - before;
-        Outcome { method, tokens, matches: counts[DISTANCES..].iter().sum::<u32>() as usize, cost }
+        Outcome { method, tokens, len, matches: counts[DISTANCES..].iter().sum::<u32>() as usize, cost }
     };
     let (level, is_shuffled) = (unit.settings.level, unit.settings.planes > 1);
     let period = runs::best_period(unit.window, unit.range.clone());
@@ -62,15 +69,20 @@ pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: 
         [runs, greedy] = [Effort::Runs, Effort::Greedy].map(|effort| measure(&slice, method.with(effort)));
     }
     if period > 1 {
-        // A slice flatters these runs where the symbols between them are cheap.
-        runs.cost += if key_len > 4 { runs.cost / 32 } else { 0 };
         runs = min_by_key(measure(&slice, Method::RUNS), runs, |outcome| outcome.cost);
+    }
+    // A slice flatters runs where the symbols between them are cheap. Only shuffle and the low levels leave a margin for that.
+    if key_len > 4 && (runs.method.period > 1 || !is_shuffled && level > 4) {
+        runs.cost += runs.cost / 32;
     }
     method.byte_worth = (runs.cost.min(greedy.cost) * 3 / 512).max(2) as u32;
 
     // A code for each plane puts us ahead of zlib, so there a search of ours can stand for most of its levels.
+    let is_pattern = 3 * greedy.cost < runs.cost;
     let zlib = Method { key_len: 3, ..method.with(Effort::Zlib(level)) };
     let (yardstick, thousandths) = match level {
+        // Not so in a pattern, where it matters most which repeat is found.
+        _ if is_pattern => (zlib, 1005),
         1 if is_shuffled => (method.with(Effort::Quick), 1100),
         2 | 4 if is_shuffled => (method.with(Effort::Quick), 1010),
         5 | 6 if is_shuffled => (method.with(Effort::Deep(4)), 1008),
@@ -85,10 +97,10 @@ pub fn choose<const AVX2: bool>(parser: &mut Parser, unit: &Unit<AVX2>, tokens: 
         let search = if thorough.cost <= target { thorough } else { reference };
         return if is_telling && runs.cost <= target.min(thorough.cost * thousandths / 1000) { runs } else { search };
     }
-    if yardstick.effort == Effort::Quick && slice.len() > 5 * reference.tokens {
+    if has_long_repeats || is_pattern {
         // Short repeats can hide a long period from a quick search.
-        let lazy = measure(&slice, Method { key_len, ..Method::LONGEST.with(Effort::Lazy(4)) });
-        if lazy.cost <= reference.cost.min(runs.cost) * 3 / 4 {
+        let lazy = measure(&slice, Method { key_len, ..Method::LONGEST.with(Effort::Lazy(64)) });
+        if lazy.cost <= reference.cost.min(runs.cost) * 4 / 5 {
             return lazy;
         }
     }

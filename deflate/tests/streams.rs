@@ -65,3 +65,34 @@ fn each_level_is_within_three_percent_of_zlibs() {
     }
     assert_eq!(larger, [""; 0]);
 }
+
+#[test]
+fn a_method_is_dropped_when_the_data_changes_or_a_long_period_shows() {
+    let mut random = Random(3);
+    let row: Vec<f32> = (0..3000).map(|_| random.below(1 << 24) as f32).collect();
+    let labels: Vec<u8> = (0..2048).map(|_| random.below(200) as u8).collect();
+    let mut rare =
+        |i: usize, or: f32| if i < 26_000 { f32::from(random.below(20) == 0) } else { or }.to_le_bytes().to_vec();
+    let mib = |next: &mut dyn FnMut(usize) -> Vec<u8>| (0..).flat_map(next).take(1 << 20).collect::<Vec<u8>>();
+    let cases = [
+        ("whole numbers", 8, mib(&mut |i| (i as f64).to_le_bytes().into())),
+        ("tenths", 8, mib(&mut |i| (i as f64 * 0.1).to_le_bytes().into())),
+        ("nanoseconds", 8, mib(&mut |i| ((1_700_000_000 + i as u64) * 1_000_000_000).to_le_bytes().into())),
+        ("degrees", 4, mib(&mut |i| ((i as f64 * 360.0 / 262_143.0 - 180.0) as f32).to_le_bytes().into())),
+        (
+            "two axes",
+            4,
+            mib(&mut |i| if i < 144_000 { i as f32 } else { (i % 1440) as f32 / 4.0 }.to_le_bytes().into()),
+        ),
+        ("labels", 1, mib(&mut |i| vec![labels[i / 16384 * 32 + i % 1024 / 32]])),
+        ("events, then a row", 1, mib(&mut |i| rare(i, row[i % 3000]))),
+        ("events, then steps", 1, mib(&mut |i| rare(i, (i / 1440) as f32 / 4.0))),
+    ];
+    for (name, planes, bytes) in cases {
+        let input = shuffled(&bytes, planes);
+        for level in [1, 4, 6] {
+            let (ours, theirs) = (check(&input, Settings { level, planes }), zlib_len(&input, level));
+            assert!(ours <= theirs + theirs * 3 / 100, "{name}, level {level}: {ours} against {theirs}");
+        }
+    }
+}
