@@ -29,7 +29,7 @@ impl Chains {
     /// Links all that a search of the unit up to `end` may follow. No link leads to before the unit's bounds.
     pub fn extend<const AVX2: bool>(&mut self, unit: &Unit<AVX2>, key_len: usize, end: usize) -> Links<'_> {
         // A small table is quicker to clear and to use, and a large one hides fewer short matches.
-        let most = if unit.settings.planes > 1 && unit.settings.level <= 4 { 15 } else { 16 };
+        let most = if unit.settings.planes > 1 && unit.settings.level <= 6 { 15 } else { 16 };
         let (bits, end) = (((unit.bounds.len() | 128).ilog2() + 1).min(most), end + MAX_MATCH + 2);
         if std::mem::replace(&mut self.key_len, key_len) != key_len || self.linked < unit.oldest() {
             self.heads[..1 << bits].fill(unit.oldest() as u16 as u32 | 0x5bd1 << 16);

@@ -135,7 +135,7 @@ impl Parser {
             let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(effort);
             return self.parse(unit, unit.range.clone(), method, blocks.tokens);
         }
-        let has_changed = key_len.abs_diff(plan.key_len) > 1 && (sample.share >= 128 || 4 * plan.age >= plan.life);
+        let has_changed = key_len.abs_diff(plan.key_len) > 1 && 3 * plan.age >= plan.life;
         let mut is_due = plan.age >= plan.life || has_changed;
         let mut repeats = 1000;
         // The scout sees too little between long runs, and among a few cheap symbols everything repeats.
@@ -146,17 +146,23 @@ impl Parser {
             is_due = repeats > plan.repeats * 3 / 2 + 24 || is_due && repeats > 50;
         }
         let has_long_repeats =
-            repeats >= 300 && plan.density > 24 && sample::has_long_repeats(unit, plan.method.period);
+            repeats >= 300 && plan.density > 32 && sample::has_long_repeats(unit, plan.method.period);
         is_due |= has_long_repeats && (!plan.has_long_repeats || plan.age > 2 * MAX_UNIT);
         let (before, may_try) = (blocks.tokens.len, unit.range.len() >= 256);
         loop {
             if is_due && may_try {
                 let trial::Outcome { method, tokens, len, .. } =
                     trial::choose(self, unit, has_long_repeats, blocks.tokens);
-                // At first there is little to match, which favours the quicker methods.
-                let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
-                let trust = if level > 6 || level > 4 && unit.settings.planes <= 1 { 32 } else { 160 };
-                let life = tokens.clamp(100, 3000) * trust / if is_early { 2 } else { 1 };
+                // Without shuffle there is no margin, and at first there is little to match, which favours quick methods.
+                let is_early = unit.settings.planes <= 1 && unit.range.start < unit.bounds.start + MAX_UNIT;
+                let trust = if level > 6 || level > 4 && unit.settings.planes <= 1 {
+                    32
+                } else if is_early {
+                    80
+                } else {
+                    200
+                };
+                let life = tokens.clamp(100, 3000) * trust;
                 let most_density = 2048 * tokens / len + 24;
                 *plan = Plan { method, life, key_len, repeats, most_density, has_long_repeats, ..Plan::NONE };
             }

@@ -84,8 +84,8 @@ pub fn choose<const AVX2: bool>(
         // Not so in a pattern, where it matters most which repeat is found.
         _ if is_pattern => (zlib, 1005),
         1 if is_shuffled => (method.with(Effort::Quick), 1100),
-        2 | 4 if is_shuffled => (method.with(Effort::Quick), 1010),
-        5 | 6 if is_shuffled => (method.with(Effort::Deep(4)), 1008),
+        2 | 4 if is_shuffled => (method.with(Effort::Quick), 1014),
+        5 | 6 if is_shuffled => (method.with(Effort::Deep(4)), 1012),
         _ => (zlib, if is_shuffled || key_len > 4 && level <= 4 { 1010 } else { 1005 }),
     };
     let reference = measure(&slice, yardstick);
