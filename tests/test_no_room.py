@@ -255,11 +255,14 @@ if room.CAN_MOUNT:
                 Path("/sys/fs/cgroup", name).write_text(f"{130 << 20}\n")
             for name in ("memory.stat", "memory/memory.stat"):
                 Path("/sys/fs/cgroup", name).write_text("")
-            return stream()
+            return stream(filters="blosc")
 
         outcome = run(program, launcher=room.PRIVATE_MOUNTS)
         outcome.assert_accelerated()
-        assert outcome.value and outcome.report["peak_bytes"] <= 16 << 20 < run(stream).report["peak_bytes"]
+        assert (
+            outcome.value
+            and outcome.report["peak_bytes"] <= 16 << 20 < run(stream, None, 1, "blosc").report["peak_bytes"]
+        )
 
 
 @pytest.mark.parametrize("maxshape", [(100,), (200,), (capi.UNLIMITED,)], ids=str)

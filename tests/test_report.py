@@ -107,7 +107,7 @@ def test_the_trace_has_each_stage_on_named_threads_with_nested_spans(run):
         import time
 
         with h5py.File("x.h5", "w") as f:
-            f.create_dataset("x", data=np.arange(1 << 22).reshape(2048, -1), chunks=(64, 64), compression="gzip")
+            f.create_dataset("x", data=np.arange(1 << 21).reshape(1024, -1), chunks=(64, 64), compression="gzip")
             time.sleep(0.2)
         with h5py.File("x.h5") as f:
             f["x"][...]
@@ -123,7 +123,7 @@ def test_the_trace_has_each_stage_on_named_threads_with_nested_spans(run):
     threads = {stage: {names[e["tid"]] for e in spans if e["name"] == stage} for stage in {e["name"] for e in spans}}
     assert set(threads) >= {"write", "gather", "filter", "settle", "store", "read", "fetch", "unfilter", "scatter"}
     assert threads["store"] == {"program"} and "h5jet worker" in threads["filter"]
-    assert sum(e["name"] == "store" for e in spans) == 1024 and len({e["pid"] for e in events}) == 1
+    assert sum(e["name"] == "store" for e in spans) == 512 and len({e["pid"] for e in events}) == 1
     ends = {thread: [] for thread in names}
     for span in spans:
         stack, end = ends[span["tid"]], span["ts"] + span["dur"]
