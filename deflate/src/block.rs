@@ -31,8 +31,13 @@ const FIXED: Lengths = {
 #[inline(always)]
 pub fn estimate(counts: &Counts) -> u32 {
     // The header takes more for each symbol where those are few, and so far apart.
-    let used = counts.iter().filter(|count| **count > 0).count() as u32;
+    let used = symbols_used(counts);
     90 + 2 * used + 4 * used.min(40) + entropy(counts)
+}
+
+#[inline(always)]
+fn symbols_used(counts: &Counts) -> u32 {
+    counts.iter().filter(|count| **count > 0).count() as u32
 }
 
 #[inline(always)]
@@ -56,7 +61,7 @@ fn bits_in(lengths: &Lengths, counts: &Counts) -> u32 {
 #[inline(always)]
 pub fn cost_as_part(mut counts: Counts) -> u32 {
     counts[END_OF_BLOCK] = 1;
-    let used = counts.iter().filter(|count| **count > 0).count() as u32;
+    let used = symbols_used(&counts);
     // Whole bits make a code of few symbols much worse than its estimate.
     let (lengths, estimated) = if used < 40 { (own_code(&counts), 0) } else { ([0; SYMBOLS], entropy(&counts)) };
     // A small sample looks more skewed than its source, by about a bit for each symbol.

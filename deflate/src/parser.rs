@@ -153,16 +153,7 @@ impl Parser {
             if is_due && may_try {
                 let trial::Outcome { method, tokens, len, .. } =
                     trial::choose(self, unit, has_long_repeats, blocks.tokens);
-                // Without shuffle there is no margin, and at first there is little to match, which favours quick methods.
-                let is_early = unit.settings.planes <= 1 && unit.range.start < unit.bounds.start + MAX_UNIT;
-                let trust = if level > 6 || level > 4 && unit.settings.planes <= 1 {
-                    32
-                } else if is_early {
-                    80
-                } else {
-                    200
-                };
-                let life = tokens.clamp(100, 3000) * trust;
+                let life = tokens.clamp(100, 3000) * trust(unit);
                 let most_density = 2048 * tokens / len + 24;
                 *plan = Plan { method, life, key_len, repeats, most_density, has_long_repeats, ..Plan::NONE };
             }
@@ -185,5 +176,16 @@ impl Parser {
             // The method has done much worse than at its trial, so the unit gets another.
             (blocks.tokens.len, is_due) = (before, true);
         }
+    }
+}
+
+/// For how many times its own tokens a trial on this unit is trusted.
+fn trust<const AVX2: bool>(unit: &Unit<AVX2>) -> usize {
+    // Without shuffle there is no margin, and at first there is little to match, which favours quick methods.
+    let is_early = unit.range.start < unit.bounds.start + MAX_UNIT;
+    match (unit.settings.level, unit.settings.planes) {
+        (7.., _) | (5 | 6, ..=1) => 32,
+        (_, ..=1) if is_early => 80,
+        _ => 200,
     }
 }

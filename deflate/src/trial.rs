@@ -54,7 +54,10 @@ pub fn choose<const AVX2: bool>(
     };
     let (level, is_shuffled) = (unit.settings.level, unit.settings.planes > 1);
     let period = runs::best_period(unit.window, unit.range.clone());
-    let key_len = Sample::of(unit.window, unit.range.clone(), period).key_len();
+    let key_len = match period {
+        1 => unit.sample.key_len(),
+        _ => Sample::of(unit.window, unit.range.clone(), period).key_len(),
+    };
     // Unshuffled elements often recur in all but one byte, so there the shortest key comes first.
     let mut method = Method { period, ..Method::new(&unit.sample, if is_shuffled { key_len } else { 3 }) };
 

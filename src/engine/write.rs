@@ -269,6 +269,7 @@ impl Engine {
     fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) -> Result<(), Error> {
         let mut source = Source::Lent(call.transfer.clone(), piece);
         // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
+        // With more such chunks than threads, each thread has one of its own.
         let is_shared = call.plan.pipeline.is_split() && call.transfer.chunk_count() <= self.lane.threads() as u64;
         if promised || !call.through && is_shared {
             let buffer = self.buffers.take(call.plan.capacity())?;
