@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_int, c_void};
 use std::time::{Duration, Instant};
 
-use h5jet::cluster::{Link, Load, Partition, Queue, share};
+use h5jet::cluster::{Link, Load, LocalTasks, Queue, share};
 use h5jet::config::Settings;
 use h5jet::config::place::Place;
 use h5jet::host::{Library, Mpi};
@@ -18,7 +18,7 @@ struct Lender<'a> {
     left: u32,
 }
 
-impl Partition for Lender<'_> {
+impl LocalTasks for Lender<'_> {
     fn work(&mut self) -> bool {
         false
     }
@@ -50,7 +50,7 @@ fn timed(link: &mut Link, work: impl FnOnce(&mut Link)) -> f64 {
 fn measure(mut link: Link) {
     let (place, is_owner) = (Place::find(Settings::get()), link.rank() == 0);
     let queue = &*Box::leak(Box::new(Queue::open(&place.name, 64 << 20, place.rank).expect("shared memory")));
-    let _staff = queue.staff(1);
+    let _staff = queue.start_helpers(1);
     std::thread::spawn(|| {
         loop {
             queue.help(0, |task, room| {

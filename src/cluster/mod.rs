@@ -19,5 +19,5 @@ mod tests;
 pub use link::{Broken, Link, Transport};
 pub use map::Map;
 pub use queue::{MAX_HELPERS, Occupied, Queue};
-pub use remote::{Load, Partition, share};
+pub use remote::{Load, LocalTasks, share};
 use segment::Segment;

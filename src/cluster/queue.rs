@@ -48,16 +48,16 @@ struct Header {
     posted: [AtomicU64; MAX_BLOCKS],
     /// One more than the highest partition that has ever helped.
     reach: AtomicU32,
-    partitions: [Partition; PARTITIONS],
+    partitions: [RankState; PARTITIONS],
     table: [Block; MAX_BLOCKS],
 }
 
 const _: () = assert!(size_of::<Header>() <= BLOCK);
 
 #[repr(C)]
-struct Partition {
+struct RankState {
     /// Held by one of its helpers.
-    staffed: Lock,
+    helping: Lock,
     helpers: AtomicU32,
     /// A bit for each helper.
     asleep: AtomicU32,
@@ -102,7 +102,7 @@ impl Queue {
         let prepare = |segment| {
             let header = header(segment);
             let of_blocks = header.table.iter().flat_map(|block| [&block.owned, &block.worked]);
-            let mut locks = header.partitions.iter().map(|partition| &partition.staffed).chain(of_blocks);
+            let mut locks = header.partitions.iter().map(|partition| &partition.helping).chain(of_blocks);
             header.blocks.store(blocks as u64, SeqCst);
             header.id.store(RandomState::new().hash_one(name) | 1, SeqCst);
             header.magic.store(MAGIC, SeqCst);
@@ -144,12 +144,12 @@ impl Queue {
         Counted::new(&self.own().occupied)
     }
 
-    fn own(&self) -> &'static Partition {
+    fn own(&self) -> &'static RankState {
         &self.header.partitions[self.partition]
     }
 
     /// Nearest first.
-    fn others(&self) -> impl Iterator<Item = &'static Partition> {
+    fn others(&self) -> impl Iterator<Item = &'static RankState> {
         let all = &self.header.partitions[..PARTITIONS.min(self.header.reach.load(SeqCst) as usize)];
         all.iter().skip(self.partition + 1).chain(all.iter().take(self.partition))
     }
@@ -219,7 +219,7 @@ impl Queue {
 
     /// Wakes the nearest helper that may take a task.
     fn rouse(&self) {
-        let woken = |partition: &&Partition| {
+        let woken = |partition: &&RankState| {
             let wake_one = |asleep: u32| (asleep != 0).then(|| asleep & (asleep - 1));
             partition.occupied.load(SeqCst) == 0 && partition.asleep.fetch_update(SeqCst, SeqCst, wake_one).is_ok()
         };
@@ -244,7 +244,7 @@ impl Queue {
 
     fn forget_the_dead(&self) {
         for partition in self.others().filter(|partition| partition.helpers.load(SeqCst) > 0) {
-            if let Some(_vacant) = partition.staffed.take() {
+            if let Some(_vacant) = partition.helping.take() {
                 partition.helpers.store(0, SeqCst);
                 partition.asleep.store(0, SeqCst);
             }
@@ -252,11 +252,11 @@ impl Queue {
     }
 
     /// Announces that this partition helps with `threads`, for as long as the result is held. None if it does already.
-    pub fn staff(&self, threads: usize) -> Option<impl Drop + '_> {
-        let staffed = self.own().staffed.take()?;
+    pub fn start_helpers(&self, threads: usize) -> Option<impl Drop + '_> {
+        let helping = self.own().helping.take()?;
         self.own().helpers.store(threads as u32, SeqCst);
         self.header.reach.fetch_max(self.partition as u32 + 1, SeqCst);
-        Some(staffed)
+        Some(helping)
     }
 
     /// Waits for a task of another partition, nearest first and then oldest. `work` puts its result in the room that it is

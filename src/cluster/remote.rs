@@ -18,7 +18,7 @@ const RESULT: u8 = 3;
 const DECLINED: u8 = 4;
 
 /// One rank's tasks.
-pub trait Partition {
+pub trait LocalTasks {
     /// Does a task here. False if every one has been begun.
     fn work(&mut self) -> bool;
     /// Gives up a task that has not been begun, with a ticket for it.
@@ -84,7 +84,7 @@ fn sealed(mut message: Vec<u8>, ticket: u64, kind: u8) -> Vec<u8> {
 pub fn share(
     link: &mut Link,
     loads: &[Load],
-    own: &mut impl Partition,
+    own: &mut impl LocalTasks,
     mut run: impl FnMut(&[u8]) -> Option<Vec<u8>>,
 ) -> Result<(), Broken> {
     link.catch_up(None)?;

@@ -41,7 +41,7 @@ fn every_owner_gets_the_result_of_its_own_task() {
                 }
             });
         }
-        queue.staff(2)
+        queue.start_helpers(2)
     });
     thread::scope(|scope| {
         for rank in 0..4 {
@@ -69,7 +69,7 @@ fn a_task_comes_back_if_nobody_takes_it_or_it_does_not_fit() {
 #[test]
 fn a_rank_with_work_of_its_own_does_not_help() {
     let (owner, helper) = (member("occupied", 0), member("occupied", 1));
-    let _staff = helper.staff(1);
+    let _staff = helper.start_helpers(1);
     thread::spawn(|| helper.help(0, reversed));
     let occupied = helper.occupy();
     assert_eq!(owner.delegate(&[b"ab"], 2, LONG, || panic!("taken"), <[u8]>::len), None);
@@ -82,14 +82,14 @@ fn a_rank_with_work_of_its_own_does_not_help() {
 #[test]
 fn a_helper_that_declines_or_goes_away_gives_no_result() {
     let (owner, helper) = (member("gone", 0), member("gone", 1));
-    let staff = helper.staff(1);
+    let start_helpers = helper.start_helpers(1);
     thread::spawn(|| {
         helper.help(0, |_, _| None);
         helper.help(0, |_, _| panic!("the helper's end"));
     });
     assert_eq!([(); 2].map(|()| insist(owner, b"ab", LONG)), [None, None]);
     assert_eq!(owner.helpers(), 1);
-    drop(staff);
+    drop(start_helpers);
     owner.delegate(&[b"ab"], 2, LONG, || {}, <[u8]>::len);
     assert_eq!(owner.helpers(), 0);
 }
@@ -97,7 +97,7 @@ fn a_helper_that_declines_or_goes_away_gives_no_result() {
 #[test]
 fn a_slow_helper_keeps_its_blocks_and_cannot_spoil_a_later_task() {
     let (owner, helper) = (member("slow", 0), member("slow", 1));
-    let (_staff, (release, released)) = (helper.staff(2), mpsc::channel::<()>());
+    let (_staff, (release, released)) = (helper.start_helpers(2), mpsc::channel::<()>());
     let slow =
         thread::spawn(move || helper.help(0, |_, room| released.recv().ok().map(|()| room.fill(9)).and(Some(2))));
     assert_eq!(insist(owner, b"ab", Duration::ZERO), None);
@@ -215,7 +215,7 @@ struct Numbers {
     to_lend: usize,
 }
 
-impl Partition for Numbers {
+impl LocalTasks for Numbers {
     fn work(&mut self) -> bool {
         let next = (self.to_lend == 0).then(|| self.waiting.pop_front()).flatten();
         next.map(|n| self.squares.push((n.into(), Some(n.wrapping_mul(n))))).is_some()

@@ -59,7 +59,7 @@ impl Filter {
             (id::ZFP, _) => Filter::Zfp(Zfp::new(parameters, input?)?),
             (id::FZ, _) => {
                 let parameters = fz::parse(parameters).ok().filter(|fz| input == Some(fz.raw_bytes()))?;
-                Filter::Fz(fz::Filter { parameters, keepers: Vec::new() })
+                Filter::Fz(fz::Filter { parameters, marks_in_force: Vec::new() })
             }
             _ => return None,
         })
@@ -141,7 +141,7 @@ impl Filter {
         }
     }
 
-    /// [`Error::Unusual`] asks to be run again `in_host`: on the thread that is inside HDF5.
+    /// [`Error::NeedsHdf5`] asks to be run again `in_host`: on the thread that is inside HDF5.
     pub(super) fn encode(&self, team: Team, input: &[u8], into: &mut Buffer, in_host: bool) -> Result<(), Error> {
         into.make_room(self.bound(input.len()))?;
         if let Filter::HostDeflate(foreign) | Filter::Foreign(foreign) = self {
@@ -163,7 +163,7 @@ impl Filter {
             Filter::Blosc(blosc) => blosc.encode(input, output),
             Filter::Zfp(zfp) => zfp.encode(input, output),
             Filter::Fz(fz) => fz.encode(input, output),
-            Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::Unusual),
+            Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::NeedsHdf5),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
         }
@@ -179,7 +179,7 @@ impl Filter {
             Filter::Zstd { .. } => zstandard::decode(input, output),
             Filter::Lzf => lzf::decode(input, output),
             Filter::Bitshuffle(bitshuffle) => bitshuffle.decode(input, output),
-            Filter::Blosc(_) if blosc::is_snappy(input) => return Err(Error::Unusual),
+            Filter::Blosc(_) if blosc::is_snappy(input) => return Err(Error::NeedsHdf5),
             Filter::Blosc(_) => blosc::decode(input, output),
             Filter::Zfp(zfp) => zfp.decode(input, output),
             Filter::Fz(fz) => fz::decode(&fz.parameters, input, output),

@@ -36,7 +36,7 @@ pub type Message = [u8; 200];
 // None has a destructor, so they outlast the thread's other variables, as HDF5's work at exit needs.
 thread_local! {
     static MODE: Cell<Mode> = const { Cell::new(Mode::Pass) };
-    static STRAYED: Cell<bool> = const { Cell::new(false) };
+    static CALLED_HDF5: Cell<bool> = const { Cell::new(false) };
     static MESSAGE: Cell<Option<Message>> = const { Cell::new(None) };
 }
 
@@ -45,8 +45,8 @@ pub fn mode() -> Mode {
 }
 
 /// The running filter has made a call that only HDF5 can answer.
-pub fn note_stray() {
-    STRAYED.set(true);
+pub fn note_hdf5_call() {
+    CALLED_HDF5.set(true);
 }
 
 pub fn note_complaint(message: Message) {
@@ -63,7 +63,7 @@ pub struct Foreign {
     flags: c_uint,
     parameters: Vec<c_uint>,
     /// Set once the function is found to need HDF5's own thread.
-    strays: &'static AtomicBool,
+    calls_hdf5: &'static AtomicBool,
 }
 
 /// Memory from `malloc`, which a filter may free and replace.
@@ -95,9 +95,9 @@ impl Foreign {
         lossless: bool,
         function: Function,
         (flags, parameters): (c_uint, &[c_uint]),
-        strays: &'static AtomicBool,
+        calls_hdf5: &'static AtomicBool,
     ) -> Foreign {
-        Foreign { id, lossless, is_vetted: false, function, flags, parameters: parameters.into(), strays }
+        Foreign { id, lossless, is_vetted: false, function, flags, parameters: parameters.into(), calls_hdf5 }
     }
 
     /// Tries a chunk of zeros both ways, to see whether the filter strays. Call it only on the thread inside HDF5.
@@ -111,7 +111,7 @@ impl Foreign {
 
     pub(super) fn encode(&self, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<(), Error> {
         let stored = match self.run(Mode::Serve, 0, input, 0) {
-            Err(Error::Unusual) if in_host => self.run(Mode::Pass, 0, input, 0),
+            Err(Error::NeedsHdf5) if in_host => self.run(Mode::Pass, 0, input, 0),
             served => served,
         }?;
         output.make_room(stored.len)?;
@@ -122,14 +122,14 @@ impl Foreign {
     pub(super) fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
         // HDF5's own filters, given a chunk that was cut short, may go on reading for as long as a whole one would be.
         let raw = self.run(Mode::Serve, REVERSE, input, output.len())?;
-        output.get_mut(..raw.len).ok_or(Error::Unusual)?.copy_from_slice(raw.bytes());
+        output.get_mut(..raw.len).ok_or(Error::NeedsHdf5)?.copy_from_slice(raw.bytes());
         Ok(raw.len)
     }
 
     /// The filter may read up to `reach` bytes of its buffer, whatever the input's length.
     fn run(&self, mode: Mode, direction: c_uint, input: &[u8], reach: usize) -> Result<Allocation, Error> {
-        if input.is_empty() || mode == Mode::Serve && self.strays.load(Relaxed) {
-            return Err(Error::Unusual);
+        if input.is_empty() || mode == Mode::Serve && self.calls_hdf5.load(Relaxed) {
+            return Err(Error::NeedsHdf5);
         }
         let (mut size, room) = (input.len(), input.len().max(reach) + SLACK);
         // SAFETY: no preconditions.
@@ -146,9 +146,9 @@ impl Foreign {
         }
         MODE.set(before);
         let message = MESSAGE.take();
-        if STRAYED.take() {
-            self.strays.store(true, Relaxed);
-            return Err(Error::Unusual);
+        if CALLED_HDF5.take() {
+            self.calls_hdf5.store(true, Relaxed);
+            return Err(Error::NeedsHdf5);
         }
         if data.len > 0 && !data.start.is_null() {
             return Ok(data);

@@ -16,36 +16,36 @@ thread_local! {
 }
 
 /// The keepers of the open datasets, each with its filter's parameters. HDF5 tells a filter nothing else of a dataset.
-static KEEPERS: Mutex<Vec<(Vec<u32>, Weak<Keeper>)>> = Mutex::new(Vec::new());
+static OPEN_MARKS: Mutex<Vec<(Vec<u32>, Weak<DatasetMarks>)>> = Mutex::new(Vec::new());
 
 /// The marks of one dataset, and what has been encoded under them.
 #[derive(Debug)]
-pub struct Keeper {
+pub struct DatasetMarks {
     pub marks: Marks,
     span: Mutex<[f64; 2]>,
 }
 
-impl Keeper {
+impl DatasetMarks {
     /// While it lives, HDF5's own calls of the filter keep these marks too, in every dataset with these parameters.
-    pub fn new(parameters: &Parameters, marks: Marks) -> Arc<Keeper> {
-        Keeper::listed(parameters.words(), marks)
+    pub fn new(parameters: &Parameters, marks: Marks) -> Arc<DatasetMarks> {
+        DatasetMarks::listed(parameters.words(), marks)
     }
 
     /// While it lives, those calls round nothing in any dataset that a rule has changed.
-    pub fn of_everything() -> Arc<Keeper> {
-        Keeper::listed(Vec::new(), Marks::EVERYTHING)
+    pub fn of_everything() -> Arc<DatasetMarks> {
+        DatasetMarks::listed(Vec::new(), Marks::EVERYTHING)
     }
 
-    fn unlisted(marks: Marks) -> Arc<Keeper> {
-        Arc::new(Keeper { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) })
+    fn unlisted(marks: Marks) -> Arc<DatasetMarks> {
+        Arc::new(DatasetMarks { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) })
     }
 
-    fn listed(words: Vec<u32>, marks: Marks) -> Arc<Keeper> {
-        let keeper = Keeper::unlisted(marks);
-        let mut all = KEEPERS.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|(_, keeper)| keeper.strong_count() > 0);
-        all.push((words, Arc::downgrade(&keeper)));
-        keeper
+    fn listed(words: Vec<u32>, marks: Marks) -> Arc<DatasetMarks> {
+        let known = DatasetMarks::unlisted(marks);
+        let mut all = OPEN_MARKS.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|(_, known)| known.strong_count() > 0);
+        all.push((words, Arc::downgrade(&known)));
+        known
     }
 
     /// Whether a mark that it did not know of may have been spoilt.
@@ -60,7 +60,7 @@ impl Keeper {
     }
 
     /// Carries on from an earlier keeper of the dataset.
-    pub fn inherit(&self, earlier: &Keeper) {
+    pub fn inherit(&self, earlier: &DatasetMarks) {
         self.widen(*earlier.span.lock().unwrap_or_else(PoisonError::into_inner));
     }
 
@@ -74,7 +74,7 @@ impl Keeper {
 #[derive(Clone, Debug)]
 pub struct Filter {
     pub parameters: Parameters,
-    pub keepers: Vec<Arc<Keeper>>,
+    pub marks_in_force: Vec<Arc<DatasetMarks>>,
 }
 
 impl Filter {
@@ -82,26 +82,26 @@ impl Filter {
     /// known, as in a program without the connector, any value could be one.
     pub fn for_any(parameters: Parameters) -> Filter {
         let living = |words: &[u32]| -> Vec<_> {
-            let all = KEEPERS.lock().unwrap_or_else(PoisonError::into_inner);
-            all.iter().filter(|(known, _)| known == words).filter_map(|(_, keeper)| keeper.upgrade()).collect()
+            let all = OPEN_MARKS.lock().unwrap_or_else(PoisonError::into_inner);
+            all.iter().filter(|(known, _)| known == words).filter_map(|(_, known)| known.upgrade()).collect()
         };
-        let mut keepers = living(&parameters.words());
-        if !keepers.is_empty() {
-            keepers.extend(living(&[]));
+        let mut marks_in_force = living(&parameters.words());
+        if !marks_in_force.is_empty() {
+            marks_in_force.extend(living(&[]));
         } else if parameters.keeps_extremes() {
-            keepers.push(Keeper::unlisted(Marks::EVERYTHING));
+            marks_in_force.push(DatasetMarks::unlisted(Marks::EVERYTHING));
         }
-        Filter { parameters, keepers }
+        Filter { parameters, marks_in_force }
     }
 
     pub fn encode(&self, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-        let Filter { parameters, keepers } = self;
+        let Filter { parameters, marks_in_force } = self;
         with_coder(|coder| {
             let mut marks = Marks::default();
-            keepers.iter().for_each(|keeper| marks.absorb(&keeper.marks));
-            let is_marked = parameters.keeps_extremes() || !keepers.is_empty();
+            marks_in_force.iter().for_each(|known| marks.absorb(&known.marks));
+            let is_marked = parameters.keeps_extremes() || !marks_in_force.is_empty();
             let input = if is_marked { coder.protect(parameters, &marks, raw)? } else { raw.into() };
-            input.span.inspect(|span| keepers.iter().for_each(|keeper| keeper.widen(*span)));
+            input.span.inspect(|span| marks_in_force.iter().for_each(|known| known.widen(*span)));
             let on_device = |axes, output: &mut [u8]| {
                 device::offload(|| job(parameters, true), Item { input: &input.raw, output, axes, exact: &input.exact })
             };

@@ -15,6 +15,7 @@ mod lzf;
 mod pipeline;
 pub mod ranks;
 mod shuffle;
+mod spec;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,8 @@ use crate::pool::Team;
 use crate::trace::{Activity, span};
 pub use filter::Filter;
 pub use pipeline::{Chunk, Pipeline};
-pub use stage::{Recipe, Stage};
+pub use spec::FilterSpec;
+pub use stage::Stage;
 
 /// A chunk of twice this many bytes or more is filtered in parts of about this size, side by side. Deflate, being
 /// slower, has smaller parts of its own.
@@ -54,7 +56,7 @@ pub enum Error {
     Size { found: usize, expected: usize },
     /// The chunk may well be sound, but only HDF5 can tell.
     #[error("the chunk needs HDF5's own pipeline")]
-    Unusual,
+    NeedsHdf5,
     #[error(transparent)]
     Memory(#[from] crate::memory::OutOfMemory),
 }

@@ -84,7 +84,7 @@ impl Pipeline {
     }
 
     /// Whether a chunk can be stored much more quickly than it should be, and lose nothing.
-    pub fn can_skimp(&self) -> bool {
+    pub fn can_store_uncompressed(&self) -> bool {
         let mut compressors = self.stages.iter().filter(|stage| stage.filter.compresses());
         compressors.next().is_some_and(|only| only.cheapest().is_some()) && compressors.next().is_none()
     }
@@ -160,7 +160,7 @@ impl Pipeline {
 
     /// Whether a device is there for the first stage. Asking may open it.
     pub fn uses_device(&self, encodes: bool) -> bool {
-        device::carriers().and_then(|_| self.stages[0].filter.job(encodes)).is_some_and(|job| device::takes(&job))
+        device::offload_pool().and_then(|_| self.stages[0].filter.job(encodes)).is_some_and(|job| device::takes(&job))
     }
 
     /// Whether a chunk is so large that even copying or shuffling it is shared out.
@@ -230,8 +230,8 @@ impl Pipeline {
         let unvetted = || self.any(|filter| matches!(filter, Filter::Foreign(foreign) if !foreign.is_vetted));
         decoded.map_err(|error| match error {
             // FCIDECOMP hands back a damaged chunk as it is, and HDF5 2.0 would read past the end of that.
-            Error::Size { found, expected } if foreign() && (found > expected || unvetted()) => Error::Unusual,
-            Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::Unusual,
+            Error::Size { found, expected } if foreign() && (found > expected || unvetted()) => Error::NeedsHdf5,
+            Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::NeedsHdf5,
             error => error,
         })
     }

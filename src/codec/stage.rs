@@ -1,32 +1,23 @@
 //! One filter in its place in a dataset's pipeline.
 
-use super::{Error, Filter, ranks};
+use super::{Error, Filter, FilterSpec, ranks};
 use crate::memory::Buffer;
 use crate::pool::Team;
-
-/// A filter as a dataset lists it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recipe {
-    pub id: u32,
-    pub parameters: Vec<u32>,
-}
 
 #[derive(Clone, Debug)]
 pub struct Stage {
     pub filter: Filter,
-    /// If it fails, the chunk goes on without it.
-    pub optional: bool,
-    pub recipe: Recipe,
+    pub spec: FilterSpec,
 }
 
 impl Stage {
     /// One that no other rank can run.
     pub fn unlisted(filter: Filter, optional: bool) -> Stage {
-        Stage { filter, optional, recipe: Recipe::default() }
+        Stage { filter, spec: FilterSpec::new(0, optional, Vec::new()) }
     }
 
     pub(super) fn may_skip(&self) -> bool {
-        self.optional && self.filter.may_decline()
+        self.spec.is_optional() && self.filter.may_decline()
     }
 
     /// Says whether it took the chunk.
@@ -52,6 +43,6 @@ impl Stage {
             Filter::Zstd { level: 0.. } => Filter::Zstd { level: zstd::zstd_safe::min_c_level() },
             _ => return None,
         };
-        Some(Stage::unlisted(filter, self.optional))
+        Some(Stage::unlisted(filter, self.spec.is_optional()))
     }
 }

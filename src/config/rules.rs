@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use wildmatch::WildMatch;
 
 use super::Parsed;
-use crate::codec::{fz, id};
+use crate::codec::{FilterSpec, fz, id};
 
 const MAX_RULES: usize = 256;
 const MAX_RULE_BYTES: usize = 1024;
@@ -15,21 +15,13 @@ const FILTERS: &str = "filters from fz, shuffle, deflate, zstd, lz4, lzf, bzip2,
                        with + between them; or none, or keep";
 const FZ: &str = "fz first, with a bound that is finite and above zero: fz:abs=0.01, or fz:abs=0.01,zstd,sentinel=-999";
 
-/// A filter as a program gives it to HDF5.
-#[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
-pub struct Choice {
-    pub id: u32,
-    pub optional: bool,
-    pub parameters: Vec<u32>,
-}
-
 #[derive(Debug)]
 pub struct Rule {
     /// As the user wrote it.
     pub text: String,
     pattern: WildMatch,
     /// None keeps the program's.
-    pub filters: Option<Vec<Choice>>,
+    pub filters: Option<Vec<FilterSpec>>,
 }
 
 impl Rule {
@@ -75,7 +67,7 @@ fn rule(text: &str) -> Parsed<Rule> {
     let filters = match filters.as_str() {
         "keep" => None,
         "none" => Some(Vec::new()),
-        _ => Some(split_filters(&filters).into_iter().map(choice).collect::<Parsed<Vec<_>>>()?),
+        _ => Some(split_filters(&filters).into_iter().map(filter).collect::<Parsed<Vec<_>>>()?),
     };
     if filters.iter().flatten().skip(1).any(|filter| filter.id == id::FZ) {
         return Err(FZ);
@@ -106,7 +98,7 @@ fn split_filters(text: &str) -> Vec<&str> {
     filters
 }
 
-fn choice(text: &str) -> Parsed<Choice> {
+fn filter(text: &str) -> Parsed<FilterSpec> {
     let (name, rest) = text.split_once(':').unwrap_or((text, ""));
     let options: Vec<_> = rest.split([':', ',']).map(str::trim).filter(|option| !option.is_empty()).collect();
     let id = match name.trim() {
@@ -132,7 +124,7 @@ fn choice(text: &str) -> Parsed<Choice> {
         _ => return Err(FILTERS),
     };
     // These two fail on data that does not compress.
-    Ok(Choice { id, optional: matches!(id, id::DEFLATE | id::SHUFFLE | id::LZF | id::BLOSC), parameters })
+    Ok(FilterSpec::new(id, matches!(id, id::DEFLATE | id::SHUFFLE | id::LZF | id::BLOSC), parameters))
 }
 
 fn level(options: &[&str], range: RangeInclusive<u32>, default: u32) -> Option<u32> {

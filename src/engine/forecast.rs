@@ -10,7 +10,7 @@ use std::sync::Arc;
 use libdeflater::crc32;
 
 use super::{Error, Plan, tasks};
-use crate::cluster::{Occupied, Partition};
+use crate::cluster::{LocalTasks, Occupied};
 use crate::codec::{Stage, ranks};
 use crate::grid::{Dims, Piece, Transfer};
 use crate::memory::{Buffer, Buffers};
@@ -22,7 +22,7 @@ const MAX_GUESSES: usize = 4096;
 
 /// One dataset's share of the call.
 #[derive(Clone)]
-pub struct Share {
+pub struct DatasetWrite {
     pub plan: Arc<Plan>,
     /// None if this rank has nothing to write, or we cannot tell what.
     pub transfer: Option<Arc<Transfer>>,
@@ -44,7 +44,7 @@ struct Guess {
 }
 
 pub struct Forecast {
-    shares: Vec<Share>,
+    shares: Vec<DatasetWrite>,
     later: VecDeque<(usize, Piece)>,
     /// Hits go to the back, if they are kept at all.
     guesses: VecDeque<Guess>,
@@ -59,15 +59,15 @@ pub struct Forecast {
     pub(super) lane: Lane,
 }
 
-impl Share {
+impl DatasetWrite {
     /// The stages before the first that compresses, and that one.
     fn stages(&self) -> Option<(&[Stage], &Stage)> {
         let stages = self.plan.pipeline.stages();
         self.plan.pipeline.compressor().map(|position| (&stages[..position], &stages[position]))
     }
 
-    fn travels(&self) -> bool {
-        self.stages().is_some_and(|(_, stage)| stage.travels(self.plan.bytes()))
+    fn is_portable(&self) -> bool {
+        self.stages().is_some_and(|(_, stage)| stage.is_portable(self.plan.bytes()))
     }
 
     /// Gives `work` the compressing stage, what that will be given, and a spare buffer.
@@ -79,7 +79,7 @@ impl Share {
         work: impl FnOnce(&Stage, &[u8], Buffer) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let (Some(transfer), Some((mut leading, compressor))) = (&self.transfer, self.stages()) else {
-            return Err(Error::Unusual);
+            return Err(Error::NeedsHdf5);
         };
         let (_lease, [mut input, mut spare]) = self.plan.lease(buffers)?;
         if !transfer.is_verbatim(piece) {
@@ -100,7 +100,7 @@ impl Share {
 
 impl Forecast {
     /// It may use `memory` bytes.
-    pub(super) fn new(shares: Vec<Share>, memory: usize, buffers: Arc<Buffers>, lane: Lane) -> Forecast {
+    pub(super) fn new(shares: Vec<DatasetWrite>, memory: usize, buffers: Arc<Buffers>, lane: Lane) -> Forecast {
         let mut later = VecDeque::new();
         for (number, share) in shares.iter().enumerate().filter(|(_, share)| share.stages().is_some()) {
             let pieces = share.transfer.iter().flat_map(|transfer| transfer.pieces());
@@ -111,7 +111,7 @@ impl Forecast {
         Forecast { shares, later, guesses, room, window: 0, unbegun: 0..0, occupied, buffers, lane }
     }
 
-    pub fn shares(&self) -> &[Share] {
+    pub fn shares(&self) -> &[DatasetWrite] {
         &self.shares
     }
 
@@ -121,9 +121,9 @@ impl Forecast {
     }
 
     /// How many guesses other nodes could make after [`Forecast::begin_all`].
-    pub fn travellers(&self) -> u64 {
+    pub fn portable_count(&self) -> u64 {
         let all = self.guesses.iter().map(|guess| guess.share).chain(self.later.iter().map(|(share, _)| *share));
-        all.take(self.room).filter(|share| self.shares[*share].travels()).count() as u64
+        all.take(self.room).filter(|share| self.shares[*share].is_portable()).count() as u64
     }
 
     /// Keeps enough guesses going for the other threads, the node's other ranks and the device, if there are any.
@@ -209,7 +209,7 @@ impl Forecast {
 }
 
 /// This rank works from the front, and lends from the back. A ticket is a position, so this is for before the first `find`.
-impl Partition for Forecast {
+impl LocalTasks for Forecast {
     fn work(&mut self) -> bool {
         let guesses = &self.guesses;
         let worked = self.unbegun.any(|position| matches!(&guesses[position].state, State::Coming(task) if task.run()));
@@ -220,14 +220,14 @@ impl Partition for Forecast {
     fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
         let position = self.unbegun.clone().rfind(|position| {
             let Guess { share, state, .. } = &self.guesses[*position];
-            self.shares[*share].travels() && matches!(state, State::Coming(task) if task.cancel())
+            self.shares[*share].is_portable() && matches!(state, State::Coming(task) if task.cancel())
         })?;
         let (guess, mut task) = (&mut self.guesses[position], Vec::new());
         let lent =
             self.shares[guess.share].with_input(self.lane.team(), &guess.piece, &self.buffers, |stage, input, _| {
                 let trailer = stage.trailer();
                 // With room for what the link adds.
-                task.try_reserve_exact(input.len() + trailer.len() + 64).or(Err(Error::Unusual))?;
+                task.try_reserve_exact(input.len() + trailer.len() + 64).or(Err(Error::NeedsHdf5))?;
                 [input, &trailer].into_iter().for_each(|part| task.extend_from_slice(part));
                 Ok(State::Lent(crc32(input)))
             });

@@ -3,7 +3,7 @@
 //! The parent will store them, so the child must not: it shares the file, and has only a stale idea of its free space.
 //! The child may still read them.
 
-use super::outbox::Queued;
+use super::write_queue::Queued;
 use super::{Bytes, Engine, Id, Key, keys_of};
 use crate::codec::Chunk;
 use crate::memory::Buffer;
@@ -27,7 +27,7 @@ impl Engine {
     /// Called in the child: nothing held so far is ours to store.
     pub fn disown(&mut self) {
         self.stuck.clear();
-        while let Some(Queued { key, bytes, .. }) = self.outbox.pop() {
+        while let Some(Queued { key, bytes, .. }) = self.write_queue.pop() {
             self.inherited.insert(key, Inherited::Encoded(bytes));
         }
         while let Some((key, raw)) = self.partials.evict(0) {
@@ -50,7 +50,7 @@ impl Engine {
             match self.inherited.remove(&key) {
                 Some(Inherited::Raw(raw)) => self.queue(key, raw, true),
                 Some(Inherited::Encoded(bytes)) => {
-                    self.outbox.push(Queued { key, bytes, cost: self.plan(id).cost, promised: true });
+                    self.write_queue.push(Queued { key, bytes, cost: self.plan(id).cost, acknowledged: true });
                 }
                 None => {}
             }

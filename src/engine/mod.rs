@@ -7,8 +7,8 @@
 //! | absent | only in the [`Store`], if anywhere | a read or write |
 //! | clean | `cache`, decoded or being decoded | eviction, or a write |
 //! | partial | `partials`, newer than the store | completion, eviction or a barrier, to queued |
-//! | queued | `outbox`, encoded or being encoded | being stored, or a write |
-//! | parked | `outbox`, since a store for its dataset failed | a [`Engine::settle`] that succeeds |
+//! | queued | `write_queue`, encoded or being encoded | being stored, or a write |
+//! | parked | `write_queue`, since a store for its dataset failed | a [`Engine::write_back`] that succeeds |
 //!
 //! A queued chunk may have a clean copy too. Which chunks are stored by the end of a call, and in what order, follows from
 //! the calls and the budget alone, never from timing or the thread count; that makes files reproducible.
@@ -16,21 +16,21 @@
 mod ahead;
 mod budget;
 mod cache;
+mod cache_mirror;
 mod forecast;
 mod history;
+mod hooked_write;
 mod inherit;
-mod outbox;
 mod partial;
 mod plan;
 mod read;
-mod recent;
-mod settle;
-mod substitute;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod unchanged;
 mod write;
+mod write_back;
+mod write_queue;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -45,16 +45,16 @@ use crate::pool::{Lane, Panic, Pool, Task};
 use ahead::{Credit, Pattern};
 use budget::Budget;
 use cache::Cache;
-pub use forecast::{Forecast, Share};
+pub use cache_mirror::CacheMirror;
+pub use forecast::{DatasetWrite, Forecast};
 use history::History;
+pub use hooked_write::{FilterCall, HookedWrite};
 use inherit::Inherited;
-use outbox::Outbox;
 use partial::Partials;
 pub use plan::{Fill, NativeCache, Plan};
-pub use recent::Recent;
-pub use settle::Settle;
-pub use substitute::{Question, Substitute};
 pub use write::Holding;
+pub use write_back::WriteBack;
+use write_queue::WriteQueue;
 
 /// Names a dataset, to the engine and its store.
 pub type Id = u64;
@@ -70,7 +70,7 @@ fn keys_of(id: Id) -> Range<Key> {
 pub enum Error {
     /// Nothing is known to be wrong, but the call should be left to HDF5.
     #[error("a stored chunk cannot be interpreted")]
-    Unusual,
+    NeedsHdf5,
     /// HDF5 may manage the call with less.
     #[error(transparent)]
     Memory(#[from] OutOfMemory),
@@ -92,7 +92,7 @@ failures!(Panic, Returned);
 impl From<codec::Error> for Error {
     fn from(error: codec::Error) -> Error {
         match error {
-            codec::Error::Unusual => Error::Unusual,
+            codec::Error::NeedsHdf5 => Error::NeedsHdf5,
             codec::Error::Memory(error) => Error::Memory(error),
             error => Error::Failed(error.to_string()),
         }
@@ -126,7 +126,7 @@ impl<T: Send + 'static> Bytes<T> {
 
     fn wait(&mut self, lane: &mut Lane) -> Result<&T, Error> {
         if let Bytes::Coming(_) = self {
-            *self = Bytes::Here(std::mem::replace(self, Bytes::Here(Err(Error::Unusual))).finish(lane));
+            *self = Bytes::Here(std::mem::replace(self, Bytes::Here(Err(Error::NeedsHdf5))).finish(lane));
         }
         let Bytes::Here(result) = self else { unreachable!("just finished") };
         result.as_ref().map_err(Error::clone)
@@ -162,7 +162,7 @@ pub struct Engine {
     partials: Partials,
     /// For chunks that the program has finished, the dataset's count of them at the time.
     finished: History,
-    outbox: Outbox,
+    write_queue: WriteQueue,
     inherited: BTreeMap<Key, Inherited>,
     /// Datasets whose chunks are parked, and why the last attempt to store one failed.
     stuck: BTreeMap<Id, Error>,
@@ -186,7 +186,7 @@ impl Engine {
             warming: None,
             partials: Partials::default(),
             finished: History::default(),
-            outbox: Outbox::default(),
+            write_queue: WriteQueue::default(),
             inherited: BTreeMap::new(),
             stuck: BTreeMap::new(),
             losses: BTreeMap::new(),
@@ -225,8 +225,8 @@ impl Engine {
     }
 
     /// The most that the chunks which it owes could take in their files.
-    pub fn owed_bytes(&self) -> usize {
-        self.partials.bytes() + self.outbox.bytes()
+    pub fn dirty_bytes(&self) -> usize {
+        self.partials.bytes() + self.write_queue.bytes()
     }
 
     /// The datasets that hold chunks which could not be stored, each with the cause.
@@ -278,7 +278,7 @@ impl Engine {
         self.credit.note_waste(self.cache.ahead_bytes_of(id));
         self.cache.forget(id);
         let mut keys = self.partials.keys(id);
-        keys.extend(self.outbox.keys(id).chain(self.inherited.range(keys_of(id)).map(|(key, _)| key)).cloned());
+        keys.extend(self.write_queue.keys(id).chain(self.inherited.range(keys_of(id)).map(|(key, _)| key)).cloned());
         keys.iter().for_each(|key| self.forget_chunk(key));
         self.stuck.remove(&id);
     }
@@ -292,7 +292,7 @@ impl Engine {
     pub fn forget_chunk(&mut self, key: &Key) {
         self.cache.take(key);
         self.partials.take(key);
-        self.outbox.take(key);
+        self.write_queue.take(key);
         self.inherited.remove(key);
     }
 
@@ -303,27 +303,27 @@ impl Engine {
 
     /// Whether anything here would be outdated by another's write to the dataset.
     pub fn knows(&self, id: Id) -> bool {
-        self.cache.knows(id) || self.owes(id)
+        self.cache.knows(id) || self.is_dirty(id)
     }
 
     /// Whether it may have chunks of the dataset. Which clean ones it really has depends on the threads, and so must not
     /// decide what is stored.
     pub fn holds(&self, id: Id) -> bool {
-        self.datasets.get(&id).is_some_and(|dataset| dataset.has_cached) || self.owes(id)
+        self.datasets.get(&id).is_some_and(|dataset| dataset.has_cached) || self.is_dirty(id)
     }
 
     /// Whether any of the dataset's chunks is newer here than in the store.
-    pub fn owes(&self, id: Id) -> bool {
-        self.has_partial(id) || self.outbox.keys(id).next().is_some()
+    pub fn is_dirty(&self, id: Id) -> bool {
+        self.has_partial(id) || self.write_queue.keys(id).next().is_some()
     }
 
     /// The datasets that have queued chunks, oldest first.
     pub fn queued_datasets(&self) -> impl Iterator<Item = Id> {
-        self.outbox.ids()
+        self.write_queue.ids()
     }
 
     pub fn is_queued(&self, id: Id, index: &Dims) -> bool {
-        self.outbox.ticket(&(id, index.clone())).is_some()
+        self.write_queue.ticket(&(id, index.clone())).is_some()
     }
 
     pub fn has_partial(&self, id: Id) -> bool {
@@ -373,7 +373,7 @@ impl Engine {
     }
 
     fn clean_room(&self) -> usize {
-        self.budget.clean(self.owed_bytes())
+        self.budget.clean(self.dirty_bytes())
     }
 
     /// How many narrow chunks may be in hand at once, to be copied in tiles.

@@ -263,7 +263,8 @@ impl Engine {
 
     /// A chunk's newest filtered bytes, whether queued or stored.
     pub(super) fn fetch(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key) -> Result<Option<Chunk>, Error> {
-        let queued = self.outbox.ticket(key).and_then(|ticket| self.outbox.get(ticket)).map(|chunk| &mut chunk.bytes);
+        let queued =
+            self.write_queue.ticket(key).and_then(|ticket| self.write_queue.get(ticket)).map(|chunk| &mut chunk.bytes);
         if let Some(bytes) = queued.or_else(|| self.inherited.get_mut(key)?.encoded()) {
             let chunk = bytes.wait(&mut self.lane)?;
             let mut copy = self.buffers.take(plan.capacity().max(chunk.bytes.len()))?;
@@ -283,7 +284,7 @@ impl Engine {
     ) -> Result<Chunk, Error> {
         // No encoder of ours grows a chunk this much, so the size is not to be trusted with an allocation.
         if size > 2 * plan.capacity() + 1024 {
-            return Err(Error::Unusual);
+            return Err(Error::NeedsHdf5);
         }
         let mut bytes = self.buffers.take(plan.capacity().max(size))?;
         bytes.set_len(size);
@@ -296,7 +297,7 @@ impl Engine {
         let is_here = self.cache.contains(key.0, &key.1) || self.partials.get(key.0, &key.1).is_some();
         if is_here
             || self.datasets[&key.0].is_shared
-            || self.outbox.ticket(&key).is_some()
+            || self.write_queue.ticket(&key).is_some()
             || self.inherited.contains_key(&key)
         {
             return;

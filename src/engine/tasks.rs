@@ -1,7 +1,7 @@
 //! Hands the work on a chunk to the pool, and to the device or the node's other ranks if they can do it.
 
 use super::Plan;
-use crate::codec::device::{self, SEATS, Seat};
+use crate::codec::device::{self, DeviceSlot, SLOTS};
 use crate::codec::ranks;
 use crate::pool::{Lane, Task, Team};
 use crate::report::{Count, Direction};
@@ -29,7 +29,7 @@ impl Plan {
 /// How many of a dataset's tasks keep everything busy.
 pub(super) fn depth(lane: &Lane, plan: &Plan, direction: Direction) -> usize {
     lane.depth(plan.work(direction))
-        + if plan.uses_device(direction) { 2 * SEATS } else { 4 * plan.lendable(direction) }
+        + if plan.uses_device(direction) { 2 * SLOTS } else { 4 * plan.lendable(direction) }
 }
 
 /// Whether anyone but the caller would filter a chunk.
@@ -54,16 +54,16 @@ pub(super) fn submit_many<T: Send + 'static>(
     chunks: usize,
     work: impl FnOnce(Team) -> T + Send + 'static,
 ) -> Task<T> {
-    if let Some(carriers) = device::carriers().filter(|_| plan.uses_device(direction)) {
-        let (seat, tally) = (Seat::take(), plan.tally.clone());
-        lane.submit_to(carriers, seat.is_none().then_some(plan.bytes()), move |team| {
-            let (result, done) = device::carry(seat, || work(team));
+    if let Some(offload_pool) = device::offload_pool().filter(|_| plan.uses_device(direction)) {
+        let (slot, tally) = (DeviceSlot::take(), plan.tally.clone());
+        lane.submit_to(offload_pool, slot.is_none().then_some(plan.bytes()), move |team| {
+            let (result, done) = device::carry(slot, || work(team));
             tally.add(Count::ChunksOnDevice, done);
             result
         })
     } else if let lendable @ 1.. = plan.lendable(direction) {
         let tally = plan.tally.clone();
-        lane.submit_to(ranks::carriers().widened(lendable + 1), Some(plan.bytes()), move |team| {
+        lane.submit_to(ranks::offload_pool().widened(lendable + 1), Some(plan.bytes()), move |team| {
             let (result, done) = ranks::carry(|| work(team));
             tally.add(Count::ChunksByOtherRanks, done.min(1));
             result

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::codec::{Filter, Pipeline, Stage};
-use crate::grid::{Axis, Copier, Grid, Layout, Loan, Selection};
+use crate::grid::{Axis, Copier, Grid, Loan, MemoryLayout, Selection};
 
 const SIDE: u64 = 12;
 const EXTENT: [u64; 2] = [SIDE, SIDE];
@@ -94,7 +94,7 @@ impl Rig {
 
     fn lend(&self, area: Area, buffer: &mut [u8]) -> Loan {
         let selection = Selection::Slab(area.map(|(start, len)| Axis::new(start, 1, 1, len).unwrap())[..].into());
-        let layout = Layout::contiguous(buffer.len() as u64);
+        let layout = MemoryLayout::contiguous(buffer.len() as u64);
         // SAFETY: both callers drop the loan before they use the buffer.
         unsafe { Loan::new(self.plan.grid.clone(), selection, layout, Copier::Bytes(1), buffer.as_mut_ptr()) }
     }
@@ -114,8 +114,8 @@ impl Rig {
         Ok(values)
     }
 
-    fn settle(&mut self, ids: &[Id], how: Settle) {
-        self.engine.settle(&mut self.store, ids, how, |_| true);
+    fn write_back(&mut self, ids: &[Id], how: WriteBack) {
+        self.engine.write_back(&mut self.store, ids, how, |_| true);
     }
 }
 
@@ -134,7 +134,7 @@ fn cells([rows, columns]: Area) -> impl Iterator<Item = usize> {
 enum Action {
     Write(Area),
     Read(Area),
-    Settle(Settle),
+    WriteBack(WriteBack),
     SettleChunk,
     Reopen,
 }
@@ -144,7 +144,7 @@ fn actions() -> impl Strategy<Value = Vec<(usize, Action)>> {
     let action = prop_oneof![
         8 => [range(), range()].prop_map(Action::Write),
         4 => [range(), range()].prop_map(Action::Read),
-        2 => prop::sample::select(&[Settle::Queued, Settle::AllAndKeep, Settle::All][..]).prop_map(Action::Settle),
+        2 => prop::sample::select(&[WriteBack::Queued, WriteBack::AllAndKeep, WriteBack::All][..]).prop_map(Action::WriteBack),
         1 => Just(Action::SettleChunk),
         1 => Just(Action::Reopen),
     ];
@@ -167,14 +167,14 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
                 cells(area).for_each(|cell| model[which][cell] = value);
             }
             Action::Read(area) => found = rig.read(id, area).ok().map(|values| (area, values)),
-            Action::Settle(how) => {
-                rig.settle(&[id], how);
-                assert!(how == Settle::Queued || rig.engine.owes(id) == rig.engine.stuck.contains_key(&id));
+            Action::WriteBack(how) => {
+                rig.write_back(&[id], how);
+                assert!(how == WriteBack::Queued || rig.engine.is_dirty(id) == rig.engine.stuck.contains_key(&id));
             }
-            Action::SettleChunk => rig.engine.settle_chunk(&mut rig.store, id, &[0, 0][..].into()),
+            Action::SettleChunk => rig.engine.write_back_chunk(&mut rig.store, id, &[0, 0][..].into()),
             Action::Reopen => {
-                while rig.engine.owes(id) {
-                    rig.settle(&[id], Settle::All);
+                while rig.engine.is_dirty(id) {
+                    rig.write_back(&[id], WriteBack::All);
                 }
                 rig.engine.close(id);
                 rig.engine.open(id, rig.plan.clone());
@@ -184,9 +184,9 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
         for (cell, value) in found.into_iter().flat_map(|(area, values)| cells(area).zip(values)) {
             assert!(model[which][cell].is_none_or(|expected| expected == value), "step {step}, cell {cell}");
         }
-        let Engine { partials, outbox, budget, .. } = &rig.engine;
+        let Engine { partials, write_queue, budget, .. } = &rig.engine;
         let most = (budget.partial() + budget.eighth()).max(rig.plan.cost);
-        assert!(partials.bytes() + outbox.bytes() <= most || !rig.store.failing.is_empty());
+        assert!(partials.bytes() + write_queue.bytes() <= most || !rig.store.failing.is_empty());
         stored.push(rig.store.log.len());
     }
     assert!(!rig.store.failing.is_empty() || model.iter().flatten().all(Option::is_some));
@@ -244,7 +244,7 @@ proptest! {
 #[test]
 fn a_failure_of_any_one_operation_is_recovered_from() {
     let (row, corner) = (|first| Action::Write([(first, 1), (0, SIDE)]), |rows| Action::Write([(0, rows), (0, 3)]));
-    let script = [Action::Write(WHOLE), Action::Settle(Settle::All), row(4), row(7), corner(3), corner(1)];
+    let script = [Action::Write(WHOLE), Action::WriteBack(WriteBack::All), row(4), row(7), corner(3), corner(1)];
     for (chunks, failing) in (2..24).flat_map(|chunks| (16..80).map(move |failing| (chunks, failing))) {
         let mut rig = Rig::new(1, 1, [3, 3], Filter::Fletcher32);
         rig.engine.set_memory(chunks * rig.plan.cost);
@@ -263,7 +263,7 @@ fn a_panic_in_a_filter_fails_the_call_or_is_a_loss() {
 
     let mut rig = Rig::new(2, ROOMY, [4, 4], Filter::Panics);
     rig.write(1, WHOLE, 1).unwrap();
-    rig.settle(&IDS, Settle::All);
+    rig.write_back(&IDS, WriteBack::All);
     assert!(is_panic(&rig.engine.take_losses()[&1]));
 }
 
@@ -278,7 +278,7 @@ fn a_loop_over_more_chunks_than_fit_stores_only_the_excess_again() {
             rig.write(1, [(row, 1), (column, 1)], 1).unwrap();
         }
     }
-    rig.settle(&IDS, Settle::All);
+    rig.write_back(&IDS, WriteBack::All);
     let stores = rig.store.log.iter().filter(|key| key.0 == 1).count() as u64;
     assert!(stores <= SIDE + 3 * SIDE, "{stores} stores; least recently used first would make {}", SIDE * SIDE);
 }
@@ -287,7 +287,7 @@ fn a_loop_over_more_chunks_than_fit_stores_only_the_excess_again() {
 fn a_chunk_that_is_overwritten_again_and_again_is_stored_once() {
     let mut rig = Rig::new(2, ROOMY, EXTENT, Filter::Fletcher32);
     (0..100).for_each(|value| rig.write(1, WHOLE, value).unwrap());
-    rig.settle(&IDS, Settle::All);
+    rig.write_back(&IDS, WriteBack::All);
     assert_eq!(rig.store.log.len(), 1);
     assert!(rig.plan.tally.get(crate::report::Count::ChunksEncoded) <= 2);
 }
@@ -297,10 +297,10 @@ fn inherited_chunks_are_read_but_stored_only_once_adopted() {
     let mut rig = Rig::new(2, ROOMY, [8, SIDE], Filter::Fletcher32);
     rig.write(1, [(0, 9), (0, SIDE)], 7).unwrap();
     rig.engine.disown();
-    rig.settle(&IDS, Settle::All);
+    rig.write_back(&IDS, WriteBack::All);
     assert_eq!(rig.read(1, [(7, 3), (0, 1)]).unwrap(), [7, 7, FILL]);
     assert_eq!(rig.store.log, []);
     rig.engine.adopt(1);
-    rig.settle(&IDS, Settle::All);
+    rig.write_back(&IDS, WriteBack::All);
     assert_eq!(rig.store.log.len(), 2);
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::outbox::{Queued, Ticket};
+use super::write_queue::{Queued, Ticket};
 use super::{Bytes, Dataset, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::{Piece, Transfer, Way};
@@ -129,7 +129,7 @@ impl Engine {
         let chunks = (transfer.elements() / plan.grid.volume()) as usize;
         let fits = chunks.saturating_mul(plan.cost) <= self.budget.queued(self.partials.bytes());
         let through = !(holding == Holding::All && fits);
-        let first_ticket = self.outbox.next_ticket();
+        let first_ticket = self.write_queue.next_ticket();
         let mut call = Write { id, plan, transfer, holding, through, lent: VecDeque::new(), narrow: Vec::new() };
         let written = self.write_pieces(store, &mut call);
         // Waking a worker costs as much as a small write. If more is about to come, a full batch will do it.
@@ -140,7 +140,7 @@ impl Engine {
             .and_then(|()| if through { self.drain_to(store, 0).map_or(Ok(()), Err) } else { Ok(()) })
             .and_then(|()| self.stuck.get(&id).cloned().map_or(Ok(()), Err))
             .and_then(|()| self.end_loan(call));
-        self.outbox.conclude(first_ticket, outcome.is_ok());
+        self.write_queue.conclude(first_ticket, outcome.is_ok());
         outcome
     }
 
@@ -171,15 +171,15 @@ impl Engine {
             let key = (id, piece.index.clone());
             // How deep the queue is here depends on the thread count. So a chunk in it is stored, and never replaced.
             if call.through
-                && let Some(ticket) = self.outbox.ticket(&key)
-                && let Some(error) = self.drain_while(store, |engine| engine.outbox.front() <= Some(ticket))
+                && let Some(ticket) = self.write_queue.ticket(&key)
+                && let Some(error) = self.drain_while(store, |engine| engine.write_queue.front() <= Some(ticket))
             {
                 return Err(error);
             }
             if let Some(error) = self.stuck.get(&id) {
                 return Err(error.clone());
             }
-            let (is_queued, held) = (self.outbox.ticket(&key).is_some(), self.partials.get(id, &key.1));
+            let (is_queued, held) = (self.write_queue.ticket(&key).is_some(), self.partials.get(id, &key.1));
             let (is_held, is_rewritten) = (held.is_some(), held.is_some_and(|chunk| chunk.rewritten));
             let is_rewritten = is_rewritten || !is_held && self.was_just_finished(&key);
             let stays = call.holding.absorbs() && (is_rewritten || !call.through && (is_queued || is_held));
@@ -213,7 +213,7 @@ impl Engine {
             if let Some(error) = self.drain_to(store, depth) {
                 return Err(error);
             }
-            while call.lent.pop_front_if(|(ticket, _)| self.outbox.get(*ticket).is_none()).is_some() {}
+            while call.lent.pop_front_if(|(ticket, _)| self.write_queue.get(*ticket).is_none()).is_some() {}
         }
         self.queue_narrow(call)?;
         self.drain_to(store, depth).or_else(|| self.drain_earlier_writes(store, call)).map_or(Ok(()), Err)
@@ -226,10 +226,10 @@ impl Engine {
             return None;
         }
         let kept = (LOOP_BYTES / call.plan.bytes()).max(2 * call.transfer.chunk_count() as usize);
-        let mut tickets: Vec<Ticket> = self.outbox.tickets(call.id).collect();
+        let mut tickets: Vec<Ticket> = self.write_queue.tickets(call.id).collect();
         let excess = tickets.len().checked_sub(kept + 1)?;
         let last = *tickets.select_nth_unstable(excess).1;
-        self.drain_while(store, |engine| engine.outbox.front() <= Some(last))
+        self.drain_while(store, |engine| engine.write_queue.front() <= Some(last))
     }
 
     fn note_finished(&mut self, key: &Key) {
@@ -265,13 +265,13 @@ impl Engine {
         Ok(())
     }
 
-    /// A chunk that replaces a pending one is `promised`, and so is copied before the other is dropped.
-    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, promised: bool) -> Result<(), Error> {
+    /// A chunk that replaces a pending one is `acknowledged`, and so is copied before the other is dropped.
+    fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, acknowledged: bool) -> Result<(), Error> {
         let mut source = Source::Lent(call.transfer.clone(), piece);
         // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
         // With more such chunks than threads, each thread has one of its own.
         let is_shared = call.plan.pipeline.is_split() && call.transfer.chunk_count() <= self.lane.threads() as u64;
-        if promised || !call.through && is_shared {
+        if acknowledged || !call.through && is_shared {
             let buffer = self.buffers.take(call.plan.capacity())?;
             source.copy(
                 self.lane.team(),
@@ -287,8 +287,8 @@ impl Engine {
         let task = tasks::submit(&mut self.lane, &call.plan, Direction::Write, move |team| {
             encode(team, &plan, &buffers, &input, through)
         });
-        let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, promised };
-        call.lent.push_back((self.outbox.push(chunk), source));
+        let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, acknowledged };
+        call.lent.push_back((self.write_queue.push(chunk), source));
         Ok(())
     }
 
@@ -302,8 +302,8 @@ impl Engine {
         for (ticket, source) in call.lent.into_iter().rev() {
             // While the workers are behind, a copy would only add to the work.
             let behind = |earlier: &mut Queued| matches!(&earlier.bytes, Bytes::Coming(task) if !task.is_done());
-            let helps = is_quick && self.outbox.get(ticket.wrapping_sub(depth)).is_some_and(behind);
-            let Some(chunk) = self.outbox.get(ticket) else { continue };
+            let helps = is_quick && self.write_queue.get(ticket.wrapping_sub(depth)).is_some_and(behind);
+            let Some(chunk) = self.write_queue.get(ticket) else { continue };
             if is_lent(&source) {
                 let buffer = has_help.then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
                 // Without a buffer, nobody else would encode it, or there is no room for a copy.
@@ -329,15 +329,15 @@ impl Engine {
         is_rewritten: bool,
     ) -> Result<(), Error> {
         let (id, plan) = (key.0, &call.plan);
-        let mut promised = self.partials.get(id, &key.1).is_some();
-        if !promised {
+        let mut acknowledged = self.partials.get(id, &key.1).is_some();
+        if !acknowledged {
             let is_hole = self.cache.is_hole(id, &key.1);
             let raw = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
                 Some(Ok(raw)) => raw,
                 _ => self.base(store, plan, &key, is_hole || piece.covers)?,
             };
-            promised = self.outbox.take(&key).is_some();
-            self.partials.put(key.clone(), raw, plan.cost, promised || is_rewritten);
+            acknowledged = self.write_queue.take(&key).is_some();
+            self.partials.put(key.clone(), raw, plan.cost, acknowledged || is_rewritten);
             self.cache.limit_own(id, self.own_room(id));
         }
         let is_excess = call.holding == Holding::AsHdf5 && self.partials.count(id) > plan.native_chunks();
@@ -350,7 +350,7 @@ impl Engine {
             && let Some(chunk) = self.partials.take(&key)
         {
             self.note_finished(&key);
-            self.queue(key, chunk.raw, promised);
+            self.queue(key, chunk.raw, acknowledged);
         }
         Ok(gathered?)
     }

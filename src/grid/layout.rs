@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Axis;
 
 /// Maps ordinals to offsets, both in elements.
-pub enum Layout {
+pub enum MemoryLayout {
     /// Nested loops, innermost first, each a count and a step.
     Loops { base: u64, loops: SmallVec<[(u64, u64); 2]> },
     /// The ordinal and offset at which each run of adjacent elements begins, and lastly the total.
@@ -19,13 +19,13 @@ pub(super) struct Stretch {
     pub len: u64,
 }
 
-impl Layout {
-    pub fn contiguous(len: u64) -> Layout {
-        Layout::Loops { base: 0, loops: smallvec![(len, 1)] }
+impl MemoryLayout {
+    pub fn contiguous(len: u64) -> MemoryLayout {
+        MemoryLayout::Loops { base: 0, loops: smallvec![(len, 1)] }
     }
 
     /// A slab of an array whose volume fits 64 bits.
-    pub fn slab(axes: &[Axis], shape: &[u64]) -> Layout {
+    pub fn slab(axes: &[Axis], shape: &[u64]) -> MemoryLayout {
         let (mut base, mut pitch, mut loops) = (0, 1, SmallVec::<[(u64, u64); 2]>::new());
         for (axis, len) in axes.iter().zip(shape).rev() {
             for (count, step) in [(axis.block, pitch), (axis.count, axis.stride * pitch)] {
@@ -41,29 +41,29 @@ impl Layout {
         if loops.is_empty() {
             loops.push((1, 1));
         }
-        Layout::Loops { base, loops }
+        MemoryLayout::Loops { base, loops }
     }
 
     /// From the offset and length of each run.
-    pub fn runs(mut runs: Vec<(u64, u64)>) -> Layout {
+    pub fn runs(mut runs: Vec<(u64, u64)>) -> MemoryLayout {
         let mut ordinal = 0;
         for run in &mut runs {
             (*run, ordinal) = ((ordinal, run.0), ordinal + run.1);
         }
         runs.push((ordinal, 0));
-        Layout::Runs(runs)
+        MemoryLayout::Runs(runs)
     }
 
     pub fn elements(&self) -> u64 {
         match self {
-            Layout::Loops { loops, .. } => loops.iter().map(|(count, _)| count).product(),
-            Layout::Runs(runs) => runs.last().map_or(0, |(total, _)| *total),
+            MemoryLayout::Loops { loops, .. } => loops.iter().map(|(count, _)| count).product(),
+            MemoryLayout::Runs(runs) => runs.last().map_or(0, |(total, _)| *total),
         }
     }
 
     pub(super) fn locate(&self, ordinal: u64) -> Stretch {
         match self {
-            Layout::Loops { base, loops } => {
+            MemoryLayout::Loops { base, loops } => {
                 let (count, step) = loops[0];
                 let (mut outer, inner) =
                     if ordinal < count { (0, ordinal) } else { (ordinal / count, ordinal % count) };
@@ -74,7 +74,7 @@ impl Layout {
                 }
                 Stretch { offset, step, len: count - inner }
             }
-            Layout::Runs(runs) => {
+            MemoryLayout::Runs(runs) => {
                 let next = runs.partition_point(|(first, _)| *first <= ordinal);
                 let (first, offset) = runs[next - 1];
                 Stretch { offset: offset + (ordinal - first), step: 1, len: runs[next].0 - ordinal }

@@ -14,10 +14,10 @@ mod transfer;
 use smallvec::SmallVec;
 
 pub use copy::Copier;
-pub use layout::Layout;
+pub use layout::MemoryLayout;
 pub use nest::{Nest, Way};
 pub use number::{Conversion, Kind, Number};
-pub use selection::{Listed, Piece, Selection};
+pub use selection::{Piece, RunList, Selection};
 pub use slab::{Axes, Axis};
 pub use transfer::{Loan, Returned, Transfer};
 

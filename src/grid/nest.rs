@@ -7,7 +7,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Axis, Copier, Dims, Grid, Layout, Piece};
+use super::{Axis, Copier, Dims, Grid, MemoryLayout, Piece};
 
 /// A loop's length, and its step in elements on each side.
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ pub struct Spacing {
 
 impl Spacing {
     /// None unless each axis is evenly spaced in the file and in memory.
-    pub fn of(axes: &[Axis], layout: &Layout) -> Option<Spacing> {
-        let Layout::Loops { base, loops } = layout else { return None };
+    pub fn of(axes: &[Axis], layout: &MemoryLayout) -> Option<Spacing> {
+        let MemoryLayout::Loops { base, loops } = layout else { return None };
         let (mut loops, mut steps) = (loops.iter(), SmallVec::from_elem(0, axes.len()));
         let (mut left, mut step) = (1, 0);
         for (axis, own) in axes.iter().zip(&mut steps).rev().filter(|(axis, _)| axis.len() > 1) {

@@ -16,21 +16,21 @@ pub struct Piece {
 /// Never empty.
 pub enum Selection {
     Slab(Axes),
-    Listed(Listed),
+    Runs(RunList),
 }
 
 impl Selection {
     pub fn elements(&self) -> u64 {
         match self {
             Selection::Slab(axes) => axes.iter().map(Axis::len).product(),
-            Selection::Listed(listed) => listed.elements,
+            Selection::Runs(listed) => listed.elements,
         }
     }
 
     pub fn chunk_count(&self, grid: &Grid) -> u64 {
         match self {
             Selection::Slab(axes) => slab::chunk_count(axes, grid),
-            Selection::Listed(listed) => listed.chunks.len() as u64,
+            Selection::Runs(listed) => listed.chunks.len() as u64,
         }
     }
 
@@ -38,7 +38,7 @@ impl Selection {
     pub fn pieces<'a>(&'a self, grid: &'a Grid) -> Box<dyn Iterator<Item = Piece> + 'a> {
         match self {
             Selection::Slab(axes) => Box::new(slab::pieces(axes, grid)),
-            Selection::Listed(listed) => Box::new(listed.chunks.iter().map(|(index, spans)| {
+            Selection::Runs(listed) => Box::new(listed.chunks.iter().map(|(index, spans)| {
                 let elements = spans.iter().map(|span| u64::from(span.len)).sum();
                 Piece { index: index.clone(), elements, covers: !listed.may_repeat && elements == grid.usable(index) }
             })),
@@ -48,7 +48,7 @@ impl Selection {
     pub(super) fn spans(&self, grid: &Grid, index: &Dims, visit: impl FnMut(Span)) {
         match self {
             Selection::Slab(axes) => slab::spans(axes, grid, index, visit),
-            Selection::Listed(listed) => listed.chunks[index].iter().copied().for_each(visit),
+            Selection::Runs(listed) => listed.chunks[index].iter().copied().for_each(visit),
         }
     }
 
@@ -62,7 +62,7 @@ impl Selection {
 
 /// An irregular hyperslab or a list of points, sorted into chunks.
 #[derive(Default)]
-pub struct Listed {
+pub struct RunList {
     chunks: BTreeMap<Dims, Vec<Span>>,
     elements: u64,
     bytes: usize,
@@ -70,9 +70,9 @@ pub struct Listed {
     may_repeat: bool,
 }
 
-impl Listed {
-    pub fn new(may_repeat: bool) -> Listed {
-        Listed { may_repeat, ..Listed::default() }
+impl RunList {
+    pub fn new(may_repeat: bool) -> RunList {
+        RunList { may_repeat, ..RunList::default() }
     }
 
     /// About how much memory the list takes.

@@ -9,7 +9,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use smallvec::SmallVec;
 
 use super::nest::{Nest, Spacing, Way};
-use super::{Copier, Grid, Layout, Piece, Selection};
+use super::{Copier, Grid, MemoryLayout, Piece, Selection};
 use crate::trace::{Activity, span};
 
 /// The bytes in a line of the processor's cache.
@@ -27,7 +27,7 @@ pub struct Returned;
 pub struct Transfer {
     grid: Grid,
     selection: Selection,
-    layout: Layout,
+    layout: MemoryLayout,
     copier: Copier,
     /// None unless pieces can be copied by nested loops.
     spacing: Option<Spacing>,
@@ -45,7 +45,13 @@ impl Loan {
     /// # Safety
     /// Until the loan is dropped, the elements of `buffer` that `layout` names must stay valid, and nothing else may
     /// write them. For the `scatter` methods they must be writable, unread by others, and each named only once.
-    pub unsafe fn new(grid: Grid, selection: Selection, layout: Layout, copier: Copier, buffer: *const u8) -> Loan {
+    pub unsafe fn new(
+        grid: Grid,
+        selection: Selection,
+        layout: MemoryLayout,
+        copier: Copier,
+        buffer: *const u8,
+    ) -> Loan {
         assert_eq!(selection.elements(), layout.elements());
         let buffer = RwLock::new(Some(buffer as usize));
         let spacing = if let Selection::Slab(axes) = &selection { Spacing::of(axes, &layout) } else { None };
@@ -231,7 +237,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::grid::{Axis, Dims, Listed, flatten, unflatten};
+    use crate::grid::{Axis, Dims, RunList, flatten, unflatten};
 
     /// Start, gap, count and block.
     fn axis() -> impl Strategy<Value = (u64, u64, u64, u64)> {
@@ -264,7 +270,7 @@ mod tests {
             let axes = [Axis::new(start.0, stride, rows, 1).unwrap(), Axis::new(start.1, 1, columns, 1).unwrap()];
             let (shape, inside) = ([rows, columns + margin], [rows, columns].map(|len| Axis::whole(len).unwrap()));
             let lend = |buffer: &mut [u8]| {
-                let (selection, layout) = (Selection::Slab(axes[..].into()), Layout::slab(&inside, &shape));
+                let (selection, layout) = (Selection::Slab(axes[..].into()), MemoryLayout::slab(&inside, &shape));
                 // SAFETY: each loan is dropped before its buffer is used again.
                 unsafe { Loan::new(grid.clone(), selection, layout, Copier::Bytes(size), buffer.as_mut_ptr()) }
             };
@@ -305,17 +311,17 @@ mod tests {
             let reversed = raw.iter().rev().zip(gaps).map(|(a, gap)| (a.0 * gap as u64, a.1 * gap as u64, a.2, a.3));
             let (memory_axes, shape, in_memory) = slab(&reversed.collect::<Vec<_>>());
             let selection = if listed.0 {
-                let mut list = Listed::new(false);
+                let mut list = RunList::new(false);
                 for run in in_file.chunk_by(|a, b| a + 1 == *b) {
                     list.push(&grid, &extent, run[0], run.len() as u64, usize::MAX);
                 }
-                Selection::Listed(list)
+                Selection::Runs(list)
             } else {
                 Selection::Slab(axes.into())
             };
             let layout = match listed.1 {
-                true => Layout::runs(in_memory.chunk_by(|a, b| a + 1 == *b).map(|r| (r[0], r.len() as u64)).collect()),
-                false => Layout::slab(&memory_axes, &shape),
+                true => MemoryLayout::runs(in_memory.chunk_by(|a, b| a + 1 == *b).map(|r| (r[0], r.len() as u64)).collect()),
+                false => MemoryLayout::slab(&memory_axes, &shape),
             };
             let memory: Vec<u8> = (1..=shape.iter().product::<u64>() as u32).flat_map(u32::to_ne_bytes).collect();
             // SAFETY: `memory` outlives the loan and is only read.

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 
 use super::abi::{self, Args, Hid, Object, Operate};
 use super::api::{Api, Contexts};
-use super::errors::Quiet;
+use super::errors::SilencedErrors;
 use super::{Failed, Host, ok};
 
 /// It is neither `Send` nor `Sync`, which keeps workers out: there native callbacks crash, and public calls deadlock.
@@ -18,7 +18,7 @@ pub struct Call {
     pub(super) host: &'static Host,
     /// The transfer list of the program's call.
     pub(super) list: Hid,
-    quiet: OnceCell<Quiet>,
+    quiet: OnceCell<SilencedErrors>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -31,7 +31,7 @@ impl Call {
 
     pub(super) fn api(&self) -> &'static Api {
         // SAFETY: we are inside a callback.
-        self.quiet.get_or_init(|| unsafe { Quiet::begin(&self.host.api) });
+        self.quiet.get_or_init(|| unsafe { SilencedErrors::begin(&self.host.api) });
         &self.host.api
     }
 

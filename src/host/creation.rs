@@ -9,11 +9,11 @@ use super::call::word;
 use super::dataset::Creation;
 use super::file::{escaped, read_name};
 use super::{Call, Failed, Handle, ok};
-use crate::config::rules::Choice;
+use crate::codec::FilterSpec;
 use crate::grid::Dims;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Layout {
+pub enum StorageLayout {
     Contiguous,
     Chunked,
     /// Compact, virtual, or in external files.
@@ -86,13 +86,13 @@ impl Creation<'_> {
         self.0.id
     }
 
-    pub fn layout(&self) -> Result<Layout, Failed> {
+    pub fn layout(&self) -> Result<StorageLayout, Failed> {
         let api = self.0.call.api();
         // SAFETY: the list is open.
         Ok(match unsafe { (ok((api.H5Pget_layout)(self.0.id))?, ok((api.H5Pget_external_count)(self.0.id))?) } {
-            (abi::LAYOUT_CONTIGUOUS, 0) => Layout::Contiguous,
-            (abi::LAYOUT_CHUNKED, 0) => Layout::Chunked,
-            _ => Layout::Other,
+            (abi::LAYOUT_CONTIGUOUS, 0) => StorageLayout::Contiguous,
+            (abi::LAYOUT_CHUNKED, 0) => StorageLayout::Chunked,
+            _ => StorageLayout::Other,
         })
     }
 
@@ -121,15 +121,15 @@ impl Creation<'_> {
     }
 
     /// Replaces all that it has.
-    pub fn set_filters(&self, filters: &[Choice]) -> Result<(), Failed> {
+    pub fn set_filters(&self, filters: &[FilterSpec]) -> Result<(), Failed> {
         let (api, list) = (self.0.call.api(), self.0.id);
         // SAFETY: the list is open, and each array's length is passed with it.
         unsafe {
             ok((api.H5Premove_filter)(list, abi::ALL_FILTERS))?;
-            filters.iter().try_for_each(|Choice { id, optional, parameters }| {
-                let flags = if *optional { abi::FILTER_OPTIONAL } else { abi::FILTER_MANDATORY };
-                ok((api.H5Pset_filter)(list, *id as c_int, flags, parameters.len(), parameters.as_ptr())).map(drop)
-            })
+            for FilterSpec { id, flags, parameters } in filters {
+                ok((api.H5Pset_filter)(list, *id as c_int, *flags, parameters.len(), parameters.as_ptr()))?;
+            }
+            Ok(())
         }
     }
 }

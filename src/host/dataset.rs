@@ -7,6 +7,7 @@ use super::abi::{self, Args, Hid, Location, MAX_RANK, ObjectInfo};
 use super::call::{Owned, word};
 use super::file::read_name;
 use super::{Call, Failed, FileNumber, Handle, Isolated, ok};
+use crate::codec::FilterSpec;
 use crate::grid::Dims;
 use crate::report::Reason;
 
@@ -21,20 +22,6 @@ impl Identity {
     /// Every identity in a file.
     pub fn within(file: FileNumber) -> std::ops::RangeInclusive<Identity> {
         Identity { file, token: [0; 16] }..=Identity { file, token: [0xff; 16] }
-    }
-}
-
-/// One of a dataset's filters, as it is after its `set_local`.
-pub struct Listed {
-    pub id: u32,
-    pub flags: u32,
-    /// None if there are too many to ask for.
-    pub parameters: Option<Vec<u32>>,
-}
-
-impl Listed {
-    pub fn is_optional(&self) -> bool {
-        self.flags & abi::FILTER_OPTIONAL != 0
     }
 }
 
@@ -85,7 +72,7 @@ impl Call {
     }
 
     pub fn is_virtual(&self, dataset: Handle) -> bool {
-        let _alone = self.alone(dataset);
+        let _independent = self.independent_metadata(dataset);
         self.index_kind(dataset).is_none() && self.creation(dataset).is_ok_and(|list| list.is_virtual())
     }
 
@@ -222,17 +209,18 @@ impl Creation<'_> {
         Ok(self.get(self.0.call.api().H5Pget_chunk_opts)? & abi::UNFILTERED_EDGES == 0)
     }
 
-    pub fn filters(&self) -> Result<Vec<Listed>, Failed> {
+    pub fn filters(&self) -> Result<Vec<FilterSpec>, Failed> {
         let api = self.0.call.api();
         let filter = |position: c_int| {
-            // HDF5 refuses to give more.
-            let mut values = [0; 256];
+            let mut values = [0; FilterSpec::MAX_PARAMETERS];
             let (mut flags, mut len, into) = (0, values.len(), values.as_mut_ptr());
             // SAFETY: the array's length is passed with it, and the other results are optional.
             let id = ok(unsafe {
                 (api.H5Pget_filter2)(self.0.id, position as _, &mut flags, &mut len, into, 0, null_mut(), null_mut())
             })?;
-            Ok(Listed { id: id as u32, flags, parameters: values.get(..len).map(Vec::from) })
+            let mut parameters = values[..len.min(values.len())].to_vec();
+            parameters.resize(len, 0);
+            Ok(FilterSpec { id: id as u32, flags, parameters })
         };
         // SAFETY: the list is open.
         (0..ok(unsafe { (api.H5Pget_nfilters)(self.0.id) })?).map(filter).collect()

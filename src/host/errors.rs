@@ -8,7 +8,7 @@ use super::api::Api;
 use super::call::{Call, word};
 
 /// While it lives, the program's errors are set aside, and ours are recorded but not printed.
-pub struct Quiet {
+pub struct SilencedErrors {
     api: &'static Api,
     errors: Option<Hid>,
     /// How many times the program has paused the error stack. We tell an absent chunk from a fault by what is on it.
@@ -17,10 +17,10 @@ pub struct Quiet {
     printer: (Option<unsafe extern "C" fn(usize, usize) -> Status>, usize, usize),
 }
 
-impl Quiet {
+impl SilencedErrors {
     /// # Safety
     /// As for [`Call::new`].
-    pub unsafe fn begin(api: &'static Api) -> Quiet {
+    pub unsafe fn begin(api: &'static Api) -> SilencedErrors {
         let (mut current_api, mut function, mut data) = (1, 0, 0);
         // SAFETY: the caller's promise; each pointer is to a local of the right type.
         unsafe {
@@ -39,7 +39,7 @@ impl Quiet {
                 Some((get, _)) => get(&mut function, &mut data),
                 None => (api.H5Eget_auto2)(DEFAULT_STACK, &mut function, &mut data),
             };
-            let quiet = Quiet { api, errors, pauses, printer: (old.map(|(_, set)| set), function, data) };
+            let quiet = SilencedErrors { api, errors, pauses, printer: (old.map(|(_, set)| set), function, data) };
             quiet.print_with(0, 0);
             quiet
         }
@@ -57,7 +57,7 @@ impl Quiet {
     }
 }
 
-impl Drop for Quiet {
+impl Drop for SilencedErrors {
     fn drop(&mut self) {
         self.print_with(self.printer.1, self.printer.2);
         // SAFETY: the saved stack is ours, and setting it closes it.
@@ -153,13 +153,13 @@ impl Host {
     /// # Safety
     /// As for [`Call::new`], and no `Call` may be alive.
     pub unsafe fn push_error(&'static self, message: &str) {
-        let (api, Some(mut learnt)) = (&self.api, self.learnt.try_lock()) else { return };
+        let (api, Some(mut session_cache)) = (&self.api, self.session_cache.try_lock()) else { return };
         let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
         let version = CString::new(env!("CARGO_PKG_VERSION")).unwrap_or_default();
         // SAFETY: the caller's promise; the strings are copied, and the format takes exactly one.
         unsafe {
-            let [class, major, minor] = *learnt.error_ids.get_or_insert_with(|| {
-                let _quiet = Quiet::begin(api);
+            let [class, major, minor] = *session_cache.error_ids.get_or_insert_with(|| {
+                let _quiet = SilencedErrors::begin(api);
                 let class = (api.H5Eregister_class)(c"h5jet".as_ptr(), c"h5jet".as_ptr(), version.as_ptr());
                 let major = (api.H5Ecreate_msg)(class, abi::MAJOR_ERROR, c"h5jet connector".as_ptr());
                 [class, major, (api.H5Ecreate_msg)(class, abi::MINOR_ERROR, c"Chunk I/O failed".as_ptr())]

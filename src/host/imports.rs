@@ -1,11 +1,11 @@
-//! Puts [stand-ins](super::stand_ins), or other replacements, in a module's table of imported functions.
+//! Puts [stand-ins](super::import_shims), or other replacements, in a module's table of imported functions.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 use std::sync::{Mutex, PoisonError};
 
 use tracing::debug;
 
-use super::stand_ins::stand_in;
+use super::import_shims::shim_for;
 use super::{Call, Library, Module};
 use crate::elf::Import;
 
@@ -15,8 +15,8 @@ const OWN_ERRORS: &str = "H5E_printf_stack";
 impl Call {
     /// Keeps the module that holds a filter's function loaded for good, and puts stand-ins between it and HDF5. False if
     /// it may have a way round them.
-    pub fn fence(&self, function: usize, is_hdf5s_own: bool) -> bool {
-        static FENCED: Mutex<Vec<(&Library, bool)>> = Mutex::new(Vec::new());
+    pub fn patch_imports(&self, function: usize, is_hdf5s_own: bool) -> bool {
+        static PATCHED: Mutex<Vec<(&Library, bool)>> = Mutex::new(Vec::new());
         let host = self.host.library;
         // A program that has HDF5 linked in calls it directly.
         let Some(library) =
@@ -24,13 +24,13 @@ impl Call {
         else {
             return false;
         };
-        let mut known = FENCED.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = known.iter().find(|(other, _)| std::ptr::eq(*other, library)).map(|(_, fenced)| *fenced);
+        let mut known = PATCHED.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = known.iter().find(|(other, _)| std::ptr::eq(*other, library)).map(|(_, is_patched)| *is_patched);
         earlier.unwrap_or_else(|| {
-            let fenced = library.redirect(host).is_some();
-            debug!(module = ?library.path(), fenced, "redirecting a filter's imports");
-            known.push((library, fenced));
-            fenced
+            let is_patched = library.redirect(host).is_some();
+            debug!(module = ?library.path(), is_patched, "redirecting a filter's imports");
+            known.push((library, is_patched));
+            is_patched
         })
     }
 }
@@ -48,7 +48,7 @@ impl Library {
         if image.defines(wanted) && !imports.iter().any(|import| import.is_defined) || own && imports.is_empty() {
             return None;
         }
-        let replacement = |import: &Import| stand_in(&import.name, self.resolve(import, host)?);
+        let replacement = |import: &Import| shim_for(&import.name, self.resolve(import, host)?);
         let replacements: Vec<_> = imports.iter().map(replacement).collect::<Option<_>>()?;
         // SAFETY: each is one of the module's slots, and a stand-in does what its original does.
         imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { self.module.overwrite(import, new) })

@@ -13,8 +13,10 @@ mod dataset;
 mod discover;
 mod errors;
 mod file;
+mod filter_hooks;
 mod filters;
 pub mod fz;
+mod import_shims;
 mod imports;
 mod label;
 mod library;
@@ -30,8 +32,6 @@ mod proof;
 mod rescue;
 mod rewrite;
 mod space;
-mod stand_ins;
-mod substitutes;
 mod types;
 
 use std::collections::HashMap;
@@ -46,11 +46,12 @@ use api::Api;
 pub use api::NEEDED;
 pub(crate) use call::{Call, Isolated};
 pub(crate) use chunks::{ChunkError, ChunkIndex};
-pub(crate) use creation::{Layout, TypeFacts};
-pub(crate) use dataset::{Creation, Identity, Listed};
+pub(crate) use creation::{StorageLayout, TypeFacts};
+pub(crate) use dataset::{Creation, Identity};
 pub use discover::RELINK;
 pub(crate) use discover::{Unsupported, discover};
 pub(crate) use file::{FileNumber, Medium};
+pub(crate) use filter_hooks::{Swapped, with_hooks};
 pub(crate) use filters::Registered;
 pub(crate) use library::global_symbol;
 pub use library::{Library, Version};
@@ -62,7 +63,6 @@ pub(crate) use parallel::Token;
 pub(crate) use plugin_path::Moment;
 pub(crate) use rescue::Rescue;
 pub(crate) use space::Target;
-pub(crate) use substitutes::{Swapped, substituting};
 pub(crate) use types::Pairing;
 
 pub(crate) struct Host {
@@ -73,12 +73,12 @@ pub(crate) struct Host {
     major: c_uint,
     /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, it is unset until the proof.
     guards_hold: OnceLock<bool>,
-    learnt: Mutex<Learnt>,
+    session_cache: Mutex<SessionCache>,
 }
 
 /// What holds until HDF5 is closed.
 #[derive(Default)]
-struct Learnt {
+struct SessionCache {
     /// Our error class, and its major and minor message.
     error_ids: Option<[Hid; 3]>,
     /// By the types, and the address of HDF5's function for them.
@@ -91,7 +91,7 @@ type TypePair = [(Number, bool); 2];
 impl Host {
     fn new(library: &'static Library, api: Api, native: Class, version: Version) -> Host {
         let guards_hold = if version.is_tested() { true.into() } else { OnceLock::new() };
-        Host { library, api, native, major: version.0[0], guards_hold, learnt: Mutex::default() }
+        Host { library, api, native, major: version.0[0], guards_hold, session_cache: Mutex::default() }
     }
 
     fn guards_hold(&self) -> bool {
@@ -100,8 +100,8 @@ impl Host {
 
     /// HDF5 is being closed or opened again, which ends every id.
     pub fn reset(&self) {
-        if let Some(mut learnt) = self.learnt.try_lock() {
-            *learnt = Learnt::default();
+        if let Some(mut session_cache) = self.session_cache.try_lock() {
+            *session_cache = SessionCache::default();
         }
     }
 }

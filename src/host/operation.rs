@@ -26,7 +26,7 @@ pub enum Effect {
     /// Has HDF5 close a dataset and read it afresh, if its file is read-only.
     Refresh,
     /// Makes the moment at which a dataset closes matter from now on.
-    Entangle,
+    CloseEagerly,
     /// May do anything to the object's file.
     Barrier,
 }
@@ -109,7 +109,7 @@ impl Effect {
         match unsafe { (*args).operation } {
             abi::GROUP_FLUSH => Effect::Flush(abi::ID_GROUP),
             abi::GROUP_REFRESH => Effect::Harmless,
-            abi::GROUP_MOUNT => Effect::Entangle,
+            abi::GROUP_MOUNT => Effect::CloseEagerly,
             _ => Effect::Barrier,
         }
     }
@@ -143,7 +143,7 @@ impl Effect {
         match unsafe { (*args).operation } {
             abi::OBJECT_GET_COMMENT | abi::OBJECT_SET_COMMENT => Effect::Harmless,
             abi::OBJECT_FLUSHES_DISABLED | abi::OBJECT_NATIVE_INFO => Effect::Harmless,
-            abi::OBJECT_DISABLE_FLUSHES => Effect::Entangle,
+            abi::OBJECT_DISABLE_FLUSHES => Effect::CloseEagerly,
             _ => Effect::Barrier,
         }
     }

@@ -23,20 +23,20 @@ type SwapMode = unsafe extern "C" fn(Object, *mut c_int, *mut bool);
 
 /// While it lives, this rank reads a file's metadata by itself. The program may have asked for that to be collective, and
 /// the other ranks are not asking what we are.
-pub struct Alone<'c> {
+pub struct IndependentMetadata<'c> {
     swap: Option<(SwapMode, Handle)>,
     flags: (c_int, bool),
     _call: &'c Call,
 }
 
-impl Alone<'_> {
+impl IndependentMetadata<'_> {
     fn swap(&mut self) {
         // SAFETY: the file is open, and we are inside a call.
         self.swap.inspect(|(swap, file)| unsafe { swap(file.object(), &mut self.flags.0, &mut self.flags.1) });
     }
 }
 
-impl Drop for Alone<'_> {
+impl Drop for IndependentMetadata<'_> {
     fn drop(&mut self) {
         self.swap();
     }
@@ -44,17 +44,17 @@ impl Drop for Alone<'_> {
 
 impl Call {
     /// None if this is an MPI file whose metadata we cannot safely read.
-    pub fn alone(&self, dataset: Handle) -> Option<Alone<'_>> {
-        self.alone_in(self.file_of(dataset, abi::ID_DATASET).ok())
+    pub fn independent_metadata(&self, dataset: Handle) -> Option<IndependentMetadata<'_>> {
+        self.independent_metadata_in(self.file_of(dataset, abi::ID_DATASET).ok())
     }
 
-    fn alone_in(&self, file: Option<Handle>) -> Option<Alone<'_>> {
+    fn independent_metadata_in(&self, file: Option<Handle>) -> Option<IndependentMetadata<'_>> {
         let swap = match file.filter(|file| self.driver_has(*file, abi::DRIVER_MPI)) {
             // SAFETY: that has been its signature since 1.14.0.
             Some(file) => Some((unsafe { self.host.library.function("H5F_set_coll_metadata_reads") }.ok()?, file)),
             None => None,
         };
-        let mut alone = Alone { swap, flags: (NEVER_COLLECTIVE, false), _call: self };
+        let mut alone = IndependentMetadata { swap, flags: (NEVER_COLLECTIVE, false), _call: self };
         alone.swap();
         Some(alone)
     }
@@ -106,13 +106,13 @@ impl Call {
     }
 
     pub fn token(&self, dataset: Handle) -> Result<Token, Failed> {
-        let _alone = self.alone(dataset).ok_or(Failed)?;
+        let _independent = self.independent_metadata(dataset).ok_or(Failed)?;
         self.info(dataset).map(|info| bytemuck::cast(info.token))
     }
 
     /// It fails for a dataset that has none.
     pub fn path(&self, dataset: Handle) -> Result<String, Failed> {
-        let _alone = self.alone(dataset).ok_or(Failed)?;
+        let _independent = self.independent_metadata(dataset).ok_or(Failed)?;
         Some(self.object_name(dataset, abi::ID_DATASET)).filter(|name| !name.is_empty()).ok_or(Failed)
     }
 
@@ -120,7 +120,7 @@ impl Call {
     /// a link: at `path` or, more slowly, anywhere.
     pub fn open_if_linked(&self, file: Handle, path: &str, mut token: Token) -> Result<Handle, Failed> {
         // In the context of the program's call, without which HDF5 cannot search.
-        let _alone = self.alone_in(Some(file)).ok_or(Failed)?;
+        let _independent = self.independent_metadata_in(Some(file)).ok_or(Failed)?;
         let (path, wanted) = (CString::new(path).or(Err(Failed))?, bytemuck::cast::<_, [u8; 16]>(token));
         let at = |by, word| Location { object_type: abi::ID_FILE, by, words: [word, 0, 0, 0] };
         let (by_name, by_token) = (at(abi::BY_NAME, path.as_ptr() as usize), at(abi::BY_TOKEN, word(&mut token)));
@@ -163,7 +163,12 @@ impl Call {
 
     /// Prepares to read one element of each of some chunks and to write it back, which makes HDF5 filter them again.
     /// `list` is HDF5's default.
-    pub fn touch(&self, dataset: Handle, list: Hid, origins: impl Iterator<Item = Dims>) -> Result<Touch<'_>, Failed> {
+    pub fn prepare_refilter(
+        &self,
+        dataset: Handle,
+        list: Hid,
+        origins: impl Iterator<Item = Dims>,
+    ) -> Result<Refilter<'_>, Failed> {
         let (api, library) = (self.api(), self.host.library);
         let (datatype, file) = (self.datatype(dataset)?, self.dataset_get(dataset, abi::DATASET_GET_SPACE)?);
         let (extent, _) = self.extents_of(file.id)?;
@@ -180,18 +185,18 @@ impl Call {
                 _ => hdf5!(library, H5Sselect_elements(file.id, abi::SELECT_SET, count, points.as_ptr()) -> c_int),
             }
             .or(Err(Failed))?;
-            Ok(Touch { dataset, ids: [datatype, memory, file, list], values })
+            Ok(Refilter { dataset, ids: [datatype, memory, file, list], values })
         }
     }
 }
 
-pub struct Touch<'c> {
+pub struct Refilter<'c> {
     dataset: Handle,
     ids: [Owned<'c>; 4],
     values: Vec<u8>,
 }
 
-impl Touch<'_> {
+impl Refilter<'_> {
     /// Collective. The error is HDF5's cause.
     pub fn read(&mut self) -> Result<(), String> {
         self.run(self.ids[0].call.native().dataset.read)

@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::slice::from_raw_parts;
 
 use super::Call;
-use super::substitutes::hand_back;
+use super::filter_hooks::hand_back;
 use crate::codec::id;
 use crate::memory::zeros;
 

@@ -3,7 +3,7 @@
 use super::abi::{self, Hid, MAX_RANK};
 use super::boxes::SelectedBox;
 use super::{Call, Failed, ok};
-use crate::grid::{Axes, Axis, Dims, Grid, Layout, Listed, Selection, volume};
+use crate::grid::{Axes, Axis, Dims, Grid, MemoryLayout, RunList, Selection, volume};
 use crate::report::{Direction, Reason};
 
 /// A selection that is valid and not empty.
@@ -41,7 +41,7 @@ impl Call {
     }
 
     /// Interprets a call's two dataspaces. Whatever HDF5 would refuse is left for it to refuse.
-    pub fn selections(&self, memory: Hid, file: Hid, target: &Target) -> Result<(Selection, Layout), Reason> {
+    pub fn selections(&self, memory: Hid, file: Hid, target: &Target) -> Result<(Selection, MemoryLayout), Reason> {
         let in_file = match file {
             abi::SPACE_ALL => {
                 Selected { id: file, extent: target.extent.clone(), form: all(target.extent)?, moved: false }
@@ -55,7 +55,7 @@ impl Call {
         let layout = match memory {
             abi::SPACE_ALL if in_file.moved => return Err(Reason::Selection),
             abi::SPACE_ALL => self.in_memory(&in_file, target)?,
-            abi::SPACE_BLOCK => Layout::contiguous(selection.elements()),
+            abi::SPACE_BLOCK => MemoryLayout::contiguous(selection.elements()),
             _ => self.in_memory(&self.selected(memory, target.limit)?, target)?,
         };
         if layout.elements() == selection.elements() { Ok((selection, layout)) } else { Err(Reason::InvalidCall) }
@@ -76,22 +76,22 @@ impl Call {
                 Ok(Selection::Slab(axes.clone()))
             }
             Form::Irregular | Form::Points if within(&self.bounds(space.id, space.extent.len())?.1) => {
-                let mut listed = Listed::new(matches!(space.form, Form::Points));
+                let mut listed = RunList::new(matches!(space.form, Form::Points));
                 self.runs(space.id, |position, len| {
                     listed.push(grid, &space.extent, position, len, *limit);
                     listed.bytes() <= *limit
                 })?;
-                Ok(Selection::Listed(listed))
+                Ok(Selection::Runs(listed))
             }
             _ => Err(Reason::Selection),
         }
     }
 
-    fn in_memory(&self, space: &Selected, target: &Target) -> Result<Layout, Reason> {
+    fn in_memory(&self, space: &Selected, target: &Target) -> Result<MemoryLayout, Reason> {
         let mut runs = Vec::new();
         volume(&space.extent).ok_or(Reason::Selection)?;
         match &space.form {
-            Form::All(axes) | Form::Slab(axes) => return Ok(Layout::slab(axes, &space.extent)),
+            Form::All(axes) | Form::Slab(axes) => return Ok(MemoryLayout::slab(axes, &space.extent)),
             Form::Irregular | Form::Points => self.runs(space.id, |position, len| {
                 runs.push((position, len));
                 2 * size_of_val(&runs[..]) <= target.limit
@@ -105,7 +105,7 @@ impl Call {
                 return Err(Reason::Selection);
             }
         }
-        Ok(Layout::runs(runs))
+        Ok(MemoryLayout::runs(runs))
     }
 
     fn selected(&self, id: Hid, limit: usize) -> Result<Selected, Reason> {

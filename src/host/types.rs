@@ -119,7 +119,7 @@ impl Call {
         };
         // SAFETY: it stores one pointer. The program can register another function at any time.
         let function = unsafe { (self.api().H5Tfind)(ids[0], ids[1], &mut null_mut()) } as usize;
-        *self.host.learnt.try_lock()?.conversions.entry((key, function)).or_insert_with(|| {
+        *self.host.session_cache.try_lock()?.conversions.entry((key, function)).or_insert_with(|| {
             // The samples overflow on purpose; the program must not find the flags set.
             FloatMode::DEFAULT.set();
             let conversion = Conversion::fit(from, to, by_host);

@@ -1,6 +1,6 @@
 //! The worker threads: starting, stealing, sleeping and stopping.
 //!
-//! No wake-up is lost. A caller pushes to the injector, then takes `crew` to wake a sleeper. A worker takes `crew`, looks
+//! No wake-up is lost. A caller pushes to the injector, then takes `workers` to wake a sleeper. A worker takes `workers`, looks
 //! at the injector once more, and sleeps without letting go of it. So either the worker sees the batch, or the caller
 //! sees the worker asleep.
 
@@ -44,7 +44,7 @@ pub struct Pool {
     /// One for each of the crew, in the same order.
     stealers: RwLock<Vec<Stealer<Queued>>>,
     /// Workers start one at a time, as work finds none asleep.
-    crew: Mutex<Vec<JoinHandle<()>>>,
+    workers: Mutex<Vec<JoinHandle<()>>>,
     /// Workers that have ended for want of work, and may still be on their way out.
     retired: Mutex<Vec<JoinHandle<()>>>,
     wake: Condvar,
@@ -66,7 +66,7 @@ impl Pool {
             threads: threads.into(),
             injector: Injector::new(),
             stealers: RwLock::default(),
-            crew: Mutex::default(),
+            workers: Mutex::default(),
             retired: Mutex::default(),
             wake: Condvar::new(),
             stopping: AtomicBool::new(false),
@@ -113,13 +113,13 @@ impl Pool {
         if let Ok(mut taken) = self.turn.lock().and_then(|taken| self.next_turn.wait_while(taken, |taken| *taken)) {
             *taken = true;
         }
-        let crew = {
-            let mut crew = self.crew.lock();
+        let workers = {
+            let mut workers = self.workers.lock();
             self.stopping.store(true, SeqCst);
             self.wake.notify_all();
-            std::mem::take(&mut *crew)
+            std::mem::take(&mut *workers)
         };
-        crew.into_iter().for_each(|worker| drop(worker.join()));
+        workers.into_iter().for_each(|worker| drop(worker.join()));
         self.join_retired();
         self.stealers.write().clear();
     }
@@ -149,23 +149,23 @@ impl Pool {
 
     /// Wakes or starts one worker. False if there is none and none can be started.
     fn rouse(self: &Arc<Self>) -> bool {
-        let mut crew = self.crew.lock();
-        if self.stopping.load(SeqCst) || self.wake.notify_one() || crew.len() + 1 >= self.threads() {
+        let mut workers = self.workers.lock();
+        if self.stopping.load(SeqCst) || self.wake.notify_one() || workers.len() + 1 >= self.threads() {
             return true;
         }
         self.retired.lock().retain(|worker| !worker.is_finished());
         // Under `ulimit -v`, the crew takes at most an eighth of what the program has left.
-        if crate::room::address_space().is_some_and(|room| room / 8 < FOOTPRINT * (crew.len() as u64 + 1)) {
-            return !crew.is_empty();
+        if crate::room::address_space().is_some_and(|room| room / 8 < FOOTPRINT * (workers.len() as u64 + 1)) {
+            return !workers.is_empty();
         }
         let (pool, own) = (self.clone(), Worker::new_fifo());
         let stealer = own.stealer();
         let thread = std::thread::Builder::new().name("h5jet".into()).stack_size(STACK);
         if let Ok(worker) = without_signals(|| thread.spawn(move || pool.work(own))) {
             self.stealers.write().push(stealer);
-            crew.push(worker);
+            workers.push(worker);
         }
-        !crew.is_empty()
+        !workers.is_empty()
     }
 
     fn work(self: Arc<Self>, own: Worker<Queued>) {
@@ -206,17 +206,17 @@ impl Pool {
                 }
                 Steal::Retry => {}
                 Steal::Empty => {
-                    let mut crew = self.crew.lock();
+                    let mut workers = self.workers.lock();
                     let is_idle = || {
                         self.injector.is_empty()
                             && self.stealers.read().iter().all(Stealer::is_empty)
                             && !self.stopping.load(SeqCst)
                     };
-                    if is_idle() && self.wake.wait_for(&mut crew, IDLE).timed_out() && is_idle() {
+                    if is_idle() && self.wake.wait_for(&mut workers, IDLE).timed_out() && is_idle() {
                         let own_id = std::thread::current().id();
-                        let position = crew.iter().position(|worker| worker.thread().id() == own_id)?;
+                        let position = workers.iter().position(|worker| worker.thread().id() == own_id)?;
                         self.stealers.write().swap_remove(position);
-                        self.retired.lock().push(crew.swap_remove(position));
+                        self.retired.lock().push(workers.swap_remove(position));
                         return None;
                     }
                 }

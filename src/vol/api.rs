@@ -10,7 +10,7 @@ use super::state::{Failure, State};
 use super::{Served, VALUE, callbacks, fork};
 use crate::codec::fz::Options;
 use crate::config::{self, Settings, launch};
-use crate::engine::Settle;
+use crate::engine::WriteBack;
 use crate::float_mode::in_default_mode;
 use crate::host::abi::{self, Hid, Object, Status};
 use crate::host::{Call, Handle, Library, Module, Opener, preload};
@@ -195,7 +195,7 @@ impl State {
     fn conclude(&mut self, call: &Call, handle: Handle, opener: Opener) -> Result<(), Failure> {
         self.self_contained = false;
         let id = self.by_handle.get(&handle).copied();
-        self.settle(call, id.as_slice(), Settle::All);
+        self.write_back(call, id.as_slice(), WriteBack::All);
         self.engine.set_pool(fork::pool().clone());
         let stored = id.map_or(Ok(()), |id| self.check_dataset(call, id));
         if let (Opener::Native, Some(id)) = (opener, id) {

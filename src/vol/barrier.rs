@@ -3,7 +3,7 @@
 use tracing::debug;
 
 use super::state::{Failure, State};
-use crate::engine::{Id, Settle};
+use crate::engine::{Id, WriteBack};
 use crate::grid::Dims;
 use crate::host::{Call, ChunkError, DatasetEffect, DirectChunk, Effect, FileNumber, Handle, abi};
 
@@ -17,7 +17,7 @@ impl State {
         (object, kind): (Handle, i32),
         effect: Effect,
     ) -> Result<(), Failure> {
-        self.entangled |= matches!(effect, Effect::Entangle);
+        self.must_close_eagerly |= matches!(effect, Effect::CloseEagerly);
         if self.datasets.is_empty() && self.losses.is_empty() {
             return Ok(());
         }
@@ -29,7 +29,7 @@ impl State {
             Effect::Flush(kind) => return self.flush(call, self.scope(call, object, kind)),
             Effect::Expose => {
                 let file = self.scope(call, object, abi::ID_FILE);
-                self.store_early(call, file, Settle::AllAndKeep);
+                self.store_early(call, file, WriteBack::AllAndKeep);
                 return self.check_file(call, file);
             }
             Effect::Measure => {
@@ -37,7 +37,7 @@ impl State {
                     let file = self.scope(call, object, kind);
                     let within = |id: &Id| file.is_none_or(|file| self.datasets[id].identity.file == file);
                     let ids: Vec<_> = self.engine.queued_datasets().filter(within).collect();
-                    self.settle(call, &ids, Settle::Queued)
+                    self.write_back(call, &ids, WriteBack::Queued)
                 }
             }
             Effect::Unlink { is_path } => {
@@ -46,20 +46,20 @@ impl State {
                 }
             }
             Effect::Copy(source) => {
-                let source = source.filter(|_| !self.entangled);
-                self.store_early(call, source, Settle::AllAndKeep);
+                let source = source.filter(|_| !self.must_close_eagerly);
+                self.store_early(call, source, WriteBack::AllAndKeep);
                 self.check_file_stored(call, source)?;
                 return self.check_file(call, source.or_else(|| self.scope(call, object, kind)));
             }
             Effect::Refresh => return self.prepare_refresh(call, object),
-            Effect::Entangle | Effect::Barrier => return self.start_afresh(call, self.scope(call, object, kind)),
+            Effect::CloseEagerly | Effect::Barrier => return self.start_afresh(call, self.scope(call, object, kind)),
         }
         Ok(())
     }
 
     /// Stores all that is held for one file, or for all, and drops their plans.
     fn start_afresh(&mut self, call: &Call, file: Option<FileNumber>) -> Result<(), Failure> {
-        self.store_early(call, file, Settle::All);
+        self.store_early(call, file, WriteBack::All);
         self.datasets_in(file).into_iter().for_each(|id| self.unbind(id));
         self.check_file_stored(call, file)
     }
@@ -82,26 +82,26 @@ impl State {
 
     /// The file that a call on `object` concerns; none if that may be any.
     pub fn scope(&self, call: &Call, object: Handle, kind: i32) -> Option<FileNumber> {
-        if self.entangled { None } else { call.file_number(object, kind).ok() }
+        if self.must_close_eagerly { None } else { call.file_number(object, kind).ok() }
     }
 
     /// Leaves nothing for HDF5's own flush to miss. That passes over datasets without ids, so kept ones are closed.
-    pub fn store_all(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
-        let ids = self.unsettled_in(file);
-        self.settle(call, &ids, how);
+    pub fn store_all(&mut self, call: &Call, file: Option<FileNumber>, how: WriteBack) {
+        let ids = self.dirty_in(file);
+        self.write_back(call, &ids, how);
         self.close_kept(call, file);
     }
 
     /// The same, for a call that would not make HDF5 store its own chunks.
-    pub fn store_early(&mut self, call: &Call, file: Option<FileNumber>, how: Settle) {
-        let ids = self.unsettled_in(file);
+    pub fn store_early(&mut self, call: &Call, file: Option<FileNumber>, how: WriteBack) {
+        let ids = self.dirty_in(file);
         self.interrupt(&ids);
-        self.settle(call, &ids, how);
+        self.write_back(call, &ids, how);
         self.close_kept(call, file);
     }
 
     fn flush(&mut self, call: &Call, file: Option<FileNumber>) -> Result<(), Failure> {
-        self.store_all(call, file, Settle::AllAndKeep);
+        self.store_all(call, file, WriteBack::AllAndKeep);
         self.check_file(call, file)
     }
 
@@ -118,11 +118,11 @@ impl State {
             if let Some(bound) = self.bound(id) {
                 bound.extent = None;
             }
-            self.parties.before_resize(call, handle, |rank| read(extent, rank));
+            self.collectives.before_resize(call, handle, |rank| read(extent, rank));
         }
         match effect {
             DatasetEffect::Resize(extent) => self.before_resize(call, id, handle, |rank| read(extent, rank))?,
-            DatasetEffect::ReadChunk(_) | DatasetEffect::WriteChunk(_) => self.yield_custody(call, id, false)?,
+            DatasetEffect::ReadChunk(_) | DatasetEffect::WriteChunk(_) => self.yield_lossy_cache(call, id, false)?,
             DatasetEffect::Flush | DatasetEffect::Inspect => {}
         }
         let Some(bound) = self.bound(id) else { return self.check_intact(id) };
@@ -142,15 +142,15 @@ impl State {
                 let survives = |index: &Dims| !is_valid || index.iter().zip(&counts).all(|(i, count)| i < count);
                 self.dataset(id).is_shared = true;
                 self.interrupt(&[id]);
-                self.settle_if(call, &[id], Settle::All, survives);
+                self.write_back_if(call, &[id], WriteBack::All, survives);
                 self.check_dataset(call, id)?;
                 self.unbind(id);
             }
-            DatasetEffect::Flush | DatasetEffect::Inspect => self.settle(call, &[id], Settle::AllAndKeep),
+            DatasetEffect::Flush | DatasetEffect::Inspect => self.write_back(call, &[id], WriteBack::AllAndKeep),
             DatasetEffect::ReadChunk(origin) | DatasetEffect::WriteChunk(origin) => {
                 let index = bound.plan.grid.index_of(&dims(origin));
                 // Even a chunk about to be replaced is stored, for the program's write may fail.
-                self.drive(call, |engine, store| engine.settle_chunk(store, id, &index));
+                self.drive(call, |engine, store| engine.write_back_chunk(store, id, &index));
                 self.check_dataset(call, id)?;
                 if let (DatasetEffect::WriteChunk(_), Some(bound)) = (effect, self.bound(id)) {
                     bound.index.note_other_write(true);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::collective::Parallel;
-use super::compress::Record;
 use super::filters::Filters;
+use super::rules::Record;
 use super::state::State;
 use crate::codec;
 use crate::config::{self, Settings};
@@ -94,7 +94,7 @@ impl Bound {
 
 /// What the report calls a dataset. It reads the file, which may run the program's code, so the state must not be locked.
 pub fn subject(call: &Call, dataset: Handle) -> Option<Subject> {
-    let _alone = call.alone(dataset)?;
+    let _independent = call.independent_metadata(dataset)?;
     let filters = call.creation(dataset).and_then(|creation| creation.filters()).unwrap_or_default();
     let filters = filters.into_iter().map(|filter| codec::id::name(filter.id)).collect();
     let rule = Record::of(call, dataset).map(|record| record.rule);
@@ -117,7 +117,7 @@ impl State {
         if self.datasets[&id].binding.is_some() {
             return;
         }
-        let _alone = call.alone(handle);
+        let _independent = call.independent_metadata(handle);
         let access = match Settings::get().disable {
             true => Err(Reason::Disabled),
             false if self.default_list.is_none() && !self.self_contained => Err(Reason::ShuttingDown),
@@ -141,12 +141,12 @@ impl State {
             },
         };
         let first_filter = match (binding.bound(), &binding) {
-            (Some(bound), _) => Some(bound.plan.pipeline.stages()[0].recipe.id),
+            (Some(bound), _) => Some(bound.plan.pipeline.stages()[0].spec.id),
             (_, Binding::Unchunked(_) | Binding::Forward(Reason::NoFilters | Reason::Disabled)) => None,
             _ => call.creation(handle).and_then(|list| list.filters()).ok().and_then(|all| Some(all.first()?.id)),
         };
         if first_filter == Some(codec::id::FZ) {
-            self.dataset(id).watch.get_or_insert_default();
+            self.dataset(id).marks.get_or_insert_default();
         }
         self.dataset(id).binding = Some(binding);
         if report::is_started() {
@@ -159,7 +159,7 @@ impl State {
         if let Some(binding) = &mut self.dataset(id).binding
             && let Binding::Unchunked(reason) = *binding
         {
-            let _alone = call.alone(handle);
+            let _independent = call.independent_metadata(handle);
             let is_virtual = reason != Reason::Disabled && call.creation(handle).is_ok_and(|list| list.is_virtual());
             *binding = Binding::Forward(if is_virtual { Reason::Virtual } else { reason });
         }
@@ -207,7 +207,7 @@ impl State {
         if bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
             return Err(Reason::UnusualChunk);
         }
-        let (filters, pipeline) = Filters::bind(call, &listed, bytes, self.datasets[&id].keeper())?;
+        let (filters, pipeline) = Filters::bind(call, &listed, bytes, self.datasets[&id].marks_in_force())?;
         if pipeline.capacity() as u64 > 2 * MAX_CHUNK_BYTES {
             return Err(Reason::ChunkTooLarge);
         }

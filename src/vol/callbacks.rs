@@ -11,10 +11,10 @@ use std::path::Path;
 use std::slice::from_raw_parts;
 
 use super::close::Closing;
-use super::compress::entry::{create_by_rule, direct_by_rule, refresh_marks};
-use super::compress::{self, NewDataset};
 use super::connector::{AtClose, Connector, REENTERED};
 use super::io::{Few, Part, Step};
+use super::rules::entry::{create_by_rule, direct_by_rule, refresh_marks};
+use super::rules::{self, NewDataset};
 use super::shortcut::Shortcut;
 use crate::config::Settings;
 use crate::host::abi::{self, Args, Class, Hid, Location, Object, Request, Status};
@@ -118,9 +118,9 @@ macro_rules! callbacks {
 callbacks! {
     fn attribute_write for attribute.write(c, attribute: Object, datatype: Hid, values: Object, list: Hid, request: Request) -> Status {
         let status = (c.host.native.attribute.write)(attribute, datatype, values, list, request);
-        if status >= 0 && compress::marks::are_in_use() {
+        if status >= 0 && rules::missing_values::are_in_use() {
             let _ = c.unlocked(list, |call| {
-                compress::marks::note_attribute(call, Handle::new(attribute));
+                rules::missing_values::note_attribute(call, Handle::new(attribute));
                 Ok(())
             });
         }
@@ -134,16 +134,16 @@ callbacks! {
         let create = |creation| {
             (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
         };
-        let dataset = if compress::rules().is_empty() {
+        let dataset = if rules::rules().is_empty() {
             create(creation)
         } else {
             let (parent, parent_kind) = (Handle::new(parent), (*at).object_type);
             let name = (!name.is_null()).then(|| CStr::from_ptr(name));
             create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
         };
-        if !dataset.is_null() && compress::copies::are_possible() {
+        if !dataset.is_null() && rules::copies::are_possible() {
             let handle = Handle::new(dataset);
-            if c.unlocked(list, |call| Ok(compress::copies::inherit(call, handle, creation))) == Ok(true) {
+            if c.unlocked(list, |call| Ok(rules::copies::inherit(call, handle, creation))) == Ok(true) {
                 c.tell(list, move |state, call| state.note_copy(call, handle));
             }
         }
@@ -193,8 +193,8 @@ callbacks! {
         }
         let (dataset, creation) = (Handle::new(dataset), (*args).words[0] as Hid);
         let shown = c.unlocked(list, |call| {
-            compress::copies::label(call, dataset, creation);
-            compress::show_asked(call, dataset, creation)
+            rules::copies::label(call, dataset, creation);
+            rules::show_asked(call, dataset, creation)
         });
         shown.map_or_else(|failure| c.fail(&failure), |()| status)
     }
@@ -202,7 +202,7 @@ callbacks! {
     fn dataset_specific for dataset.specific(c, dataset: Object, args: *mut Args, list: Hid, request: Request) -> Status {
         if let Effect::Dataset(DatasetEffect::Resize(extent)) = Effect::dataset_specific(args) {
             let new = |rank| from_raw_parts(extent, rank).into();
-            if let Err(failure) = c.with_rules(list, |call| compress::refuse_resize(call, Handle::new(dataset), new)) {
+            if let Err(failure) = c.with_rules(list, |call| rules::refuse_resize(call, Handle::new(dataset), new)) {
                 return c.fail(&failure);
             }
         }
@@ -234,7 +234,7 @@ callbacks! {
             return 0;
         }
         // A file that is closing its datasets is in no state to open attributes.
-        if compress::marks::are_in_use()
+        if rules::missing_values::are_in_use()
             && !c.is_nested()
             && c.with(list, |state, call| Ok(state.needs_last_marks(call, handle))) == Ok(true)
         {
@@ -251,7 +251,7 @@ callbacks! {
         report::rules::note_writer();
         let path = Path::new(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()));
         let replaced = Some(path).filter(|_| flags & abi::INTENT_TRUNCATE != 0);
-        for id in c.with(list, |state, call| Ok(state.forsaken_files(call, replaced))).unwrap_or_default() {
+        for id in c.with(list, |state, call| Ok(state.abandoned_files(call, replaced))).unwrap_or_default() {
             let _ = c.unlocked(list, |call| call.close_id(id).map_err(|failed| failed.to_string()));
         }
         let file = (c.host.native.file.create)(name, flags, creation, access, list, request);
@@ -341,7 +341,7 @@ callbacks! {
         let forward = || (c.host.native.object.optional)(object, at, args, list, request);
         if (*args).operation == abi::OBJECT_SET_COMMENT && !Settings::get().disable {
             let enter = |work: &mut dyn FnMut(&_)| drop(c.unlocked(list, |call| { work(call); Ok(()) }));
-            return compress::keeping_record((Handle::new(object), &*at), enter, forward);
+            return rules::keeping_record((Handle::new(object), &*at), enter, forward);
         }
         guard(c, Effect::object_optional(args), (object, (*at).object_type), list, forward)
     }
@@ -359,7 +359,7 @@ unsafe fn guard(
         return forward();
     }
     match (c.with(list, |state, call| state.prepare(call, (Handle::new(object), kind), effect)), effect) {
-        (Ok(()), Effect::Barrier | Effect::Entangle | Effect::Refresh) => c.nest(forward),
+        (Ok(()), Effect::Barrier | Effect::CloseEagerly | Effect::Refresh) => c.nest(forward),
         (Ok(()), _) => forward(),
         (Err(failure), Effect::Flush(_) | Effect::Dataset(DatasetEffect::Flush)) => {
             // What did get stored is still worth making safe.

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use tracing::debug;
 
 use super::exit_status::inode;
-use super::files::{File, Stage};
+use super::files::{CloseStage, File};
 use super::state::{Failure, State};
-use crate::codec::fz::Keeper;
-use crate::engine::{Holding, Id, Settle};
+use crate::codec::fz::DatasetMarks;
+use crate::engine::{Holding, Id, WriteBack};
 use crate::host::abi::Hid;
 use crate::host::{Call, FileNumber, Handle, Identity, abi};
 use crate::log::warn;
@@ -32,12 +32,12 @@ pub struct Closing {
     pub is_kept: bool,
     pub outcome: Result<(), Failure>,
     /// They must outlive the close, at which HDF5 filters what it has cached.
-    _keepers: [Option<Arc<Keeper>>; 2],
+    _marks: [Option<Arc<DatasetMarks>>; 2],
 }
 
 impl Closing {
     pub fn now(outcome: Result<(), Failure>) -> Closing {
-        Closing { is_kept: false, outcome, _keepers: [None, None] }
+        Closing { is_kept: false, outcome, _marks: [None, None] }
     }
 }
 
@@ -47,11 +47,11 @@ impl State {
         let Some(&id) = self.by_handle.get(&handle) else { return Closing::now(Ok(())) };
         let dataset = &self.datasets[&id];
         let (last, already_kept, file) = (dataset.handles.len() == 1, dataset.kept.is_some(), dataset.identity.file);
-        let _keepers = [dataset.keeper().cloned(), dataset.exactness.clone()];
-        let can_keep = |state: &State| last && top_level && !state.entangled && state.can_linger(file);
+        let _marks = [dataset.marks_in_force().cloned(), dataset.exactness.clone()];
+        let can_keep = |state: &State| last && top_level && !state.must_close_eagerly && state.can_linger(file);
         let mut keep = can_keep(self) && self.is_worth_keeping(id) && call.is_linked(handle);
         if last && !(keep && self.holding(id) == Holding::All && !self.is_held_back(id)) {
-            self.settle(call, &[id], Settle::All);
+            self.write_back(call, &[id], WriteBack::All);
         }
         if last && self.is_held_back(id) {
             keep = can_keep(self) && call.is_linked(handle);
@@ -62,7 +62,7 @@ impl State {
         let is_stuck = last && self.engine.stuck().contains_key(&id);
         let outcome = if is_stuck { self.check_dataset(call, id) } else { self.check_intact(id) };
         if last {
-            self.dataset(id).custody.drop_chunks();
+            self.dataset(id).lossy_cache.drop_chunks();
         }
         if last && !keep {
             self.release(call, id);
@@ -74,7 +74,7 @@ impl State {
         } else {
             self.remove_if_unused(id);
         }
-        Closing { is_kept: keep && !already_kept, outcome, _keepers }
+        Closing { is_kept: keep && !already_kept, outcome, _marks }
     }
 
     /// The same, for a close that arrived inside another call, and has been reported as a success.
@@ -90,7 +90,7 @@ impl State {
 
     /// Whether the close of a file handle is still to come. Otherwise a kept dataset would hold the file open for good.
     fn can_linger(&self, number: FileNumber) -> bool {
-        !self.shutting_down && self.files.to(number).any(|file| file.stage != Stage::Leaving)
+        !self.shutting_down && self.files.to(number).any(|file| file.stage != CloseStage::Leaving)
     }
 
     fn is_worth_keeping(&self, id: Id) -> bool {
@@ -111,7 +111,8 @@ impl State {
         self.dataset(id).kept = Some((earlier.map_or(handle, |(kept, _)| kept), turn));
         self.kept.insert(turn, id);
         self.engine.release_claim(id);
-        let most = |id: Id| if self.engine.owes(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
+        let most =
+            |id: Id| if self.engine.is_dirty(id) && !self.engine.has_partial(id) { MAX_FINISHING } else { MAX_KEPT };
         let in_line = self.kept.range(line).map(|(_, id)| *id);
         let oldest = in_line.clone().find(|other| *other != id && !self.is_held_back(*other));
         if let Some(oldest) = oldest.filter(|oldest| in_line.count() > most(*oldest)) {
@@ -132,7 +133,7 @@ impl State {
         let ids: Vec<Id> = self.kept.values().copied().filter(within).collect();
         // Together, so that their chunks are encoded side by side.
         let closed: Vec<Id> = ids.iter().copied().filter(|id| self.datasets[id].handles.is_empty()).collect();
-        self.settle(call, &closed, Settle::All);
+        self.write_back(call, &closed, WriteBack::All);
         ids.into_iter().for_each(|id| self.release(call, id));
     }
 
@@ -141,7 +142,7 @@ impl State {
         let Some((handle, turn)) = self.datasets[&id].kept else { return };
         debug!(id, "closing a kept dataset");
         if self.datasets[&id].handles.is_empty() {
-            self.settle(call, &[id], Settle::All);
+            self.write_back(call, &[id], WriteBack::All);
             if self.is_held_back(id) && self.can_linger(self.datasets[&id].identity.file) && call.is_linked(handle) {
                 return;
             }
@@ -170,24 +171,24 @@ impl State {
         let known = self.files.get(handle).map(|file| file.number);
         let Some(number) = known.or_else(|| call.file_number(handle, abi::ID_FILE).ok()) else { return Ok(()) };
         if known.is_none() {
-            self.files.insert(handle, File { number, stage: Stage::Open, evicts: false, is_new: false });
+            self.files.insert(handle, File { number, stage: CloseStage::Open, evicts: false, is_new: false });
         }
-        let stage = self.files.get(handle).map_or(Stage::Open, |file| file.stage);
-        self.disband(call, Some(handle));
-        self.store_all(call, Some(number).filter(|_| !self.entangled), Settle::All);
+        let stage = self.files.get(handle).map_or(CloseStage::Open, |file| file.stage);
+        self.leave_ranks(call, Some(handle));
+        self.store_all(call, Some(number).filter(|_| !self.must_close_eagerly), WriteBack::All);
         let may_recover = !self.stuck_in(Some(number)).is_empty() && !self.is_deleted(number);
         let refusal = match stage {
-            Stage::Open if !self.shutting_down => self.check_file(call, Some(number)),
-            Stage::Refused if may_recover => self.check_file(call, Some(number)),
+            CloseStage::Open if !self.shutting_down => self.check_file(call, Some(number)),
+            CloseStage::Refused if may_recover => self.check_file(call, Some(number)),
             _ => Ok(()),
         };
-        let next = if refusal.is_ok() { Stage::Leaving } else { Stage::Refused };
+        let next = if refusal.is_ok() { CloseStage::Leaving } else { CloseStage::Refused };
         self.files.set_stage(handle, next);
         if refusal.is_ok() {
             self.close_kept(call, Some(number));
             return Ok(());
         }
-        if let (Stage::Open, Err(failure)) = (stage, self.check_file_stored(call, Some(number))) {
+        if let (CloseStage::Open, Err(failure)) = (stage, self.check_file_stored(call, Some(number))) {
             // Many programs ignore what a close returns.
             warn(failure);
         }
@@ -198,7 +199,7 @@ impl State {
     /// For a close that arrived inside another call, and has been refused. The program may never try again.
     pub fn save_file(&mut self, call: &Call, handle: Handle) {
         let file = self.scope(call, handle, abi::ID_FILE);
-        self.store_all(call, file, Settle::All);
+        self.store_all(call, file, WriteBack::All);
         if call.is_mpi(handle, abi::ID_FILE).is_ok_and(|is_mpi| !is_mpi) {
             call.flush_file(handle);
         }
@@ -210,17 +211,18 @@ impl State {
 
     /// The ids of the files whose close we refused, and which the program has since deleted or is about to replace. They
     /// are to be closed, since they would hold on to the space and keep HDF5 from creating the file.
-    pub fn forsaken_files(&mut self, call: &Call, replaced: Option<&Path>) -> Vec<Hid> {
+    pub fn abandoned_files(&mut self, call: &Call, replaced: Option<&Path>) -> Vec<Hid> {
         let is_replaced = |file| {
             let own = self.disks.get(&file).and_then(|disk| inode(&disk.path()?));
             own.is_some() && own == replaced.and_then(inode)
         };
-        let is_forsaken =
-            |file: &File| file.stage == Stage::Refused && (self.is_deleted(file.number) || is_replaced(file.number));
+        let is_abandoned = |file: &File| {
+            file.stage == CloseStage::Refused && (self.is_deleted(file.number) || is_replaced(file.number))
+        };
         let handles: Vec<_> =
-            self.files.all().filter(|(_, file)| is_forsaken(file)).map(|(handle, _)| handle).collect();
+            self.files.all().filter(|(_, file)| is_abandoned(file)).map(|(handle, _)| handle).collect();
         for handle in &handles {
-            self.files.set_stage(*handle, Stage::Leaving);
+            self.files.set_stage(*handle, CloseStage::Leaving);
         }
         handles.into_iter().filter_map(|handle| call.file_id(handle)).collect()
     }
@@ -234,21 +236,21 @@ impl State {
     fn forget_file_if_unused(&mut self, number: FileNumber) {
         if self.by_identity.range(Identity::within(number)).next().is_none() && self.files.to(number).next().is_none() {
             self.disks.remove(&number);
-            self.parties.forget(number);
+            self.collectives.forget(number);
             self.losses.retain(|identity, _| identity.file != number);
         }
     }
 
     /// HDF5 is about to close every id, and will take itself apart as it goes. This is the last moment to store.
     pub fn shut_down(&mut self, call: &Call) {
-        self.disband(call, None);
+        self.leave_ranks(call, None);
         self.shutting_down = true;
-        self.store_all(call, None, Settle::All);
+        self.store_all(call, None, WriteBack::All);
         for id in self.datasets_in(None) {
             self.give_up(call, id);
             self.unbind(id);
         }
-        (self.default_list, self.entangled) = (None, false);
+        (self.default_list, self.must_close_eagerly) = (None, false);
         // Every loss has been printed, and no caller is left to fail.
         self.losses.clear();
     }

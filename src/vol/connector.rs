@@ -45,7 +45,7 @@ pub struct Connector {
     queued: Mutex<Vec<News>>,
     has_queued: AtomicBool,
     /// Whether any chunk was unstored when the state was last unlocked, and whether any had failed to be stored.
-    owes: AtomicBool,
+    is_dirty: AtomicBool,
     is_stuck: AtomicBool,
     /// HDF5 began to close in the middle of one of our callbacks, which will never go on.
     is_cut_off: AtomicBool,
@@ -96,7 +96,7 @@ impl Connector {
             state: Mutex::new(State::new(at_close)),
             queued: Mutex::default(),
             has_queued: false.into(),
-            owes: false.into(),
+            is_dirty: false.into(),
             is_stuck: false.into(),
             is_cut_off: false.into(),
         }
@@ -116,8 +116,8 @@ impl Connector {
         matches!(self.state.try_lock(), Err(std::sync::TryLockError::WouldBlock))
     }
 
-    pub fn owes(&self) -> bool {
-        self.owes.load(SeqCst)
+    pub fn is_dirty(&self) -> bool {
+        self.is_dirty.load(SeqCst)
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -154,7 +154,7 @@ impl Connector {
                 let queued = std::mem::take(&mut *lock(&self.queued));
                 queued.into_iter().for_each(|news| drop(guarded(state, &call, news)));
             }
-            update(&self.owes, state.engine.owed_bytes() > 0);
+            update(&self.is_dirty, state.engine.dirty_bytes() > 0);
             update(&self.is_stuck, !state.engine.stuck().is_empty());
             outcome.flatten()
         });
@@ -203,7 +203,7 @@ impl Connector {
         work: impl FnOnce(&Call) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         // SAFETY: the caller's promise.
-        if super::compress::rules().is_empty() { Ok(T::default()) } else { unsafe { self.unlocked(list, work) } }
+        if super::rules::rules().is_empty() { Ok(T::default()) } else { unsafe { self.unlocked(list, work) } }
     }
 
     /// HDF5 has been opened, perhaps not for the first time.
@@ -219,7 +219,7 @@ impl Connector {
     pub unsafe fn stop(&'static self) {
         if self.is_reentered() {
             self.is_cut_off.store(true, SeqCst);
-            if self.owes() {
+            if self.is_dirty() {
                 crate::log::warn("data written since the last flush was lost: the program ended inside an HDF5 call");
                 super::exit_status::note_loss(None);
             }

@@ -9,7 +9,7 @@ use crate::host::{FileNumber, Handle};
 /// One of the program's handles to a file.
 pub struct File {
     pub number: FileNumber,
-    pub stage: Stage,
+    pub stage: CloseStage,
     /// HDF5 forgets a dataset's metadata when the program closes it, so that must happen on time.
     pub evicts: bool,
     /// Whether it created the file.
@@ -18,7 +18,7 @@ pub struct File {
 
 /// How far the program has got with closing a file handle.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
+pub enum CloseStage {
     Open,
     /// We have failed a close, as data is missing from the file.
     Refused,
@@ -53,7 +53,7 @@ impl Files {
         self.by_handle.insert(handle, file);
     }
 
-    pub fn set_stage(&mut self, handle: Handle, stage: Stage) {
+    pub fn set_stage(&mut self, handle: Handle, stage: CloseStage) {
         self.by_handle.entry(handle).and_modify(|file| file.stage = stage);
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::codec::FilterSpec;
 use crate::codec::foreign::Foreign;
-use crate::codec::fz::Keeper;
-use crate::codec::{Filter, Pipeline, Recipe, Stage, id};
+use crate::codec::fz::DatasetMarks;
+use crate::codec::{Filter, Pipeline, Stage, id};
 use crate::config::{Deflate, Settings};
-use crate::host::{Call, Listed, Registered};
+use crate::host::{Call, Registered};
 use crate::report::Reason;
 
 /// Filters that we have ourselves, each with words that the name of any true one has one of. Nothing stops a program
@@ -52,9 +53,9 @@ pub struct Filters {
 impl Filters {
     pub fn bind(
         call: &Call,
-        listed: &[Listed],
+        listed: &[FilterSpec],
         chunk_bytes: usize,
-        keeper: Option<&Arc<Keeper>>,
+        marks_in_force: Option<&Arc<DatasetMarks>>,
     ) -> Result<(Filters, Pipeline), Reason> {
         let ids: Vec<_> = listed.iter().map(|filter| filter.id).collect();
         // We could often manage without, but the program must behave as it would on stock HDF5.
@@ -67,11 +68,13 @@ impl Filters {
         let exact = Settings::get().deflate == Deflate::Exact && ids.contains(&id::DEFLATE);
         let (mut filters, mut stages) = (Filters { ids, borrowed: Vec::new() }, Vec::<Stage>::new());
         for listed in listed {
-            let parameters = listed.parameters.as_deref().ok_or(Reason::SerialFilter)?;
+            if !listed.has_all_parameters() {
+                return Err(Reason::SerialFilter);
+            }
             let input = stages.iter().all(|stage| stage.filter.permutes()).then_some(chunk_bytes);
-            let mut ours = Filter::new(listed.id, parameters, input);
+            let mut ours = Filter::new(listed.id, &listed.parameters, input);
             if let Some(Filter::Fz(fz)) = &mut ours {
-                fz.keepers.extend(keeper.cloned());
+                fz.marks_in_force.extend(marks_in_force.cloned());
             }
             let registered = || call.registered_filter(listed.id);
             let filter = match ours {
@@ -86,8 +89,7 @@ impl Filters {
                 }
                 _ => Filter::Foreign(filters.borrow(call, listed, registered(), chunk_bytes)?),
             };
-            let recipe = Recipe { id: listed.id, parameters: parameters.into() };
-            stages.push(Stage { filter, optional: listed.is_optional(), recipe });
+            stages.push(Stage { filter, spec: listed.clone() });
         }
         Ok((filters, Pipeline::new(stages, chunk_bytes)))
     }
@@ -96,13 +98,11 @@ impl Filters {
     fn borrow(
         &mut self,
         call: &Call,
-        listed: &Listed,
+        listed: &FilterSpec,
         found: Option<Registered>,
         bytes: usize,
     ) -> Result<Foreign, Reason> {
-        let (id, Some(found), Some(parameters)) = (listed.id, found, &listed.parameters) else {
-            return Err(Reason::SerialFilter);
-        };
+        let (id, found) = (listed.id, found.ok_or(Reason::SerialFilter)?);
         let vetted = VETTED.iter().find(|(known, word, _)| *known == id && found.name.contains(word));
         let trusted = id == id::DEFLATE || vetted.is_some() || found.declares_safety;
         if !trusted && !Settings::get().parallel_filters.contains(&id) {
@@ -110,24 +110,25 @@ impl Filters {
         }
         let address = found.function as usize;
         // With a level that we accept, HDF5's deflate can only fail for want of memory, so it can do without.
-        if !call.fence(address, id < RESERVED) && id != id::DEFLATE {
+        if !call.patch_imports(address, id < RESERVED) && id != id::DEFLATE {
             return Err(Reason::SerialFilter);
         }
-        let ((strays, is_new), lossless) = (record_of(address), vetted.is_some_and(|(.., lossless)| *lossless));
+        let ((calls_hdf5, is_new), lossless) = (record_of(address), vetted.is_some_and(|(.., lossless)| *lossless));
         // SAFETY: it is fenced and pinned, and we, its authors or the user have vouched for it.
-        let mut foreign = unsafe { Foreign::new(id, lossless, found.function, (listed.flags, parameters), strays) };
+        let mut foreign =
+            unsafe { Foreign::new(id, lossless, found.function, (listed.flags, &listed.parameters), calls_hdf5) };
         foreign.is_vetted = vetted.is_some();
         if is_new && !trusted && found.encodes {
             foreign.rehearse(bytes);
         }
-        self.borrowed.push((id, address, strays));
-        if strays.load(Relaxed) { Err(Reason::SerialFilter) } else { Ok(foreign) }
+        self.borrowed.push((id, address, calls_hdf5));
+        if calls_hdf5.load(Relaxed) { Err(Reason::SerialFilter) } else { Ok(foreign) }
     }
 
     /// HDF5 lets a filter be replaced at any time, and unregistered once the program has closed the datasets that use it.
     pub fn still_hold(&self, call: &Call, new_handle: bool) -> bool {
-        let unchanged = |&(id, address, strays): &(u32, usize, &AtomicBool)| {
-            !strays.load(Relaxed) && (id < RESERVED || call.filter_function(id) == Some(address))
+        let unchanged = |&(id, address, calls_hdf5): &(u32, usize, &AtomicBool)| {
+            !calls_hdf5.load(Relaxed) && (id < RESERVED || call.filter_function(id) == Some(address))
         };
         (!new_handle || self.ids.iter().all(|id| call.has_filter(*id))) && self.borrowed.iter().all(unchanged)
     }

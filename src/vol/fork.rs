@@ -17,7 +17,7 @@ use super::connector::{self, Connector, Locked};
 use super::state::State;
 use crate::codec::{device, ranks};
 use crate::config;
-use crate::engine::{Id, Settle};
+use crate::engine::{Id, WriteBack};
 use crate::host::{Call, global_symbol};
 use crate::pool::{Panic, Pool};
 use crate::threads::{self, Other};
@@ -51,7 +51,7 @@ pub fn generation() -> u32 {
 }
 
 fn pools() -> impl Iterator<Item = &'static Arc<Pool>> {
-    [pool(), ranks::carriers()].into_iter().chain(device::carriers())
+    [pool(), ranks::offload_pool()].into_iter().chain(device::offload_pool())
 }
 
 fn watch() {
@@ -97,7 +97,7 @@ fn store_held(connector: &'static Connector, patience: Duration) -> bool {
         unsafe { library.within(&mut || connector.tell(list, |state, call| state.store_before_fork(call))) };
     };
     let (began, mut deadline) = (Instant::now(), None);
-    while !connector.is_reentered() && (connector.is_busy() || connector.owes()) {
+    while !connector.is_reentered() && (connector.is_busy() || connector.is_dirty()) {
         // This waits for the end of another thread's call, in which it may be asleep and yet inside HDF5.
         drop(connector::lock_all([connector].into_iter()));
         if library
@@ -130,14 +130,14 @@ fn is_alone(waited: Duration) -> bool {
 
 impl State {
     fn store_before_fork(&mut self, call: &Call) {
-        self.store_all(call, None, Settle::AllAndKeep);
+        self.store_all(call, None, WriteBack::AllAndKeep);
     }
 
     /// In a child's first call, sets aside what the parent was still holding.
     pub fn notice_fork(&mut self) {
         if std::mem::replace(&mut self.generation, generation()) != generation() {
             self.engine.disown();
-            self.parties.disown();
+            self.collectives.disown();
         }
     }
 

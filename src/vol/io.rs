@@ -7,11 +7,11 @@ use tracing::debug;
 
 use super::bind::Binding;
 use super::collective::Collective;
-use super::compress::marks;
-use super::lossy::Custody;
-use super::progress::Progress;
+use super::lossy::LossyCache;
+use super::progress::ProgressBar;
+use super::rules::missing_values;
 use super::state::{Dataset, Failure, State};
-use crate::engine::{Engine, Error, Id, Settle, Store};
+use crate::engine::{Engine, Error, Id, Store, WriteBack};
 use crate::grid::{Copier, Dims, Grid, Loan, volume};
 use crate::host::abi::{self, Hid};
 use crate::host::{Call, Handle, Target};
@@ -72,7 +72,10 @@ impl State {
         direction: Direction,
         parts: &[Part],
     ) -> Result<Step, Failure> {
-        let ids = parts.iter().map(|part| self.meet(call, part.dataset, direction)).collect::<Result<Few<_>, _>>()?;
+        let ids = parts
+            .iter()
+            .map(|part| self.attach_and_bind(call, part.dataset, direction))
+            .collect::<Result<Few<_>, _>>()?;
         if let Some((part, _)) =
             parts.iter().zip(&ids).find(|(_, id)| direction == Direction::Write && self.needs_marks(**id))
         {
@@ -124,14 +127,14 @@ impl State {
             debug!(?direction, id, elements = loan.elements(), chunks = loan.chunk_count(), "accelerating");
             let (tally, bytes) = (bound.plan.tally.clone(), loan.elements().saturating_mul(bound.plan.element_bytes()));
             let holding = (direction == Direction::Write).then(|| {
-                self.note_unsettled(id);
+                self.note_dirty(id);
                 self.holding_for(call, id, bytes)
             });
             let mut outcome = tally.timed(|| {
                 self.drive(call, |engine, store| match holding {
                     Some(holding) => {
                         let _span = span(Activity::Write);
-                        store.progress = Progress::new(|| loan.chunk_count());
+                        store.progress = ProgressBar::new(|| loan.chunk_count());
                         engine.write(store, id, &loan, holding)
                     }
                     None => {
@@ -140,22 +143,22 @@ impl State {
                     }
                 })
             });
-            let custody = self.datasets.get_mut(&id).map(|dataset| &mut dataset.custody);
-            if let (Ok(()), true, Some(Custody::Ours(recent))) = (&outcome, is_lossy_write, custody) {
-                outcome = tally.timed(|| self.engine.remember(recent, id, &loan, &extent));
+            let lossy_cache = self.datasets.get_mut(&id).map(|dataset| &mut dataset.lossy_cache);
+            if let (Ok(()), true, Some(LossyCache::Mirrored(mirror))) = (&outcome, is_lossy_write, lossy_cache) {
+                outcome = tally.timed(|| self.engine.remember(mirror, id, &loan, &extent));
             }
             drop(loan);
-            if let Err(error @ (Error::Unusual | Error::Memory(_))) = &outcome {
-                let reason = if *error == Error::Unusual { Reason::UnusualChunk } else { Reason::ShortOfMemory };
+            if let Err(error @ (Error::NeedsHdf5 | Error::Memory(_))) = &outcome {
+                let reason = if *error == Error::NeedsHdf5 { Reason::UnusualChunk } else { Reason::ShortOfMemory };
                 // Doing again what was done so far changes nothing.
                 self.hand_over(call, direction, id, reason)?;
                 let (forward, then) = (Few::from([position]), parts.collect());
                 return Ok(Step { forward, then, tally: Some(tally), ..Step::default() });
             }
             if store_now {
-                self.settle(call, &[id], Settle::AllAndKeep);
+                self.write_back(call, &[id], WriteBack::AllAndKeep);
             }
-            self.dataset(id).friction.fall();
+            self.dataset(id).thrashing.fall();
             tally.accelerated(direction);
             if direction == Direction::Write { self.check_dataset(call, id) } else { self.check_intact(id) }?;
             outcome.map_err(|error| format!("{}: {error}", self.datasets[&id].describe(call)))?;
@@ -164,13 +167,13 @@ impl State {
     }
 
     /// The dataset behind a handle, bound and fit for I/O.
-    fn meet(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
+    fn attach_and_bind(&mut self, call: &Call, handle: Handle, direction: Direction) -> Result<Id, Failure> {
         let id = self.attach(call, handle)?;
         let is_reopened = std::mem::take(&mut self.dataset(id).is_reopened);
         if let Some(bound) = self.datasets[&id].binding.as_ref().and_then(Binding::bound)
             && !bound.filters.still_hold(call, is_reopened)
         {
-            self.settle(call, &[id], Settle::All);
+            self.write_back(call, &[id], WriteBack::All);
             self.unbind(id);
         }
         self.bind(call, id, handle);
@@ -181,7 +184,7 @@ impl State {
                 self.engine.forget_clean(id);
             }
         }
-        if !self.engine.is_empty() || marks::are_in_use() {
+        if !self.engine.is_empty() || missing_values::are_in_use() {
             self.resolve_layout(call, id, handle);
         }
         if direction == Direction::Write {
@@ -201,7 +204,7 @@ impl State {
         if direction == Direction::Write {
             self.adopt(id);
             self.before_forwarded_write(call, id, || part.bytes(call));
-            self.forgo_rounding(call, id);
+            self.stop_rounding(call, id);
         }
         let is_virtual = !self.engine.is_empty() && call.is_virtual(handle);
         let reason = if is_virtual { Reason::Virtual } else { Reason::OpenNatively };
@@ -220,7 +223,7 @@ impl State {
     ) -> Result<Accepted, Reason> {
         let (is_default_list, is_held_back) = (self.default_list == Some(call.transfer_list()), self.is_held_back(id));
         let limit = self.engine.selection_limit();
-        let Dataset { binding, friction, custody, .. } = self.dataset(id);
+        let Dataset { binding, thrashing, lossy_cache, .. } = self.dataset(id);
         let bound = match binding.as_mut().ok_or(Reason::QueryFailed)? {
             Binding::Accelerate(bound) => bound,
             Binding::Parallel(_) => return Err(Reason::Mpi),
@@ -231,7 +234,7 @@ impl State {
             bound.writable?;
         }
         let lossy = bound.loses_each_pass();
-        let in_cache = matches!(custody, Custody::Hdf5) || !writing && custody.holds_chunks();
+        let in_cache = matches!(lossy_cache, LossyCache::Hdf5) || !writing && lossy_cache.holds_chunks();
         if lossy && in_cache && plan.native_chunks() > 0 {
             return Err(Reason::LossyInCache);
         }
@@ -253,7 +256,7 @@ impl State {
         // Each such call would recompress chunks that HDF5 alone keeps cached.
         let suits_hdf5 =
             |chunks: u64| chunks <= plan.native_chunks() as u64 && selection.elements() / chunks < plan.grid.volume();
-        if friction.is_high() && !is_held_back && suits_hdf5(selection.chunk_count(&plan.grid)) {
+        if thrashing.is_high() && !is_held_back && suits_hdf5(selection.chunk_count(&plan.grid)) {
             return Err(Reason::Alternating);
         }
         let can_overwrite = bound.index.can_overwrite();
@@ -271,7 +274,7 @@ impl State {
                 return Err(Reason::PartOfLossyChunk);
             }
         }
-        if writing && !can_overwrite && !self.engine.owes(id) {
+        if writing && !can_overwrite && !self.engine.is_dirty(id) {
             let only = Dims::from_elem(0, extent.len());
             if plan.pipeline.may_skip() || self.drive(call, |_, store| store.size(id, &only)) != Ok(None) {
                 return Err(Reason::OnlyChunk);
@@ -301,19 +304,19 @@ impl State {
             Reason::EmptySelection => return Ok(()),
             Reason::Virtual => {
                 if changes {
-                    self.forgo_rounding(call, id);
+                    self.stop_rounding(call, id);
                 }
                 return self.yield_all(call, changes);
             }
             Reason::ShortOfMemory => self.engine.shed(),
             _ => {}
         }
-        self.yield_custody(call, id, changes)?;
+        self.yield_lossy_cache(call, id, changes)?;
         if self.engine.holds(id) {
-            self.dataset(id).friction.rise();
+            self.dataset(id).thrashing.rise();
         }
         let keeps = !changes && reason != Reason::ShortOfMemory;
-        self.settle(call, &[id], if keeps { Settle::AllAndKeep } else { Settle::All });
+        self.write_back(call, &[id], if keeps { WriteBack::AllAndKeep } else { WriteBack::All });
         self.check_dataset(call, id)?;
         self.leave_to_hdf5(call, id, changes);
         if reason == Reason::ShortOfMemory {

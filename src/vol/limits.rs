@@ -3,7 +3,7 @@
 use super::disk::Disk;
 use super::state::State;
 use crate::config::{self, Settings};
-use crate::engine::{Holding, Id, Plan, Settle};
+use crate::engine::{Holding, Id, Plan, WriteBack};
 use crate::host::{Call, Medium, abi};
 use crate::room;
 
@@ -67,13 +67,13 @@ impl State {
 
     /// Comes before a write that HDF5 does itself, which must not take the space that held chunks need.
     pub fn before_forwarded_write(&mut self, call: &Call, id: Id, bytes: impl FnOnce() -> u64) {
-        if self.engine.owed_bytes() > 0 {
+        if self.engine.dirty_bytes() > 0 {
             self.watch_disk(call, id, bytes());
         }
     }
 
     fn watch_disk(&mut self, call: &Call, id: Id, bytes: u64) {
-        let (needed, handle) = (bytes.saturating_add(self.engine.owed_bytes() as u64), self.datasets[&id].handle());
+        let (needed, handle) = (bytes.saturating_add(self.engine.dirty_bytes() as u64), self.datasets[&id].handle());
         // Asking any other kind of file could run the program's code.
         let plain = || handle.filter(|handle| call.file_access(*handle).is_ok());
         let size = || call.file_size(call.file_of(plain()?, abi::ID_DATASET).ok()?).ok();
@@ -82,15 +82,15 @@ impl State {
         let was_short = std::mem::replace(&mut disk.is_short, is_short);
         if is_short {
             // Any of the files may be on that disk.
-            let ids = if was_short { self.engine.queued_datasets().collect() } else { self.unsettled_in(None) };
-            self.settle(call, &ids, if was_short { Settle::Queued } else { Settle::All });
+            let ids = if was_short { self.engine.queued_datasets().collect() } else { self.dirty_in(None) };
+            self.write_back(call, &ids, if was_short { WriteBack::Queued } else { WriteBack::All });
         }
     }
 
     /// The budget is at most an eighth of the memory that is left. It moves by halves, so that it seldom does.
     pub fn fit_budget(&mut self, call: &Call) {
         let ceiling = 1u64 << (self.limits.available / 8).max(1).ilog2();
-        if self.engine.set_memory((config::memory() as u64).min(ceiling) as usize) && self.engine.owed_bytes() > 0 {
+        if self.engine.set_memory((config::memory() as u64).min(ceiling) as usize) && self.engine.dirty_bytes() > 0 {
             self.drive(call, |engine, store| engine.fit(store));
         }
     }

@@ -13,17 +13,18 @@ const WIDTH: u64 = 20;
 const ERASE: &str = "\r\x1b[2K";
 
 /// The bar is erased when this is dropped.
-pub struct Progress {
+pub struct ProgressBar {
     next_drawing: Instant,
     done: u64,
     expected: u64,
     drawn: bool,
 }
 
-impl Progress {
+impl ProgressBar {
     /// None unless the user asked.
-    pub fn new(expected: impl FnOnce() -> u64) -> Option<Progress> {
-        let start = || Progress { next_drawing: Instant::now() + DELAY, done: 0, expected: expected(), drawn: false };
+    pub fn new(expected: impl FnOnce() -> u64) -> Option<ProgressBar> {
+        let start =
+            || ProgressBar { next_drawing: Instant::now() + DELAY, done: 0, expected: expected(), drawn: false };
         Settings::get().progress.then(start)
     }
 
@@ -40,7 +41,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressBar {
     fn drop(&mut self) {
         if self.drawn {
             show(ERASE);

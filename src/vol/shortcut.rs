@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use super::bind::Binding;
-use super::compress::marks;
 use super::io::Part;
-use super::lossy::Custody;
+use super::lossy::LossyCache;
+use super::rules::missing_values;
 use super::state::State;
 use crate::engine::Id;
 use crate::grid::{Copier, Nest, Way};
@@ -35,10 +35,10 @@ impl State {
     pub unsafe fn shortcut(&mut self, call: &Call, direction: Direction, part: &Part) -> Option<Shortcut> {
         let (id, writing) = (*self.by_handle.get(&part.dataset)?, direction == Direction::Write);
         let dataset = self.datasets.get(&id).filter(|dataset| !self.is_troubled() && !dataset.is_reopened)?;
-        if writing && dataset.watch.is_some() && self.needs_marks(id) {
+        if writing && dataset.marks.is_some() && self.needs_marks(id) {
             return None;
         }
-        let is_hdf5s = matches!(dataset.custody, Custody::Hdf5);
+        let is_hdf5s = matches!(dataset.lossy_cache, LossyCache::Hdf5);
         let reason = match dataset.binding.as_ref()? {
             Binding::Accelerate(bound) if !bound.loses_each_pass() => {
                 // SAFETY: the caller's promise.
@@ -48,13 +48,13 @@ impl State {
                 Reason::LossyInCache
             }
             Binding::Forward(reason) if *reason != Reason::Virtual => *reason,
-            Binding::Unchunked(reason) if self.engine.is_empty() && !marks::are_in_use() => *reason,
+            Binding::Unchunked(reason) if self.engine.is_empty() && !missing_values::are_in_use() => *reason,
             _ => return None,
         };
         // The general way has seen to the first such call.
         let is_settled = !dataset.may_keep && dataset.kept.is_none() && (is_hdf5s || !writing);
         let is_small = call.count_selected(part.file_space, part.memory_space).is_some_and(|count| count <= FEW);
-        if !is_settled || writing && self.engine.owed_bytes() > 0 && (!is_small || self.limits.is_disk_due()) {
+        if !is_settled || writing && self.engine.dirty_bytes() > 0 && (!is_small || self.limits.is_disk_due()) {
             return None;
         }
         dataset.tally.forwarded(direction, reason);
@@ -66,7 +66,7 @@ impl State {
     unsafe fn hit(&mut self, call: &Call, direction: Direction, id: Id, part: &Part) -> Option<Shortcut> {
         let writing = direction == Direction::Write;
         let absorbs = writing && self.holding(id).absorbs();
-        let dataset = self.datasets.get_mut(&id).filter(|dataset| !dataset.friction.is_high())?;
+        let dataset = self.datasets.get_mut(&id).filter(|dataset| !dataset.thrashing.is_high())?;
         let Some(Binding::Accelerate(bound)) = &mut dataset.binding else { return None };
         if part.buffer.is_null() || !bound.filters.still_hold(call, false) {
             return None;
@@ -109,7 +109,7 @@ impl State {
             copy()
         }
         dataset.tally.accelerated(direction);
-        dataset.friction.fall();
+        dataset.thrashing.fall();
         Some(Shortcut::Done)
     }
 }

@@ -4,16 +4,16 @@
 //! datasets. But HDF5 opens a source's file for itself, and keeps it open. So a file that is open only through the
 //! program's own handles is no source so far. A read may make it one, and is then repeated once the file's chunks are stored.
 
-use super::files::Stage;
+use super::files::CloseStage;
 use super::state::{Failure, State};
-use crate::engine::{Id, Settle};
+use crate::engine::{Id, WriteBack};
 use crate::host::{Call, FileNumber, Identity};
 
 impl State {
     /// The files that we have done I/O on, and that a virtual dataset in `home` may have opened.
     pub fn source_files(&self, call: &Call, home: FileNumber) -> Vec<FileNumber> {
         let is_shared = |file: FileNumber| {
-            let own = self.files.to(file).filter(|handle| handle.stage == Stage::Open).count();
+            let own = self.files.to(file).filter(|handle| handle.stage == CloseStage::Open).count();
             let dataset = self.by_identity.range(Identity::within(file)).find_map(|(_, id)| self.datasets[id].handle());
             dataset.is_some_and(|dataset| call.times_open(dataset).is_none_or(|times| times > own))
         };
@@ -25,7 +25,7 @@ impl State {
     /// Whether a virtual dataset may read a file whose chunks are still held, to find out that it is a source.
     pub fn may_probe_sources(&self, call: &Call) -> bool {
         // The program's callbacks must not see outdated values.
-        !self.entangled
+        !self.must_close_eagerly
             && !self.is_troubled()
             && (self.default_list == Some(call.transfer_list()) || !call.has_callbacks())
     }
@@ -34,11 +34,11 @@ impl State {
     pub fn store_sources(&mut self, call: &Call, id: Id) -> Result<bool, Failure> {
         let mut any = false;
         for file in self.source_files(call, self.datasets[&id].identity.file) {
-            let (ids, now) = (self.unsettled_in(Some(file)), self.next_number());
+            let (ids, now) = (self.dirty_in(Some(file)), self.next_number());
             any |= !ids.is_empty();
             self.disks.entry(file).and_modify(|disk| disk.read_virtually = now);
-            ids.iter().try_for_each(|id| self.yield_custody(call, *id, false))?;
-            self.store_early(call, Some(file), Settle::AllAndKeep);
+            ids.iter().try_for_each(|id| self.yield_lossy_cache(call, *id, false))?;
+            self.store_early(call, Some(file), WriteBack::AllAndKeep);
             self.check_file(call, Some(file))?;
         }
         Ok(any)
@@ -48,9 +48,9 @@ impl State {
     pub fn yield_all(&mut self, call: &Call, changes: bool) -> Result<(), Failure> {
         self.has_written_virtually |= changes;
         let ids = self.datasets_in(None);
-        ids.iter().try_for_each(|id| self.yield_custody(call, *id, changes))?;
+        ids.iter().try_for_each(|id| self.yield_lossy_cache(call, *id, changes))?;
         self.interrupt(&ids);
-        self.settle(call, &ids, if changes { Settle::All } else { Settle::AllAndKeep });
+        self.write_back(call, &ids, if changes { WriteBack::All } else { WriteBack::AllAndKeep });
         self.check_file(call, None)?;
         ids.into_iter().for_each(|id| self.leave_to_hdf5(call, id, changes));
         Ok(())

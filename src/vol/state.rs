@@ -6,19 +6,19 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::bind::Binding;
-use super::collective::Parties;
-use super::compress::marks::Watch;
+use super::collective::Collectives;
 use super::connector::AtClose;
 use super::disk::{Disk, Stamp};
-use super::files::{File, Files, Stage};
+use super::files::{CloseStage, File, Files};
 use super::fork;
 use super::limits::Limits;
-use super::lossy::Custody;
-use super::progress::Progress;
+use super::lossy::LossyCache;
+use super::progress::ProgressBar;
+use super::rules::missing_values::MarksState;
 use super::store::ChunkStore;
-use crate::codec::fz::Keeper;
+use crate::codec::fz::DatasetMarks;
 use crate::config;
-use crate::engine::{Engine, Id, Settle};
+use crate::engine::{Engine, Id, WriteBack};
 use crate::grid::Dims;
 use crate::host::abi::{self, Hid};
 use crate::host::{Call, FileNumber, Handle, Identity};
@@ -45,14 +45,14 @@ pub struct Dataset {
     /// None until the first read or write.
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
-    pub friction: Friction,
-    /// Whether it is in [`State::unsettled`].
-    is_unsettled: bool,
-    pub custody: Custody,
+    pub thrashing: ThrashDetector,
+    /// Whether it is in [`State::dirty`].
+    may_be_dirty: bool,
+    pub lossy_cache: LossyCache,
     /// None unless it has FZ.
-    pub watch: Option<Watch>,
+    pub marks: Option<MarksState>,
     /// Set once HDF5 may filter chunks for it whose marks we have not read.
-    pub exactness: Option<Arc<Keeper>>,
+    pub exactness: Option<Arc<DatasetMarks>>,
     /// It has just been created with the list of a dataset that a rule changed.
     pub is_copy: bool,
 }
@@ -67,8 +67,8 @@ impl Dataset {
         self.binding.as_ref().and_then(Binding::bound).is_some_and(|bound| bound.plan.pipeline.compressor().is_some())
     }
 
-    pub fn keeper(&self) -> Option<&Arc<Keeper>> {
-        self.watch.as_ref()?.keeper.as_ref()
+    pub fn marks_in_force(&self) -> Option<&Arc<DatasetMarks>> {
+        self.marks.as_ref()?.marks_in_force.as_ref()
     }
 
     pub fn describe(&self, call: &Call) -> String {
@@ -82,9 +82,9 @@ impl Dataset {
 /// Rises each time that held chunks are given up where HDF5 alone would have kept them cached, and falls with each
 /// accelerated call. When it is high, holding them costs more than it saves.
 #[derive(Default)]
-pub struct Friction(u32);
+pub struct ThrashDetector(u32);
 
-impl Friction {
+impl ThrashDetector {
     pub fn rise(&mut self) {
         self.0 = (self.0 + 64).min(2000);
     }
@@ -105,17 +105,17 @@ pub struct State {
     pub by_handle: FxHashMap<Handle, Id>,
     pub by_identity: BTreeMap<Identity, Id>,
     /// The datasets that we may hold written chunks of. Barriers look at these, and not at all that are open.
-    unsettled: BTreeSet<(FileNumber, Id)>,
+    dirty: BTreeSet<(FileNumber, Id)>,
     /// Datasets whose close we have put off, least recently closed first.
     pub kept: BTreeMap<u64, Id>,
     pub files: Files,
-    pub parties: Parties,
+    pub collectives: Collectives,
     /// Datasets that lost data after a write had returned success. The entry lasts until the file is closed.
     pub losses: BTreeMap<Identity, Failure>,
     pub disks: FxHashMap<FileNumber, Disk>,
     pub limits: Limits,
     /// Since a mount, or since flushes were disabled, closes are not put off and a flush takes in every file.
-    pub entangled: bool,
+    pub must_close_eagerly: bool,
     pub shutting_down: bool,
     /// Since a write to a virtual dataset, HDF5 may have written chunks cached for datasets that we have yet to meet.
     pub has_written_virtually: bool,
@@ -142,14 +142,14 @@ impl State {
             datasets: FxHashMap::default(),
             by_handle: FxHashMap::default(),
             by_identity: BTreeMap::new(),
-            unsettled: BTreeSet::new(),
+            dirty: BTreeSet::new(),
             kept: BTreeMap::new(),
             files: Files::default(),
-            parties: Parties::default(),
+            collectives: Collectives::default(),
             losses: BTreeMap::new(),
             disks: FxHashMap::default(),
             limits: Limits::default(),
-            entangled: false,
+            must_close_eagerly: false,
             shutting_down: false,
             has_written_virtually: false,
             file_cache: None,
@@ -188,10 +188,10 @@ impl State {
             stamp: None,
             binding: None,
             tally: Arc::default(),
-            friction: Friction::default(),
-            is_unsettled: false,
-            custody: Custody::default(),
-            watch: None,
+            thrashing: ThrashDetector::default(),
+            may_be_dirty: false,
+            lossy_cache: LossyCache::default(),
+            marks: None,
             exactness: None,
             is_copy: false,
         };
@@ -213,24 +213,24 @@ impl State {
     }
 
     /// Comes before the engine is given data for a dataset.
-    pub fn note_unsettled(&mut self, id: Id) {
+    pub fn note_dirty(&mut self, id: Id) {
         let dataset = self.dataset(id);
-        if !std::mem::replace(&mut dataset.is_unsettled, true) {
+        if !std::mem::replace(&mut dataset.may_be_dirty, true) {
             let file = dataset.identity.file;
-            self.unsettled.insert((file, id));
+            self.dirty.insert((file, id));
         }
     }
 
     /// Those datasets of one file, or of all, whose newest values HDF5 does not have. The oldest comes first.
-    pub fn unsettled_in(&mut self, file: Option<FileNumber>) -> Vec<Id> {
+    pub fn dirty_in(&mut self, file: Option<FileNumber>) -> Vec<Id> {
         let range = (file.unwrap_or(0), 0)..=(file.unwrap_or(FileNumber::MAX), Id::MAX);
         let mut ids = Vec::new();
-        for (file, id) in self.unsettled.range(range).copied().collect::<Vec<_>>() {
-            if self.engine.owes(id) || self.engine.inherits(id) || self.datasets[&id].custody.holds_chunks() {
+        for (file, id) in self.dirty.range(range).copied().collect::<Vec<_>>() {
+            if self.engine.is_dirty(id) || self.engine.inherits(id) || self.datasets[&id].lossy_cache.holds_chunks() {
                 ids.push(id);
             } else {
-                self.unsettled.remove(&(file, id));
-                self.dataset(id).is_unsettled = false;
+                self.dirty.remove(&(file, id));
+                self.dataset(id).may_be_dirty = false;
             }
         }
         ids.sort_unstable();
@@ -242,7 +242,7 @@ impl State {
             self.default_list = Some(call.transfer_list());
         }
         if let Ok(number) = call.file_number(handle, abi::ID_FILE) {
-            self.files.insert(handle, File { number, stage: Stage::Open, evicts, is_new });
+            self.files.insert(handle, File { number, stage: CloseStage::Open, evicts, is_new });
         }
     }
 
@@ -261,17 +261,17 @@ impl State {
         result
     }
 
-    pub fn settle(&mut self, call: &Call, ids: &[Id], how: Settle) {
-        self.settle_if(call, ids, how, |_| true);
+    pub fn write_back(&mut self, call: &Call, ids: &[Id], how: WriteBack) {
+        self.write_back_if(call, ids, how, |_| true);
     }
 
     /// Stores the chunks whose index is `wanted`. A dataset for which that fails is left stuck.
-    pub fn settle_if(&mut self, call: &Call, ids: &[Id], how: Settle, wanted: impl Fn(&Dims) -> bool) {
-        if ids.iter().any(|id| self.engine.owes(*id)) {
+    pub fn write_back_if(&mut self, call: &Call, ids: &[Id], how: WriteBack, wanted: impl Fn(&Dims) -> bool) {
+        if ids.iter().any(|id| self.engine.is_dirty(*id)) {
             self.drive(call, |engine, store| {
                 let _span = span(Activity::Settle);
-                store.progress = Progress::new(|| ids.iter().map(|id| engine.owed(*id) as u64).sum());
-                engine.settle(store, ids, how, wanted);
+                store.progress = ProgressBar::new(|| ids.iter().map(|id| engine.dirty_chunks(*id) as u64).sum());
+                engine.write_back(store, ids, how, wanted);
             });
         }
     }
@@ -280,7 +280,7 @@ impl State {
     pub fn interrupt(&mut self, ids: &[Id]) {
         for &id in ids {
             if self.engine.has_partial(id) {
-                self.dataset(id).friction.rise();
+                self.dataset(id).thrashing.rise();
             }
         }
     }
@@ -297,7 +297,7 @@ impl State {
         self.engine.close(id);
         if let Some(dataset) = self.datasets.remove(&id) {
             self.by_identity.remove(&dataset.identity);
-            self.unsettled.remove(&(dataset.identity.file, id));
+            self.dirty.remove(&(dataset.identity.file, id));
         }
     }
 
@@ -306,7 +306,7 @@ impl State {
         self.self_contained = false;
         let broken = std::mem::replace(&mut self.engine, new_engine());
         for id in self.datasets_in(None) {
-            self.dataset(id).custody.drop_chunks();
+            self.dataset(id).lossy_cache.drop_chunks();
             if matches!(self.dataset(id).binding.take(), Some(Binding::Accelerate(bound)) if bound.written) {
                 self.record_loss(call, id, cause);
             }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::bind::Binding;
-use super::progress::Progress;
+use super::progress::ProgressBar;
 use super::state::Dataset;
 use crate::engine::{Error, Id, Store};
 use crate::grid::Dims;
@@ -18,7 +18,7 @@ pub struct ChunkStore<'a> {
     /// The dataset last written, its extent, and the chunk.
     last_write: Option<(Id, Dims, Dims)>,
     losses: Vec<(Id, String)>,
-    pub progress: Option<Progress>,
+    pub progress: Option<ProgressBar>,
 }
 
 impl<'a> ChunkStore<'a> {
@@ -45,7 +45,7 @@ impl<'a> ChunkStore<'a> {
             unreachable!("the engine holds chunks only for open, accelerated datasets")
         };
         work(&mut bound.index, call, handle).map_err(|error| match error {
-            ChunkError::Unexplained => Error::Unusual,
+            ChunkError::Unexplained => Error::NeedsHdf5,
             ChunkError::Failed(cause) => Error::Failed(cause),
             ChunkError::Lost(cause) => {
                 self.losses.push((id, cause.clone()));
@@ -67,7 +67,7 @@ impl Store for ChunkStore<'_> {
 
     fn write(&mut self, id: Id, index: &[u64], mask: u32, bytes: &[u8]) -> Result<(), Error> {
         let _span = span(Activity::Store);
-        self.progress.iter_mut().for_each(Progress::advance);
+        self.progress.iter_mut().for_each(ProgressBar::advance);
         let last = self.last_write.take().filter(|(last, ..)| *last == id);
         let written = self.with_index(id, |chunks, call, handle| {
             let (extent, previous) = match last {
@@ -77,7 +77,7 @@ impl Store for ChunkStore<'_> {
             chunks.write(call, handle, (index, mask, bytes), (&extent, previous.as_ref())).map(|()| extent)
         });
         let unexplained = || Error::Failed("HDF5 could not store the chunk".into());
-        let extent = written.map_err(|error| if error == Error::Unusual { unexplained() } else { error })?;
+        let extent = written.map_err(|error| if error == Error::NeedsHdf5 { unexplained() } else { error })?;
         self.last_write = Some((id, extent, index.into()));
         Ok(())
     }

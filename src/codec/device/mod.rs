@@ -1,10 +1,10 @@
 //! The device, as one more worker.
 //!
 //! A task that it could do is offered both to the CPU's pool and to a pool of *carriers*, and the first to reach it runs
-//! it. A carrier does all of the task but the filter, for which it sleeps in the [`Line`]. So no CPU worker ever waits for
+//! it. A carrier does all of the task but the filter, for which it sleeps in the [`BatchQueue`]. So no CPU worker ever waits for
 //! the device. If the device declines a chunk, or fails, the same thread does the chunk itself.
 
-mod line;
+mod batch_queue;
 mod proof;
 
 use std::cell::Cell;
@@ -18,20 +18,20 @@ use parking_lot::RwLock;
 use crate::config::{DeviceChoice, Settings};
 use crate::float_mode::in_default_mode;
 use crate::pool::{Panic, Pool, without_signals};
-use line::Line;
+use batch_queue::BatchQueue;
 
 /// Chunks that can be on their way through the device at once.
-pub const SEATS: usize = 16;
+pub const SLOTS: usize = 16;
 
-static CARRIERS: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::new(SEATS + 1));
-static LINE: OnceLock<Option<Line>> = OnceLock::new();
+static OFFLOAD_POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::new(SLOTS + 1));
+static QUEUE: OnceLock<Option<BatchQueue>> = OnceLock::new();
 /// The programs that have given their known answers.
 static PROVEN: RwLock<Vec<Flavour>> = RwLock::new(Vec::new());
 /// The driver has been called, here or before a fork.
 static TOUCHED: AtomicBool = AtomicBool::new(false);
 static INHERITED: AtomicBool = AtomicBool::new(false);
 static GIVEN_UP: AtomicBool = AtomicBool::new(false);
-static SEATED: AtomicUsize = AtomicUsize::new(0);
+static SLOTS_TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// While the running task is to use the device, how many chunks that has done for it.
@@ -39,8 +39,8 @@ thread_local! {
 }
 
 /// None unless the user has asked for a device.
-pub fn carriers() -> Option<&'static Arc<Pool>> {
-    (Settings::get().device != DeviceChoice::Cpu).then(|| &*CARRIERS)
+pub fn offload_pool() -> Option<&'static Arc<Pool>> {
+    (Settings::get().device != DeviceChoice::Cpu).then(|| &*OFFLOAD_POOL)
 }
 
 /// No driver survives a fork, and the child may find any of our locks held.
@@ -56,8 +56,8 @@ fn give_up(Error(cause): Error) {
     }
 }
 
-fn usable_line() -> Option<&'static Line> {
-    (!INHERITED.load(SeqCst) && !GIVEN_UP.load(SeqCst)).then(|| LINE.get()?.as_ref()).flatten()
+fn usable_queue() -> Option<&'static BatchQueue> {
+    (!INHERITED.load(SeqCst) && !GIVEN_UP.load(SeqCst)).then(|| QUEUE.get()?.as_ref()).flatten()
 }
 
 /// The driver's threads would inherit this thread's signals and floating-point mode.
@@ -74,7 +74,7 @@ fn stop_before_the_driver() {
     extern "C" fn stop() {
         if !INHERITED.load(SeqCst) {
             GIVEN_UP.store(true, SeqCst);
-            let _ = Panic::catch(|| LINE.get().and_then(Option::as_ref).map(Line::close));
+            let _ = Panic::catch(|| QUEUE.get().and_then(Option::as_ref).map(BatchQueue::close));
         }
     }
     // SAFETY: it does not unwind, and our library is never unloaded.
@@ -92,9 +92,11 @@ pub fn takes(job: &Job) -> bool {
         return false;
     }
     TOUCHED.store(true, SeqCst);
-    let Some(line) = LINE.get_or_init(|| in_driver(|| Line::new(Device::open(choice.number())?))) else { return false };
+    let Some(queue) = QUEUE.get_or_init(|| in_driver(|| BatchQueue::new(Device::open(choice.number())?))) else {
+        return false;
+    };
     let is_proven = PROVEN.read().contains(&job.flavour());
-    if !is_proven && in_driver(|| proof::prove(line.device(), job.flavour())).is_some() {
+    if !is_proven && in_driver(|| proof::prove(queue.device(), job.flavour())).is_some() {
         PROVEN.write().push(job.flavour());
         stop_before_the_driver();
     }
@@ -116,38 +118,41 @@ pub fn examine(choice: DeviceChoice) -> Result<String, String> {
 
 /// A place that is kept for a task, which then goes to the device whoever runs it. Without these, quick CPU workers could
 /// take every task before a carrier woke, and the device would never get going.
-pub struct Seat(());
+pub struct DeviceSlot(());
 
-impl Seat {
-    pub fn take() -> Option<Seat> {
-        SEATED.fetch_update(SeqCst, SeqCst, |seated| (seated < SEATS).then_some(seated + 1)).ok().map(|_| Seat(()))
+impl DeviceSlot {
+    pub fn take() -> Option<DeviceSlot> {
+        SLOTS_TAKEN
+            .fetch_update(SeqCst, SeqCst, |taken| (taken < SLOTS).then_some(taken + 1))
+            .ok()
+            .map(|_| DeviceSlot(()))
     }
 }
 
-impl Drop for Seat {
+impl Drop for DeviceSlot {
     fn drop(&mut self) {
-        SEATED.fetch_sub(1, SeqCst);
+        SLOTS_TAKEN.fetch_sub(1, SeqCst);
     }
 }
 
 /// Runs a task, and says how many chunks the device did for it.
-pub fn carry<T>(seat: Option<Seat>, work: impl FnOnce() -> T) -> (T, usize) {
+pub fn carry<T>(slot: Option<DeviceSlot>, work: impl FnOnce() -> T) -> (T, usize) {
     struct Restore(Option<usize>);
     impl Drop for Restore {
         fn drop(&mut self) {
             DONE.set(self.0);
         }
     }
-    let _restore = Restore(DONE.replace((seat.is_some() || CARRIERS.is_current()).then_some(0)));
+    let _restore = Restore(DONE.replace((slot.is_some() || OFFLOAD_POOL.is_current()).then_some(0)));
     (work(), DONE.get().unwrap_or(0))
 }
 
 /// The length of the output; none if this thread is to do the chunk.
 pub fn offload(job: impl FnOnce() -> Option<Job>, item: Item) -> Option<usize> {
-    let (done, line, job) = (DONE.get()?, usable_line()?, job()?);
+    let (done, queue, job) = (DONE.get()?, usable_queue()?, job()?);
     // Only the filter that the task was offered for is known to be proven.
     let is_proven = job.is_possible() && PROVEN.read().contains(&job.flavour());
-    let len = is_proven.then(|| line.pass(&job, item))?.map_err(give_up).ok()??;
+    let len = is_proven.then(|| queue.pass(&job, item))?.map_err(give_up).ok()??;
     DONE.set(Some(done + 1));
     Some(len)
 }

@@ -30,7 +30,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 static QUEUE: OnceLock<Option<Queue>> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
-static CARRIERS: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::gated(1, Some(Gate { enter, leave })));
+static OFFLOAD_POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::gated(1, Some(Gate { enter, leave })));
 /// Carriers with a task that no helper has.
 static UNAIDED: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
@@ -55,13 +55,13 @@ pub fn start() {
     });
     static HELPING: AtomicBool = AtomicBool::new(false);
     if let Some(queue) = queue().filter(|_| !HELPING.swap(true, SeqCst)) {
-        staff(queue, config::threads());
+        start_helpers(queue, config::threads());
     }
 }
 
 /// For a process that does nothing but help on a rank's behalf. Says whether it has begun to.
 pub fn help(place: &Place, cores: usize) -> bool {
-    open(place).is_ok_and(|queue| staff(Box::leak(Box::new(queue)), cores))
+    open(place).is_ok_and(|queue| start_helpers(Box::leak(Box::new(queue)), cores))
 }
 
 fn open(place: &Place) -> std::io::Result<Queue> {
@@ -69,7 +69,7 @@ fn open(place: &Place) -> std::io::Result<Queue> {
 }
 
 /// Starts the rank's helpers, unless another process has. They sleep until there is a task, and never end.
-fn staff(queue: &'static Queue, cores: usize) -> bool {
+fn start_helpers(queue: &'static Queue, cores: usize) -> bool {
     fn spawn(work: impl FnOnce() + Send + 'static) {
         let thread = std::thread::Builder::new().name("h5jet helper".into()).stack_size(STACK);
         let _ = without_signals(|| thread.spawn(work));
@@ -82,7 +82,7 @@ fn staff(queue: &'static Queue, cores: usize) -> bool {
     };
     let (threads, (begun, has_begun)) = (MAX_HELPERS.min(cores * HELPERS_PER_CORE), std::sync::mpsc::channel());
     spawn(move || {
-        let Some(_staff) = queue.staff(threads) else { return };
+        let Some(_helping) = queue.start_helpers(threads) else { return };
         (1..threads).for_each(|number| spawn(move || serve(number)));
         let _ = begun.send(());
         serve(0);
@@ -108,15 +108,15 @@ pub fn note_fork() {
     FORKED.store(true, SeqCst);
 }
 
-pub fn carriers() -> &'static Arc<Pool> {
-    &CARRIERS
+pub fn offload_pool() -> &'static Arc<Pool> {
+    &OFFLOAD_POOL
 }
 
 /// How many chunks with these filters carriers can have at once; zero if no other rank would do them.
 pub fn capacity(pipeline: &Pipeline) -> usize {
     let len = pipeline.chunk_bytes();
     let fits = |queue: &&Queue| 2 * pipeline.capacity() < queue.max_task();
-    let queue = queue().filter(fits).filter(|_| pipeline.stages().iter().any(|stage| stage.travels(len)));
+    let queue = queue().filter(fits).filter(|_| pipeline.stages().iter().any(|stage| stage.is_portable(len)));
     queue.map(Queue::helpers).filter(|helpers| *helpers > 0).map_or(0, |helpers| helpers.min(MAX_LENT) + lead())
 }
 
@@ -158,7 +158,7 @@ pub(super) fn delegate_or(
     here: impl FnOnce(&mut Buffer) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let Some(queue) = queue() else { return here(output) };
-    if stage.travels(input.len()) && CARRIERS.is_current() {
+    if stage.is_portable(input.len()) && OFFLOAD_POOL.is_current() {
         // Only a helper that has been stopped takes this long, or the slowest levels.
         let patience = Duration::from_secs(2 + (input.len() >> 20) as u64);
         let room = stage.filter.bound(input.len());

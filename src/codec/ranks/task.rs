@@ -10,16 +10,16 @@ const MAX_BYTES: usize = 64 << 20;
 
 impl Stage {
     /// Whether an input of that length is worth another rank's while. Only our own filters are sure to be there.
-    pub fn travels(&self, len: usize) -> bool {
-        let is_ours = self.recipe.id != 0 && !matches!(self.filter, Filter::Foreign(_) | Filter::HostDeflate(_));
+    pub fn is_portable(&self, len: usize) -> bool {
+        let is_ours = self.spec.id != 0 && !matches!(self.filter, Filter::Foreign(_) | Filter::HostDeflate(_));
         is_ours && !self.filter.is_quick() && (MIN_BYTES..=MAX_BYTES).contains(&len)
     }
 
     /// What follows the input in a task.
     pub fn trailer(&self) -> Vec<u8> {
         let planes = if let Filter::Deflate { planes, .. } = self.filter { planes as u32 } else { 1 };
-        let last = [self.recipe.id, planes, self.recipe.parameters.len() as u32];
-        self.recipe.parameters.iter().chain(&last).flat_map(|word| word.to_ne_bytes()).collect()
+        let last = [self.spec.id, planes, self.spec.parameters.len() as u32];
+        self.spec.parameters.iter().chain(&last).flat_map(|word| word.to_ne_bytes()).collect()
     }
 }
 
@@ -52,15 +52,15 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::codec::{Pipeline, Recipe, id};
+    use crate::codec::{FilterSpec, Pipeline, id};
     use crate::memory::Buffers;
 
     #[test]
     fn a_task_gives_the_bytes_that_its_owner_would_have() {
         let input: Vec<u8> = (0..60_000u64).map(|i| (i * i / 977 % (1 + i / 500)) as u8).collect();
         let stage = |id, parameters: &[u32]| {
-            let recipe = Recipe { id, parameters: parameters.into() };
-            Stage { filter: Filter::new(id, parameters, None).unwrap(), optional: true, recipe }
+            let spec = FilterSpec::new(id, true, parameters.into());
+            Stage { filter: Filter::new(id, parameters, None).unwrap(), spec }
         };
         for last in [stage(id::DEFLATE, &[4]), stage(id::ZSTD, &[]), stage(id::ZSTD, &[7]), stage(id::LZF, &[4, 9, 0])]
         {
@@ -68,7 +68,7 @@ mod tests {
             let ([first, last], mut own) = (pipeline.stages(), Arc::new(Buffers::default()).take(1).unwrap()) else {
                 unreachable!()
             };
-            assert!(last.travels(input.len()) && !last.travels(100) && !first.travels(input.len()));
+            assert!(last.is_portable(input.len()) && !last.is_portable(100) && !first.is_portable(input.len()));
             last.encode(Team::ALONE, &input, &mut own, false).unwrap();
             assert_eq!(run(&[&input[..], &last.trailer()].concat()).unwrap(), &own[..]);
         }

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use crate::cluster::{Link, Map};
 use crate::config;
-use crate::engine::{Engine, Forecast, Plan, Share};
+use crate::engine::{DatasetWrite, Engine, Forecast, Plan};
 use crate::host::abi::Hid;
-use crate::host::{Call, Failed, Handle, Token, substituting};
+use crate::host::{Call, Failed, Handle, Token, with_hooks};
 use crate::vol::state::Failure;
 
 /// Of one rank in one call, and in one rank's partition.
@@ -40,7 +40,7 @@ struct Coverage {
 struct Known {
     name: String,
     plan: Arc<Plan>,
-    skimped_calls: u32,
+    uncompressed_calls: u32,
 }
 
 #[derive(Default)]
@@ -83,8 +83,9 @@ impl Merger {
         let shares = forecast.shares();
         let pieces = shares.iter().flat_map(|share| &share.transfer).flat_map(|transfer| transfer.pieces());
         // Every covered chunk must be in the forecast, to be told from the rest.
-        let can_skimp = shares.iter().all(|share| share.plan.pipeline.can_skimp()) && forecast.fits();
-        let count = can_skimp.then(|| pieces.filter(|piece| !piece.covers).count());
+        let can_store_uncompressed =
+            shares.iter().all(|share| share.plan.pipeline.can_store_uncompressed()) && forecast.fits();
+        let count = can_store_uncompressed.then(|| pieces.filter(|piece| !piece.covers).count());
         count.filter(|count| *count <= MAX_CHUNKS).map(|count| count as u64)
     }
 
@@ -94,22 +95,23 @@ impl Merger {
         call: &Call,
         file: Handle,
         link: &mut Link,
-        (datasets, shares): (&[Handle], &[Share]),
+        (datasets, shares): (&[Handle], &[DatasetWrite]),
         may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<bool, Failure> {
         let mut is_able = true;
-        let met = datasets.iter().zip(shares).map(|(dataset, Share { plan, .. })| {
+        let met = datasets.iter().zip(shares).map(|(dataset, DatasetWrite { plan, .. })| {
             let (token, name) = (call.token(*dataset)?, call.path(*dataset)?);
-            let skimped_calls = self.known.get(&token).map_or(0, |known| known.skimped_calls).saturating_add(1);
+            let uncompressed_calls =
+                self.known.get(&token).map_or(0, |known| known.uncompressed_calls).saturating_add(1);
             is_able &= can_be_rewritten(call, *dataset, plan)?
                 && !may_be_cached(&token)
                 && !self.flushed_often.contains(&token);
-            Ok((token, Known { name, plan: plan.clone(), skimped_calls }))
+            Ok((token, Known { name, plan: plan.clone(), uncompressed_calls }))
         });
         let met: Vec<_> = met.collect::<Result<_, Failed>>().unwrap_or_default();
         self.tokens = met.iter().map(|(token, _)| *token).collect();
         is_able &= !met.is_empty();
-        let changes = self.tokens.iter().zip(shares).flat_map(|(token, Share { plan, transfer })| {
+        let changes = self.tokens.iter().zip(shares).flat_map(|(token, DatasetWrite { plan, transfer })| {
             let pieces = transfer.iter().flat_map(|transfer| transfer.pieces()).filter(|piece| !piece.covers);
             pieces.map(move |piece| (key(token, &piece.index), [piece.elements, plan.grid.usable(&piece.index)]))
         });
@@ -135,14 +137,14 @@ impl Merger {
         let add = |sums: [u64; 5], own: [u64; 5]| std::array::from_fn(|i| sums[i].saturating_add(own[i]));
         let [able, all_complete, all_incomplete, open, room] = link.gather(own)?.into_iter().fold([0; 5], add);
         // Finishing a complete chunk afterwards costs a pass of its own.
-        let skimps = able == link.size() as u64 && 8 * all_incomplete > all_complete && open <= room;
-        if skimps {
+        let stores_uncompressed = able == link.size() as u64 && 8 * all_incomplete > all_complete && open <= room;
+        if stores_uncompressed {
             self.most_open = self.most_open.max(open);
             self.known.extend(met);
             self.owed.extend(complete.into_iter().map(|key| (key, true)));
             self.owed.extend(incomplete.into_iter().map(|key| (key, false)));
         }
-        Ok(skimps)
+        Ok(stores_uncompressed)
     }
 
     /// For after a call that skimped. Says whether this rank now owes a complete chunk.
@@ -160,8 +162,9 @@ impl Merger {
     pub fn finish_all(&mut self, mut with: Finishing, may_be_cached: impl Fn(&Token) -> bool) -> Result<(), Failure> {
         let tokens: Vec<_> = self.known.keys().copied().collect();
         let outcome = tokens.iter().try_for_each(|token| self.finish(&mut with, token, true, !may_be_cached(token)));
-        let in_vain =
-            std::mem::take(&mut self.known).into_iter().filter(|(_, known)| known.skimped_calls < WORTHWHILE_CALLS);
+        let in_vain = std::mem::take(&mut self.known)
+            .into_iter()
+            .filter(|(_, known)| known.uncompressed_calls < WORTHWHILE_CALLS);
         self.flushed_often.extend(in_vain.map(|(token, _)| token));
         self.owed.clear();
         outcome
@@ -197,10 +200,10 @@ impl Merger {
 
 /// Whether writing back its own values is sure to change none.
 fn has_plan(call: &Call, dataset: Handle, plan: &Plan) -> Result<bool, Failed> {
-    let (_context, _alone) = (call.isolate()?, call.alone(dataset).ok_or(Failed)?);
+    let (_context, _independent) = (call.isolate()?, call.independent_metadata(dataset).ok_or(Failed)?);
     let (creation, datatype) = (call.creation(dataset)?, call.datatype(dataset)?);
     let listed = creation.filters()?.into_iter().map(|listed| (listed.id, listed.parameters));
-    let planned = plan.pipeline.stages().iter().map(|stage| (stage.recipe.id, Some(stage.recipe.parameters.clone())));
+    let planned = plan.pipeline.stages().iter().map(|stage| (stage.spec.id, stage.spec.parameters.clone()));
     let same_elements = datatype.is_plain_type()? && datatype.type_size() as u64 == plan.element_bytes();
     Ok(listed.eq(planned)
         && creation.chunk()? == plan.grid.chunk
@@ -228,12 +231,12 @@ fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
 /// Collective. No rank takes a step unless the last succeeded on all. Nothing is lost unless the write fails.
 fn refilter(with: &mut Finishing, dataset: Handle, plan: &Arc<Plan>, chunks: &[Key]) -> Result<(), Failure> {
     let Finishing { call, list, link, engine, .. } = with;
-    let touch = call.touch(dataset, *list, chunks.iter().map(|key| plan.grid.origin(&key[2..])));
+    let touch = call.prepare_refilter(dataset, *list, chunks.iter().map(|key| plan.grid.origin(&key[2..])));
     let Ok(mut touch) = agreed(link, touch.map_err(|failed| failed.to_string())) else { return Ok(()) };
-    let mut substitute = engine.substitute(vec![Share { plan: plan.clone(), transfer: None }]);
-    let swapped = call.swap_filters(plan.pipeline.stages().iter().map(|stage| stage.recipe.id)).unwrap_or_default();
-    let read = agreed(link, substituting(&mut substitute, None, || touch.read()));
-    let written = read.map_or(Ok(()), |()| agreed(link, substituting(&mut substitute, None, || touch.write())));
+    let mut hooked_write = engine.hooked_write(vec![DatasetWrite { plan: plan.clone(), transfer: None }]);
+    let swapped = call.swap_filters(plan.pipeline.stages().iter().map(|stage| stage.spec.id)).unwrap_or_default();
+    let read = agreed(link, with_hooks(&mut hooked_write, None, || touch.read()));
+    let written = read.map_or(Ok(()), |()| agreed(link, with_hooks(&mut hooked_write, None, || touch.write())));
     call.restore_filters(swapped);
     written
 }

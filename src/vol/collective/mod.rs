@@ -2,8 +2,8 @@
 //!
 //! The program's call always goes to HDF5 as it is, since direct chunk I/O is unsafe there. Only the filters are ours.
 
+mod file_ranks;
 mod merge;
-mod party;
 
 use std::sync::Arc;
 
@@ -12,21 +12,22 @@ use tracing::debug;
 use super::bind::{Binding, Bound};
 use super::io::Part;
 use super::state::{Failure, State};
-use crate::engine::{Id, Plan, Share, Substitute};
+use crate::codec::FilterSpec;
+use crate::engine::{DatasetWrite, HookedWrite, Id, Plan};
 use crate::grid::{Loan, volume};
 use crate::host::abi::Status;
-use crate::host::{Call, Handle, Listed, Rescue, Swapped, Target, substituting};
+use crate::host::{Call, Handle, Rescue, Swapped, Target, with_hooks};
 use crate::report::{Direction, Reason, Tally};
 use crate::trace::{Activity, span};
-use party::Outlook;
-pub use party::Parties;
+pub use file_ranks::Collectives;
+use file_ranks::RankSummary;
 
 /// A dataset with filters on an MPI driver, where only a collective write is ours to speed up.
 pub struct Parallel {
     pub bound: Result<Bound, Reason>,
-    listed: Vec<Listed>,
+    listed: Vec<FilterSpec>,
     chunk_bytes: usize,
-    /// Whether [`Parties::note_cached`] has been told of it.
+    /// Whether [`Collectives::note_cached`] has been told of it.
     was_read: bool,
 }
 
@@ -50,13 +51,13 @@ impl Parallel {
 
 /// A call between its beginning and its conclusion, while HDF5 has it.
 pub struct Collective {
-    substitute: Substitute,
+    hooked_write: HookedWrite,
     /// The dataset of each of the substitute's shares.
     datasets: Vec<Handle>,
     swapped: Swapped,
     rescue: Option<Rescue>,
     /// The file, if its ranks have agreed on this call and will on its outcome.
-    party: Option<Handle>,
+    file_ranks: Option<Handle>,
     tally: Arc<Tally>,
     /// They end after the substitute, whose tasks use them.
     _loans: Vec<Loan>,
@@ -65,7 +66,7 @@ pub struct Collective {
 impl Collective {
     pub fn run(&mut self, forward: impl FnOnce() -> Status) -> Status {
         let _span = span(Activity::Write);
-        self.tally.timed(|| substituting(&mut self.substitute, self.rescue.as_mut(), forward))
+        self.tally.timed(|| with_hooks(&mut self.hooked_write, self.rescue.as_mut(), forward))
     }
 }
 
@@ -87,7 +88,7 @@ impl State {
         };
         let parallels = || ids.iter().filter_map(|id| self.parallel(*id));
         // Filters that we cannot speed up may still have to be rescued.
-        let concerned = parallels().filter(|parallel| party::is_wanted() || parallel.plan().is_ok());
+        let concerned = parallels().filter(|parallel| file_ranks::is_wanted() || parallel.plan().is_ok());
         let swapped = call.swap_filters(concerned.flat_map(|parallel| &parallel.listed).map(|filter| filter.id));
         let (mut shares, mut datasets, mut loans, mut is_known) = (Vec::new(), Vec::new(), Vec::new(), true);
         for (part, id) in parts.iter().zip(ids) {
@@ -101,7 +102,7 @@ impl State {
                     let is_late = parallel.iter().flat_map(|parallel| &parallel.bound).any(|b| b.allocates_late);
                     is_known &= !is_late && matches!(loan, Ok(_) | Err(Reason::EmptySelection));
                     plan.tally.accelerated(Direction::Write);
-                    shares.push(Share { plan, transfer: loan.as_deref().ok().cloned() });
+                    shares.push(DatasetWrite { plan, transfer: loan.as_deref().ok().cloned() });
                     datasets.push(part.dataset);
                     loans.extend(loan);
                 }
@@ -112,7 +113,7 @@ impl State {
             }
         }
         debug!(datasets = shares.len(), is_known, "standing in for the filters of a collective write");
-        let outlook = party::is_wanted().then(|| {
+        let summary = file_ranks::is_wanted().then(|| {
             let objection = |part: &Part| {
                 let ids = [part.memory_type, part.memory_space, part.file_space];
                 call.objection(part.dataset, ids, part.buffer.is_null())
@@ -120,15 +121,15 @@ impl State {
             let lack =
                 parallels().any(|parallel| parallel.lacks_filter(call)).then_some("a required filter is missing");
             let chunk_bytes = swapped.as_ref().and(parallels().map(|parallel| parallel.chunk_bytes).max());
-            Outlook { objection: lack.or_else(|| parts.iter().find_map(objection)), is_known, chunk_bytes }
+            RankSummary { objection: lack.or_else(|| parts.iter().find_map(objection)), is_known, chunk_bytes }
         });
-        let (mut substitute, tally) = (self.engine.substitute(shares), self.datasets[&ids[first]].tally.clone());
-        substitute.forecast.begin();
+        let (mut hooked_write, tally) = (self.engine.hooked_write(shares), self.datasets[&ids[first]].tally.clone());
+        hooked_write.forecast.begin();
         let (swapped, timed) = (swapped.unwrap_or_default(), tally.clone());
         let mut collective =
-            Collective { substitute, datasets, swapped, rescue: None, party: None, tally, _loans: loans };
-        if let Some(outlook) = outlook
-            && let Err(failure) = timed.timed(|| self.agree(call, parts[first].dataset, outlook, &mut collective))
+            Collective { hooked_write, datasets, swapped, rescue: None, file_ranks: None, tally, _loans: loans };
+        if let Some(summary) = summary
+            && let Err(failure) = timed.timed(|| self.agree(call, parts[first].dataset, summary, &mut collective))
         {
             call.restore_filters(collective.swapped);
             return Err(failure);
@@ -151,7 +152,7 @@ impl State {
         if let Some(Binding::Parallel(parallel)) = &mut self.dataset(id).binding
             && !std::mem::replace(&mut parallel.was_read, true)
         {
-            self.parties.note_cached(call, handle);
+            self.collectives.note_cached(call, handle);
         }
     }
 

@@ -19,11 +19,11 @@ pub struct Queued {
     pub bytes: Bytes<Chunk>,
     pub cost: usize,
     /// Whether the program has been told that any of this chunk was written.
-    pub promised: bool,
+    pub acknowledged: bool,
 }
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct WriteQueue {
     queue: BTreeMap<Ticket, Queued>,
     tickets: BTreeMap<Key, Ticket>,
     pushed: u64,
@@ -32,7 +32,7 @@ pub struct Outbox {
     bytes: usize,
 }
 
-impl Outbox {
+impl WriteQueue {
     /// How many chunks are waiting for their turn.
     pub fn len(&self) -> usize {
         self.queue.len() - self.parked
@@ -104,8 +104,8 @@ impl Outbox {
     pub fn conclude(&mut self, first: Ticket, succeeded: bool) {
         let mut dropped = Vec::new();
         for (ticket, chunk) in self.queue.range_mut(first..) {
-            chunk.promised |= succeeded;
-            dropped.extend((!chunk.promised).then_some(*ticket));
+            chunk.acknowledged |= succeeded;
+            dropped.extend((!chunk.acknowledged).then_some(*ticket));
         }
         dropped.into_iter().for_each(|ticket| drop(self.redeem(ticket)));
     }

@@ -13,14 +13,14 @@ use crate::codec::ranks;
 use crate::config::{Ranks, Settings};
 use crate::grid::Dims;
 use crate::host::{Call, FileNumber, Handle, Mpi, Token, abi};
-use crate::vol::files::Stage;
+use crate::vol::files::CloseStage;
 use crate::vol::state::{Failure, State};
 
 /// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The ranks that share one of the program's file handles.
-struct Party {
+struct FileRanks {
     file: Handle,
     number: FileNumber,
     link: Link,
@@ -28,11 +28,11 @@ struct Party {
 }
 
 #[derive(Default)]
-pub struct Parties {
+pub struct Collectives {
     /// None until it is needed, and then none inside if it is not one that we know.
     mpi: Option<Option<Mpi>>,
     /// Oldest first, which is the same order on every rank.
-    parties: Vec<Party>,
+    collectives: Vec<FileRanks>,
     cached: Cached,
 }
 
@@ -47,7 +47,7 @@ impl Cached {
 }
 
 /// What this rank knows of its part in a call.
-pub(super) struct Outlook {
+pub(super) struct RankSummary {
     /// Why HDF5 would refuse it.
     pub objection: Option<&'static str>,
     /// Whether the forecast has every chunk that it will touch.
@@ -66,7 +66,7 @@ pub(super) fn is_wanted() -> bool {
     Settings::get().ranks == Ranks::All
 }
 
-impl Parties {
+impl Collectives {
     fn mpi(&mut self, call: &Call) -> Option<Mpi> {
         let unknown = |name: &String| {
             let notice = format!("H5JET_RANKS=all needs MPICH or Open MPI, and this is {name}");
@@ -100,25 +100,25 @@ impl Parties {
 
     /// A forked child has no part in MPI.
     pub fn disown(&mut self) {
-        std::mem::forget(std::mem::take(&mut self.parties));
+        std::mem::forget(std::mem::take(&mut self.collectives));
         self.mpi = Some(None);
     }
 }
 
 impl State {
     /// Its position. Collective, if it has to be made. Only a file whose close we will see has one.
-    fn party(&mut self, call: &Call, dataset: Handle) -> Result<Option<usize>, Failure> {
+    fn file_ranks(&mut self, call: &Call, dataset: Handle) -> Result<Option<usize>, Failure> {
         let file = call.file_of(dataset, abi::ID_DATASET).ok().filter(|_| !self.shutting_down);
-        let known =
-            file.and_then(|file| Some((file, self.files.get(file).filter(|file| file.stage == Stage::Open)?.number)));
-        let Some(((file, number), mpi)) = known.zip(self.parties.mpi(call)) else { return Ok(None) };
-        let parties = &mut self.parties.parties;
-        if parties.iter().all(|party| party.file != file) {
+        let known = file
+            .and_then(|file| Some((file, self.files.get(file).filter(|file| file.stage == CloseStage::Open)?.number)));
+        let Some(((file, number), mpi)) = known.zip(self.collectives.mpi(call)) else { return Ok(None) };
+        let collectives = &mut self.collectives.collectives;
+        if collectives.iter().all(|file_ranks| file_ranks.file != file) {
             let is_new = self.files.to(number).any(|file| file.is_new);
             let old_size = if is_new { 0 } else { call.file_size(file).unwrap_or(0) };
-            parties.push(Party { file, number, link: call.link(mpi, file)?, merger: Merger::new(old_size) });
+            collectives.push(FileRanks { file, number, link: call.link(mpi, file)?, merger: Merger::new(old_size) });
         }
-        Ok(parties.iter().position(|party| party.file == file))
+        Ok(collectives.iter().position(|file_ranks| file_ranks.file == file))
     }
 
     /// Fails on every rank if HDF5 would refuse the call on any. Otherwise merges partial chunks, and shares out the rest.
@@ -126,35 +126,35 @@ impl State {
         &mut self,
         call: &Call,
         dataset: Handle,
-        outlook: Outlook,
+        summary: RankSummary,
         collective: &mut Collective,
     ) -> Result<(), Failure> {
-        let Some(position) = self.party(call, dataset)? else { return Ok(()) };
-        let Party { file, number, link, merger } = &mut self.parties.parties[position];
-        let forecast = &mut collective.substitute.forecast;
-        let partial = outlook.is_known.then(|| Merger::partial_chunks(forecast)).flatten().unwrap_or(u64::MAX);
+        let Some(position) = self.file_ranks(call, dataset)? else { return Ok(()) };
+        let FileRanks { file, number, link, merger } = &mut self.collectives.collectives[position];
+        let forecast = &mut collective.hooked_write.forecast;
+        let partial = summary.is_known.then(|| Merger::partial_chunks(forecast)).flatten().unwrap_or(u64::MAX);
         let node = ranks::node().unwrap_or(2 * link.rank() as u64);
-        let all = link.gather([outlook.objection.is_some().into(), partial, node, forecast.travellers()])?;
+        let all = link.gather([summary.objection.is_some().into(), partial, node, forecast.portable_count()])?;
         if let Some(rank) = all.iter().position(|[objects, ..]| *objects != 0) {
             let theirs = || format!("rank {rank}'s part of the collective write is not valid");
-            return Err(outlook.objection.map_or_else(theirs, From::from));
+            return Err(summary.objection.map_or_else(theirs, From::from));
         }
         if all.iter().map(|[_, partial, ..]| *partial).max().is_some_and(|most| (1..u64::MAX).contains(&most)) {
-            let (written, cached) = ((&collective.datasets[..], forecast.shares()), &self.parties.cached);
-            collective.substitute.skimps =
+            let (written, cached) = ((&collective.datasets[..], forecast.shares()), &self.collectives.cached);
+            collective.hooked_write.stores_uncompressed =
                 merger.merge(call, *file, link, written, |token| cached.has(*number, token))?;
         }
         let loads: Vec<_> = all.iter().map(|&[.., node, tasks]| Load { node, tasks }).collect();
         let is_uneven = Load::is_uneven(&loads);
-        if is_uneven || collective.substitute.skimps {
+        if is_uneven || collective.hooked_write.stores_uncompressed {
             forecast.begin_all();
         }
         if is_uneven {
             share(link, &loads, forecast, ranks::run)?;
         }
-        collective.party = Some(*file);
+        collective.file_ranks = Some(*file);
         // A lone rank cannot hang, and HDF5 may take its write through the chunk cache.
-        collective.rescue = outlook.chunk_bytes.filter(|_| link.size() > 1).and_then(|bytes| call.rescue(bytes));
+        collective.rescue = summary.chunk_bytes.filter(|_| link.size() > 1).and_then(|bytes| call.rescue(bytes));
         Ok(())
     }
 
@@ -165,12 +165,12 @@ impl State {
         succeeded: bool,
     ) -> Result<(), Failure> {
         let failure = collective.rescue.take().and_then(|rescue| rescue.failure);
-        let Some(Party { file, link, merger, .. }) =
-            self.parties.parties.iter_mut().find(|party| Some(party.file) == collective.party)
+        let Some(FileRanks { file, link, merger, .. }) =
+            self.collectives.collectives.iter_mut().find(|file_ranks| Some(file_ranks.file) == collective.file_ranks)
         else {
             return Ok(());
         };
-        let is_due = collective.substitute.skimps && merger.conclude(&collective.substitute.forecast);
+        let is_due = collective.hooked_write.stores_uncompressed && merger.conclude(&collective.hooked_write.forecast);
         drop(collective);
         if !succeeded {
             let _ = link.announce([1, 0], PATIENCE);
@@ -188,24 +188,24 @@ impl State {
 
     /// Collective, as a file's flush is. What is flushed must not be moved by a close.
     pub fn before_file_flush(&mut self, call: &Call, object: Handle, kind: i32) {
-        if let Some(number) = self.parties.parties.first().and_then(|_| call.file_number(object, kind).ok()) {
-            self.pay_debts(call, |party| party.number == number);
+        if let Some(number) = self.collectives.collectives.first().and_then(|_| call.file_number(object, kind).ok()) {
+            self.recompress_deferred(call, |file_ranks| file_ranks.number == number);
         }
     }
 
     /// Collective. Lets go of the ranks of a file, or of all.
-    pub fn disband(&mut self, call: &Call, only: Option<Handle>) {
-        let is_leaving = |party: &Party| only.is_none_or(|file| file == party.file);
-        self.pay_debts(call, is_leaving);
-        self.parties.parties.retain(|party| !is_leaving(party));
+    pub fn leave_ranks(&mut self, call: &Call, only: Option<Handle>) {
+        let is_leaving = |file_ranks: &FileRanks| only.is_none_or(|file| file == file_ranks.file);
+        self.recompress_deferred(call, is_leaving);
+        self.collectives.collectives.retain(|file_ranks| !is_leaving(file_ranks));
     }
 
-    fn pay_debts(&mut self, call: &Call, chosen: impl Fn(&Party) -> bool) {
+    fn recompress_deferred(&mut self, call: &Call, chosen: impl Fn(&FileRanks) -> bool) {
         // A program that ends without closing its files may have ended MPI first.
-        let is_alive = self.parties.mpi.flatten().is_some_and(|mpi| !mpi.is_finalized());
+        let is_alive = self.collectives.mpi.flatten().is_some_and(|mpi| !mpi.is_finalized());
         let Some(list) = self.default_list.filter(|_| is_alive) else { return };
-        let (Parties { parties, cached, .. }, mut failures) = (&mut self.parties, Vec::new());
-        for Party { file, number, link, merger } in parties.iter_mut().filter(|party| chosen(party)) {
+        let (Collectives { collectives, cached, .. }, mut failures) = (&mut self.collectives, Vec::new());
+        for FileRanks { file, number, link, merger } in collectives.iter_mut().filter(|file_ranks| chosen(file_ranks)) {
             let with = Finishing { call, file: *file, list, link, engine: &mut self.engine };
             let may_be_cached = |token: &Token| cached.has(*number, token) && call.has_open_datasets(*file);
             failures.extend(merger.finish_all(with, may_be_cached).err().map(|failure| (*number, failure)));

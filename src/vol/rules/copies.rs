@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Record, pretence};
+use super::{Record, as_requested};
 use crate::host::abi::{self, Hid, Location};
 use crate::host::{Call, Creation, Handle};
 
@@ -14,13 +14,13 @@ pub fn are_possible() -> bool {
 
 /// A line that changes with any of the list's filters.
 fn filters_line(list: &Creation) -> Option<String> {
-    serde_json::to_string(&list.filters().ok()?.iter().map(super::choice).collect::<Vec<_>>()).ok()
+    Some(format!("{:?}", list.filters().ok()?))
 }
 
 /// Attaches the record to `list`, which HDF5 has just copied from the dataset, if that shows the rule's filters.
 pub fn label(call: &Call, dataset: Handle, list: Hid) -> Option<()> {
     let list =
-        call.borrow_creation(list).ok().filter(|list| list.has_filters() && !pretence::applies(call, dataset))?;
+        call.borrow_creation(list).ok().filter(|list| list.has_filters() && !as_requested::applies(call, dataset))?;
     let record = Record::of(call, dataset)?;
     ANY_LABEL.store(true, Relaxed);
     list.set_label(&format!("{}\n{}", filters_line(&list)?, record.line())).ok()

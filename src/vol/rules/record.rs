@@ -1,11 +1,11 @@
 //! What a changed dataset says of the change, as the last line of its comment. Unlike an attribute, programs that list
 //! a dataset's contents do not meet it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::codec::FilterSpec;
 use crate::codec::{Filter, id};
 use crate::config::Settings;
-use crate::config::rules::Choice;
 use crate::host::abi::Location;
 use crate::host::{Call, Handle};
 
@@ -16,9 +16,29 @@ const PREFIX: &str = "h5jet ";
 pub struct Record {
     pub rule: String,
     /// The filters that the program asked for; none if it asked for a contiguous dataset.
-    pub asked: Option<Vec<Choice>>,
+    #[serde(default, serialize_with = "write_filters", deserialize_with = "read_filters")]
+    pub asked: Option<Vec<FilterSpec>>,
     /// The ids of those that it got.
     pub given: Vec<u32>,
+}
+
+/// The record's encoding of a [`FilterSpec`].
+#[derive(Deserialize, Serialize)]
+struct Json {
+    id: u32,
+    optional: bool,
+    parameters: Vec<u32>,
+}
+
+fn write_filters<S: Serializer>(filters: &Option<Vec<FilterSpec>>, out: S) -> Result<S::Ok, S::Error> {
+    let encode =
+        |spec: &FilterSpec| Json { id: spec.id, optional: spec.is_optional(), parameters: spec.parameters.clone() };
+    filters.as_ref().map(|filters| filters.iter().map(encode).collect::<Vec<_>>()).serialize(out)
+}
+
+fn read_filters<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<FilterSpec>>, D::Error> {
+    let decode = |json: Json| FilterSpec::new(json.id, json.optional, json.parameters);
+    Ok(Option::<Vec<Json>>::deserialize(input)?.map(|filters| filters.into_iter().map(decode).collect()))
 }
 
 impl Record {
@@ -31,7 +51,7 @@ impl Record {
     }
 
     pub fn of(call: &Call, dataset: Handle) -> Option<Record> {
-        let _alone = call.alone(dataset).filter(|_| !Settings::get().disable)?;
+        let _independent = call.independent_metadata(dataset).filter(|_| !Settings::get().disable)?;
         let record = Record::parse(&call.comment(dataset, &Location::DATASET))?;
         // A program may have copied the comment to another dataset.
         let filters = call.creation(dataset).ok()?.filters().ok()?;
@@ -40,7 +60,7 @@ impl Record {
 }
 
 /// A program's filter with the parameters that HDF5 would have given it. None unless we can decode it, and it is lossless.
-pub(super) fn completed(filter: &Choice, element: usize, chunk_bytes: usize) -> Option<Choice> {
+pub(super) fn completed(filter: &FilterSpec, element: usize, chunk_bytes: usize) -> Option<FilterSpec> {
     let (element, bytes) = (element as u32, chunk_bytes as u32);
     let parameters = match (filter.id, &filter.parameters[..]) {
         (id::DEFLATE | id::FLETCHER32 | id::LZ4 | id::ZSTD | id::LZF, given) => given.into(),
@@ -50,5 +70,5 @@ pub(super) fn completed(filter: &Choice, element: usize, chunk_bytes: usize) -> 
         (id::BITSHUFFLE, given) if given.len() <= 3 => [&[0, 5, element], given].concat(),
         _ => return None,
     };
-    Filter::new(filter.id, &parameters, None).map(|_| Choice { parameters, ..filter.clone() })
+    Filter::new(filter.id, &parameters, None).map(|_| FilterSpec { parameters, ..filter.clone() })
 }

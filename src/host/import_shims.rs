@@ -44,12 +44,12 @@ impl Service {
 static ROLES: [OnceLock<(usize, Service)>; 512] = [const { OnceLock::new() }; 512];
 
 /// The address of the stand-in for the function at `original`; none if all are in use.
-pub fn stand_in(name: &str, original: usize) -> Option<usize> {
+pub fn shim_for(name: &str, original: usize) -> Option<usize> {
     static CASTING: Mutex<()> = Mutex::new(());
-    let _alone = CASTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _independent = CASTING.lock().unwrap_or_else(PoisonError::into_inner);
     let role = (original, Service::of(name));
     let number = ROLES.iter().position(|taken| *taken.get_or_init(|| role) == role)?;
-    Some(STAND_INS.as_flattened().as_flattened()[number] as usize)
+    Some(SHIMS.as_flattened().as_flattened()[number] as usize)
 }
 
 macro_rules! eight {
@@ -68,7 +68,7 @@ macro_rules! eight {
 }
 macro_rules! one {
     ($number:expr) => {
-        numbered::<{ $number }> as StandIn
+        numbered::<{ $number }> as Shim
     };
 }
 macro_rules! row {
@@ -82,11 +82,11 @@ macro_rules! square {
     };
 }
 #[allow(clippy::erasing_op, clippy::identity_op)]
-static STAND_INS: [[[StandIn; 8]; 8]; 8] = eight!(square, 0);
+static SHIMS: [[[Shim; 8]; 8]; 8] = eight!(square, 0);
 
 macro_rules! define {
     ($($fixed:ident)*; $($more:ident)*; $($float:ident)*) => {
-        type StandIn = unsafe extern "C-unwind" fn($($fixed: usize,)* $($more: usize,)* $($float: f64,)* f64) -> usize;
+        type Shim = unsafe extern "C-unwind" fn($($fixed: usize,)* $($more: usize,)* $($float: f64,)* f64) -> usize;
 
         /// Its number takes the last register for floats, so that this is little more than a jump.
         unsafe extern "C-unwind" fn numbered<const N: u64>(
@@ -102,7 +102,7 @@ macro_rules! define {
             let Some(&(original, service)) = ROLES[number.to_bits() as usize].get() else { return usize::MAX };
             let mode = foreign::mode();
             if mode != Mode::Pass && service == Service::None {
-                foreign::note_stray();
+                foreign::note_hdf5_call();
             }
             // SAFETY: the arguments are those that the caller meant for the original.
             unsafe {

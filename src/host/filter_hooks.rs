@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use super::{Call, Rescue, abi};
 use crate::codec::foreign::Function;
-use crate::engine::{Question, Substitute};
+use crate::engine::{FilterCall, HookedWrite};
 use crate::pool::Panic;
 
 /// Filter functions carry no context, so each real one keeps a slot, with its id, for good.
@@ -23,7 +23,7 @@ macro_rules! slots {
 const SLOTS: [Function; 32] =
     slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
 
-type Current = (NonNull<Substitute>, Option<NonNull<Rescue>>);
+type Current = (NonNull<HookedWrite>, Option<NonNull<Rescue>>);
 
 thread_local! {
     static CURRENT: Cell<Option<Current>> = const { Cell::new(None) };
@@ -73,9 +73,9 @@ impl Call {
     }
 }
 
-/// Runs `work`, during which `substitute` answers for the swapped filters on this thread. `work` must not unwind.
-pub fn substituting<T>(substitute: &mut Substitute, rescue: Option<&mut Rescue>, work: impl FnOnce() -> T) -> T {
-    let before = CURRENT.replace(Some((substitute.into(), rescue.map(From::from))));
+/// Runs `work`, during which `hooked_write` answers for the swapped filters on this thread. `work` must not unwind.
+pub fn with_hooks<T>(hooked_write: &mut HookedWrite, rescue: Option<&mut Rescue>, work: impl FnOnce() -> T) -> T {
+    let before = CURRENT.replace(Some((hooked_write.into(), rescue.map(From::from))));
     let result = work();
     CURRENT.set(before);
     result
@@ -98,21 +98,21 @@ unsafe extern "C" fn filter<const SLOT: usize>(
     unsafe {
         let real = |size: &mut usize, buffer: &mut *mut c_void| real(flags, count, parameters, len, size, buffer);
         let (size, buffer) = (&mut *size, &mut *buffer);
-        let Some((mut substitute, rescue)) = CURRENT.take() else { return real(size, buffer) };
+        let Some((mut hooked_write, rescue)) = CURRENT.take() else { return real(size, buffer) };
         let answered = Panic::catch(|| {
             let passed = rescue.and_then(|mut rescue| rescue.as_mut().pass((id, decodes), len, size, buffer));
             passed.or_else(|| {
                 let parameters = if count == 0 { &[] } else { from_raw_parts(parameters, count) };
-                let question =
-                    is_plain.then(|| Question { id, parameters, decodes, input: from_raw_parts(buffer.cast(), len) });
-                hand_back(substitute.as_mut().answer(&question?)?, len, size, buffer)
+                let call =
+                    is_plain.then(|| FilterCall { id, parameters, decodes, input: from_raw_parts(buffer.cast(), len) });
+                hand_back(hooked_write.as_mut().answer(&call?)?, len, size, buffer)
             })
         });
         let result = answered.ok().flatten().unwrap_or_else(|| match rescue.filter(|_| decodes) {
             Some(mut rescue) => rescue.as_mut().decode(id, (len, size, buffer), real),
             None => real(size, buffer),
         });
-        CURRENT.set(Some((substitute, rescue)));
+        CURRENT.set(Some((hooked_write, rescue)));
         result
     }
 }

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::{Record, forms, marks, pretence};
-use crate::codec::fz::Keeper;
+use super::{Record, as_requested, forms, missing_values};
+use crate::codec::FilterSpec;
+use crate::codec::fz::DatasetMarks;
 use crate::codec::{Chunk, Filter, Pipeline, Stage};
-use crate::config::rules::Choice;
 use crate::grid::{Grid, volume};
 use crate::host::{Call, ChunkError, ChunkIndex, DirectChunk, Failed, Handle, abi};
 use crate::memory::{Buffer, Buffers};
@@ -21,12 +21,11 @@ pub fn handle(call: &Call, dataset: Handle, operation: i32, chunk: Option<Direct
     let is_read = operation == abi::DATASET_CHUNK_READ;
     let gives_address =
         matches!(operation, abi::DATASET_CHUNK_BY_INDEX | abi::DATASET_CHUNK_BY_ORIGIN | abi::DATASET_CHUNK_ITERATE);
-    let is_concerned = is_read || chunk.is_some() || gives_address && pretence::applies(call, dataset);
+    let is_concerned = is_read || chunk.is_some() || gives_address && as_requested::applies(call, dataset);
     let Some(record) = is_concerned.then(|| Record::of(call, dataset)).flatten() else { return Ok(false) };
     let attempt = || {
-        let given =
-            call.creation(dataset)?.filters()?.iter().map(super::choice).collect::<Option<Vec<_>>>().ok_or(Failed)?;
-        let pretends = pretence::applies(call, dataset);
+        let given = call.creation(dataset)?.filters()?;
+        let pretends = as_requested::applies(call, dataset);
         match (&record.asked, &chunk) {
             (Some(asked), _) if forms::are_alike(asked, &given) => Ok(false),
             (Some(asked), Some(chunk)) => write(call, dataset, chunk, (asked, &given), pretends).map(|()| true),
@@ -46,7 +45,7 @@ fn write(
     call: &Call,
     dataset: Handle,
     chunk: &DirectChunk,
-    (asked, given): (&[Choice], &[Choice]),
+    (asked, given): (&[FilterSpec], &[FilterSpec]),
     pretends: bool,
 ) -> Result<(), Trouble> {
     if call.is_mpi(dataset, abi::ID_DATASET)? || !call.is_writable(dataset)? {
@@ -64,9 +63,12 @@ fn write(
     let bytes = volume(&grid.chunk).unwrap_or(u64::MAX).saturating_mul(call.datatype(dataset)?.type_size() as u64);
     let bytes =
         Some(bytes).filter(|it| *it <= crate::vol::bind::MAX_CHUNK_BYTES).ok_or("the chunk is too large")? as usize;
-    let keeper = marks::find(call, dataset).map(|(parameters, marks)| Keeper::new(&parameters, marks));
+    let marks_in_force =
+        missing_values::find(call, dataset).map(|(parameters, marks)| DatasetMarks::new(&parameters, marks));
     let (buffers, listed) = (Arc::new(Buffers::default()), creation.filters()?);
-    let bind = || Filters::bind(call, &listed, bytes, keeper.as_ref()).map(|(_, it)| it).map_err(|reason| reason.key());
+    let bind = || {
+        Filters::bind(call, &listed, bytes, marks_in_force.as_ref()).map(|(_, it)| it).map_err(|reason| reason.key())
+    };
     let real = (!listed.is_empty()).then(bind).transpose()?;
     let undo = |pipeline: Option<&Pipeline>| undo(pipeline, chunk, bytes, &buffers);
     let raw = match (undo(decoder(asked, bytes)?.as_ref()), undo(real.as_ref())) {
@@ -98,8 +100,8 @@ fn write(
 }
 
 /// None for no filters.
-fn decoder(filters: &[Choice], bytes: usize) -> Result<Option<Pipeline>, Trouble> {
-    let stage = |filter: &Choice| Some(Stage::unlisted(Filter::new(filter.id, &filter.parameters, None)?, true));
+fn decoder(filters: &[FilterSpec], bytes: usize) -> Result<Option<Pipeline>, Trouble> {
+    let stage = |filter: &FilterSpec| Some(Stage::unlisted(Filter::new(filter.id, &filter.parameters, None)?, true));
     let stages = filters.iter().map(stage).collect::<Option<Vec<_>>>().filter(|stages| stages.len() <= 32);
     let stages = stages.ok_or("its comment has been damaged")?;
     Ok((!stages.is_empty()).then(|| Pipeline::new(stages, bytes)))

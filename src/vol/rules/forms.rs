@@ -3,8 +3,8 @@
 //! Without h5jet, HDF5 stores a directly written chunk as it comes, and decodes it with the rule's filters. That must give
 //! the right values or fail, so a rule gains a checksum wherever it would do neither.
 
+use crate::codec::FilterSpec;
 use crate::codec::id;
-use crate::config::rules::Choice;
 
 /// These fail on anything that they did not make. The other reference filters may return garbage.
 const SELF_CHECKING: [u32; 4] = [id::DEFLATE, id::BZIP2, id::FLETCHER32, id::FZ];
@@ -12,26 +12,26 @@ const SELF_CHECKING: [u32; 4] = [id::DEFLATE, id::BZIP2, id::FLETCHER32, id::FZ]
 const MASK_BITS: usize = 8;
 
 /// What decides how a filter's output is decoded.
-fn form(filter: &Choice) -> (u32, &[u32]) {
+fn form(filter: &FilterSpec) -> (u32, &[u32]) {
     let settings =
         if filter.id == id::BITSHUFFLE { filter.parameters.get(3..filter.parameters.len().min(5)) } else { None };
     (filter.id, settings.unwrap_or_default())
 }
 
 /// The filters that change a chunk with this mask. All must have their full parameters.
-fn applied(filters: &[Choice], mask: u32) -> Vec<(u32, &[u32])> {
-    let is_idle = |filter: &Choice| filter.id == id::SHUFFLE && filter.parameters == [1];
+fn applied(filters: &[FilterSpec], mask: u32) -> Vec<(u32, &[u32])> {
+    let is_idle = |filter: &FilterSpec| filter.id == id::SHUFFLE && filter.parameters == [1];
     let applied = filters.iter().zip(0..).filter(|(filter, i)| mask.unbounded_shr(*i) & 1 == 0 && !is_idle(filter));
     applied.map(|(filter, _)| form(filter)).collect()
 }
 
 /// Whether the two make chunks that each other's decoders read.
-pub fn are_alike(asked: &[Choice], given: &[Choice]) -> bool {
+pub fn are_alike(asked: &[FilterSpec], given: &[FilterSpec]) -> bool {
     asked.iter().map(form).eq(given.iter().map(form))
 }
 
 /// Whether a chunk with this mask in the `asked` filters is decoded rightly or not at all by the `given` ones.
-pub fn is_safe(asked: &[Choice], given: &[Choice], mask: u32) -> bool {
+pub fn is_safe(asked: &[FilterSpec], given: &[FilterSpec], mask: u32) -> bool {
     let (mut asked, mut given) = (applied(asked, mask), applied(given, mask));
     loop {
         match (asked.last(), given.last()) {
@@ -46,10 +46,13 @@ pub fn is_safe(asked: &[Choice], given: &[Choice], mask: u32) -> bool {
 
 /// The rule's filters, with the checksums that the program asked for or that safety needs; none if no place for them does.
 /// `complete` gives a filter its full parameters.
-pub fn with_checksum(asked: &[Choice], rule: &[Choice], complete: impl Fn(&Choice) -> Choice) -> Option<Vec<Choice>> {
-    let is_checksum = |filter: &&Choice| filter.id == id::FLETCHER32;
-    let (theirs, plain) =
-        (asked.iter().find(is_checksum), Choice { id: id::FLETCHER32, optional: false, parameters: vec![] });
+pub fn with_checksum(
+    asked: &[FilterSpec],
+    rule: &[FilterSpec],
+    complete: impl Fn(&FilterSpec) -> FilterSpec,
+) -> Option<Vec<FilterSpec>> {
+    let is_checksum = |filter: &&FilterSpec| filter.id == id::FLETCHER32;
+    let (theirs, plain) = (asked.iter().find(is_checksum), FilterSpec::new(id::FLETCHER32, false, Vec::new()));
     let checksum = [theirs.unwrap_or(&plain).clone()];
     // These need a whole chunk of elements.
     let can_follow = !rule.iter().any(|filter| matches!(filter.id, id::FZ | id::BITSHUFFLE | id::BLOSC));
@@ -72,8 +75,7 @@ mod tests {
     #[test]
     fn a_checksum_is_added_only_where_a_chunk_could_be_misread() {
         use id::{DEFLATE, FLETCHER32 as CHECKSUM, FZ, SHUFFLE, ZSTD};
-        let list =
-            |ids: &[u32]| ids.iter().map(|&id| Choice { id, optional: true, parameters: vec![4] }).collect::<Vec<_>>();
+        let list = |ids: &[u32]| ids.iter().map(|&id| FilterSpec::new(id, true, vec![4])).collect::<Vec<_>>();
         let cases: [[&[u32]; 3]; 8] = [
             [&[DEFLATE], &[DEFLATE], &[DEFLATE]],
             [&[], &[SHUFFLE, DEFLATE], &[SHUFFLE, DEFLATE]],
@@ -85,7 +87,7 @@ mod tests {
             [&[DEFLATE, CHECKSUM], &[SHUFFLE, DEFLATE], &[CHECKSUM, SHUFFLE, DEFLATE]],
         ];
         for [asked, rule, expected] in cases {
-            let given = with_checksum(&list(asked), &list(rule), Choice::clone).unwrap();
+            let given = with_checksum(&list(asked), &list(rule), FilterSpec::clone).unwrap();
             assert_eq!(given.iter().map(|filter| filter.id).collect::<Vec<_>>(), expected, "{asked:?} {rule:?}");
         }
     }

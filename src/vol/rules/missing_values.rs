@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use super::{Record, coordinates};
-use crate::codec::fz::{self, Keeper, Marks, Parameters};
+use crate::codec::FilterSpec;
+use crate::codec::fz::{self, DatasetMarks, Marks, Parameters};
 use crate::config::rules;
-use crate::engine::{Id, Settle};
+use crate::engine::{Id, WriteBack};
 use crate::float_mode::in_default_mode;
-use crate::host::{Call, Handle, Listed};
+use crate::host::{Call, Handle};
 use crate::vol::state::State;
 
 /// Whether any dataset's marks have been read.
@@ -22,11 +23,11 @@ static EPOCH: AtomicU64 = AtomicU64::new(1);
 
 /// What is known of the marks of a dataset whose first filter is FZ.
 #[derive(Default)]
-pub struct Watch {
+pub struct MarksState {
     /// The [`EPOCH`] at which they were read.
     epoch: u64,
     /// None unless a rule gave it the filter.
-    pub keeper: Option<Arc<Keeper>>,
+    pub marks_in_force: Option<Arc<DatasetMarks>>,
 }
 
 pub struct Reading {
@@ -48,7 +49,8 @@ pub fn note_attribute(call: &Call, attribute: Handle) {
 /// It reads the file, which may run the program's code, so the state must not be locked.
 pub fn read(call: &Call, dataset: Handle) -> Reading {
     IN_USE.store(true, SeqCst);
-    let (epoch, found) = (EPOCH.load(SeqCst), call.alone(dataset).and_then(|_alone| find(call, dataset)));
+    let (epoch, found) =
+        (EPOCH.load(SeqCst), call.independent_metadata(dataset).and_then(|_independent| find(call, dataset)));
     if found.is_some() {
         // The stand-alone plugin cannot see our keepers.
         call.use_our_fz();
@@ -60,7 +62,7 @@ pub fn read(call: &Call, dataset: Handle) -> Reading {
 pub fn find(call: &Call, dataset: Handle) -> Option<(Parameters, Marks)> {
     let first =
         call.creation(dataset).ok()?.filters().ok()?.into_iter().find(|first| first.id == crate::codec::id::FZ)?;
-    let (parameters, record) = (fz::parse(&first.parameters?).ok()?, Record::of(call, dataset));
+    let (parameters, record) = (fz::parse(&first.parameters).ok()?, Record::of(call, dataset));
     if record.is_none() && !parameters.keeps_extremes() {
         return None;
     }
@@ -85,26 +87,26 @@ pub fn find(call: &Call, dataset: Handle) -> Option<(Parameters, Marks)> {
 impl State {
     /// Whether a dataset has FZ, and an attribute has been written since its marks were read.
     pub fn needs_marks(&self, id: Id) -> bool {
-        self.datasets[&id].watch.as_ref().is_some_and(|watch| watch.epoch != EPOCH.load(SeqCst))
+        self.datasets[&id].marks.as_ref().is_some_and(|marks| marks.epoch != EPOCH.load(SeqCst))
     }
 
     /// The same, for one that has been written and is being closed. Its marks may have come too late.
     pub fn needs_last_marks(&mut self, call: &Call, handle: Handle) -> bool {
-        let has_keeper = |state: &State, id| state.datasets[&id].keeper().is_some();
-        !self.shutting_down && self.attach(call, handle).is_ok_and(|id| has_keeper(self, id) && self.needs_marks(id))
+        let has_marks = |state: &State, id| state.datasets[&id].marks_in_force().is_some();
+        !self.shutting_down && self.attach(call, handle).is_ok_and(|id| has_marks(self, id) && self.needs_marks(id))
     }
 
     /// For before HDF5 changes chunks by a route on which we read no marks. It could otherwise go by another dataset's.
-    pub fn forgo_rounding(&mut self, call: &Call, id: Id) {
+    pub fn stop_rounding(&mut self, call: &Call, id: Id) {
         let dataset = &self.datasets[&id];
         let may_reach_fz = |handle| {
-            let _alone = call.alone(handle);
-            let has_fz = |listed: Vec<Listed>| listed.iter().any(|filter| filter.id == crate::codec::id::FZ);
+            let _independent = call.independent_metadata(handle);
+            let has_fz = |listed: Vec<FilterSpec>| listed.iter().any(|filter| filter.id == crate::codec::id::FZ);
             call.creation(handle).is_ok_and(|list| list.is_virtual() || list.filters().is_ok_and(has_fz))
         };
-        let is_unknown = dataset.keeper().is_none() || self.needs_marks(id);
+        let is_unknown = dataset.marks_in_force().is_none() || self.needs_marks(id);
         if are_in_use() && is_unknown && dataset.exactness.is_none() && dataset.handle().is_some_and(may_reach_fz) {
-            self.dataset(id).exactness = Some(Keeper::of_everything());
+            self.dataset(id).exactness = Some(DatasetMarks::of_everything());
         }
     }
 
@@ -118,28 +120,29 @@ impl State {
     pub fn set_marks(&mut self, call: &Call, handle: Handle, Reading { epoch, mut found, name }: Reading) {
         let Some(&id) = self.by_handle.get(&handle) else { return };
         found.iter_mut().for_each(|(_, marks)| marks.is_exact |= self.datasets[&id].is_copy);
-        let mut keeper = self.datasets[&id].keeper().cloned();
-        let is_new = |marks: &Marks| in_default_mode(|| keeper.as_ref().is_none_or(|known| known.marks != *marks));
+        let mut marks_in_force = self.datasets[&id].marks_in_force().cloned();
+        let is_new =
+            |marks: &Marks| in_default_mode(|| marks_in_force.as_ref().is_none_or(|known| known.marks != *marks));
         if let Some((parameters, marks)) = found.filter(|(_, marks)| is_new(marks)) {
             // A plan's marks never change, or a chunk's bytes would depend on when a worker reached it.
-            self.settle(call, &[id], Settle::All);
+            self.write_back(call, &[id], WriteBack::All);
             if self.is_held_back(id) {
                 // The write that follows tries again, and fails if it cannot store these.
                 return;
             }
             self.unbind(id);
-            let new = Keeper::new(&parameters, marks);
-            if let Some(earlier) = keeper.replace(new.clone()) {
+            let new = DatasetMarks::new(&parameters, marks);
+            if let Some(earlier) = marks_in_force.replace(new.clone()) {
                 new.inherit(&earlier);
                 in_default_mode(|| warn_of_late(&name, &parameters, &new.marks, &earlier));
             }
         }
         self.dataset(id).exactness = None;
-        self.dataset(id).watch = Some(Watch { epoch, keeper });
+        self.dataset(id).marks = Some(MarksState { epoch, marks_in_force });
     }
 }
 
-fn warn_of_late(name: &str, parameters: &Parameters, marks: &Marks, earlier: &Keeper) {
+fn warn_of_late(name: &str, parameters: &Parameters, marks: &Marks, earlier: &DatasetMarks) {
     /// After this many, the user knows.
     const MAX_WARNINGS: u64 = 16;
     static TOLD: AtomicU64 = AtomicU64::new(0);

@@ -42,7 +42,7 @@ pub unsafe fn direct_by_rule(
 
 /// Reads a dataset's marks again, for the next write or for a last look.
 pub unsafe fn refresh_marks(c: &'static Connector, dataset: Handle, list: Hid) -> Result<(), Failure> {
-    let reading = c.unlocked(list, |call| Ok(super::marks::read(call, dataset)))?;
+    let reading = c.unlocked(list, |call| Ok(super::missing_values::read(call, dataset)))?;
     c.tell(list, move |state, call| state.set_marks(call, dataset, reading));
     Ok(())
 }

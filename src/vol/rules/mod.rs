@@ -1,26 +1,27 @@
 //! Applies `H5JET_COMPRESS` to the datasets that a program creates.
 
+mod as_requested;
 mod coordinates;
 pub mod copies;
 mod direct;
 pub mod entry;
 mod forms;
-pub mod marks;
-mod pretence;
+pub mod missing_values;
 mod record;
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::codec::FilterSpec;
 use crate::codec::id;
 use crate::config::Settings;
-use crate::config::rules::{Choice, Rule};
+use crate::config::rules::Rule;
 use crate::grid::{Dims, volume};
 use crate::host::abi::{Hid, Location};
-use crate::host::{Call, Creation, Failed, Handle, Layout, Listed, TypeFacts};
+use crate::host::{Call, Creation, Failed, Handle, StorageLayout, TypeFacts};
 use crate::log::warn;
-use crate::report::rules::{self, Outcome};
-pub use pretence::{keeping_record, refuse_resize, show_asked};
+use crate::report::rules::Outcome;
+pub use as_requested::{keeping_record, refuse_resize, show_asked};
 pub use record::Record;
 
 /// What every HDF5's default chunk cache can hold.
@@ -66,7 +67,7 @@ impl From<Failed> for Obstacle {
 
 /// Creates the dataset as the first rule that matches it says. None if no rule does.
 pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Handle>) -> Option<Attempt> {
-    rules::note_writer();
+    crate::report::rules::note_writer();
     let path = new.name.and_then(|name| call.path_of(new.parent, new.parent_kind, name));
     let (datatype, shown) = (call.type_facts(new.datatype).ok()?, path.as_deref().unwrap_or("a dataset with no name"));
     let must_stay_exact = match datatype.is_float {
@@ -87,7 +88,7 @@ pub fn attempt(call: &Call, new: &NewDataset, create: impl Fn(Hid) -> Option<Han
         }
         let objection = || must_stay_exact.or_else(|| may_be_coordinate().filter(|_| !rule.names_one()));
         if let Some(why) = rule.is_lossy().then(objection).flatten() {
-            rules::count(number, Outcome::LeftAlone(why));
+            crate::report::rules::count(number, Outcome::LeftAlone(why));
             continue;
         }
         let created = prepare(call, rule, new, &datatype).and_then(|(list, record)| {
@@ -122,10 +123,10 @@ impl Attempt {
     /// For when the dataset exists, one way or the other.
     pub fn report(self) {
         match self.created {
-            Ok(_) => drop(rules::count(self.rule, Outcome::Changed)),
-            Err(Obstacle::Unsuitable(why)) => drop(rules::count(self.rule, Outcome::LeftAlone(why))),
+            Ok(_) => drop(crate::report::rules::count(self.rule, Outcome::Changed)),
+            Err(Obstacle::Unsuitable(why)) => drop(crate::report::rules::count(self.rule, Outcome::LeftAlone(why))),
             Err(Obstacle::Fault(why)) => {
-                if rules::count(self.rule, Outcome::LeftAlone(&why)) == 1 {
+                if crate::report::rules::count(self.rule, Outcome::LeftAlone(&why)) == 1 {
                     warn(format_args!(
                         "H5JET_COMPRESS rule {} left {} as it was: {why}",
                         rules()[self.rule].text,
@@ -137,10 +138,6 @@ impl Attempt {
     }
 }
 
-fn choice(listed: &Listed) -> Option<Choice> {
-    Some(Choice { id: listed.id, optional: listed.is_optional(), parameters: listed.parameters.clone()? })
-}
-
 fn prepare<'c>(
     call: &'c Call,
     rule: &Rule,
@@ -148,19 +145,19 @@ fn prepare<'c>(
     datatype: &TypeFacts,
 ) -> Result<(Creation<'c>, Record), Obstacle> {
     let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Obstacle::Unsuitable(otherwise)) };
-    let filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(rules::KEPT))?;
+    let filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(crate::report::rules::KEPT))?;
     // Ranks could no longer write it independently.
     require(!call.is_mpi(new.parent, new.parent_kind)?, "on an MPI driver")?;
     require(datatype.is_plain, "of a variable-length or reference type")?;
     let (list, (extent, max)) = (call.copy_creation(new.creation)?, call.extents_of(new.space)?);
     let (layout, listed) = (list.layout()?, list.filters()?);
-    require(layout != Layout::Other, "compact, virtual or external")?;
+    require(layout != StorageLayout::Other, "compact, virtual or external")?;
     require(!extent.is_empty(), "scalar or null")?;
     let bytes = |shape: &[u64]| volume(shape).unwrap_or(u64::MAX).saturating_mul(datatype.size as u64);
-    let chunk = if layout == Layout::Contiguous {
+    let chunk = if layout == StorageLayout::Contiguous {
         // HDF5 refuses these, and must go on doing so.
         require(listed.is_empty() && max == extent, "not valid")?;
-        require(!filters.is_empty(), rules::ALREADY)?;
+        require(!filters.is_empty(), crate::report::rules::ALREADY)?;
         require(bytes(&extent) >= MIN_BYTES, "contiguous and under 2 KiB")?;
         require(!list.allocates_early()?, "contiguous and allocated early, as for writing around HDF5")?;
         list.fill_if_set()?;
@@ -172,23 +169,26 @@ fn prepare<'c>(
     require((1..=super::bind::MAX_CHUNK_BYTES).contains(&bytes(&chunk)), "with chunks over 1 GiB")?;
 
     let foreign = Obstacle::Unsuitable("with filters of its own that h5jet cannot undo");
-    let asked: Option<Vec<_>> = listed.iter().map(choice).collect();
-    let complete = |filter: &Choice| record::completed(filter, datatype.size, bytes(&chunk) as usize);
+    let asked = Some(listed).filter(|listed| listed.iter().all(FilterSpec::has_all_parameters));
+    let complete = |filter: &FilterSpec| record::completed(filter, datatype.size, bytes(&chunk) as usize);
     let completed = asked.iter().flatten().map(complete).collect::<Option<Vec<_>>>();
     let (asked, completed) = asked.zip(completed).ok_or(foreign)?;
     let filters = match layout {
-        Layout::Chunked => forms::with_checksum(&completed, &filters, |it| complete(it).unwrap_or_else(|| it.clone())),
+        StorageLayout::Chunked => {
+            forms::with_checksum(&completed, &filters, |it| complete(it).unwrap_or_else(|| it.clone()))
+        }
         _ => Some(filters),
     };
     let filters = filters.ok_or(Obstacle::Unsuitable("with filters whose chunks could pass for the rule's"))?;
-    require(filters != asked, rules::ALREADY)?;
+    require(filters != asked, crate::report::rules::ALREADY)?;
     if let Some(missing) = filters.iter().find(|filter| !call.has_filter(filter.id)) {
         let name = id::name(missing.id);
         return Err(Obstacle::Fault(format!("this HDF5 lacks the {name} filter; add its folder to HDF5_PLUGIN_PATH")));
     }
     list.set_chunk(Some(&chunk))?;
     list.set_filters(&filters)?;
-    let (asked, given) = ((layout == Layout::Chunked).then_some(completed), filters.iter().map(|f| f.id).collect());
+    let (asked, given) =
+        ((layout == StorageLayout::Chunked).then_some(completed), filters.iter().map(|f| f.id).collect());
     Ok((list, Record { rule: rule.text.clone(), asked, given }))
 }
 

@@ -14,7 +14,7 @@ const STREAMS: usize = 3;
 type Ticket = u64;
 type Answer = Result<Option<usize>, Error>;
 
-pub struct Line {
+pub struct BatchQueue {
     device: Arc<Device>,
     state: Mutex<State>,
     changed: Condvar,
@@ -28,13 +28,13 @@ struct State {
     is_closed: bool,
 }
 
-impl Line {
-    pub fn new(device: Device) -> Result<Line, Error> {
+impl BatchQueue {
+    pub fn new(device: Device) -> Result<BatchQueue, Error> {
         let device = Arc::new(device);
         let idle = (0..STREAMS).map(|_| Stream::new(device.clone())).collect::<Result<_, _>>()?;
         crate::report::device::name(&device.description.name);
         let state = State { idle, waiting: BTreeMap::new(), answers: BTreeMap::new(), next: 0, is_closed: false };
-        Ok(Line { device, state: Mutex::new(state), changed: Condvar::new() })
+        Ok(BatchQueue { device, state: Mutex::new(state), changed: Condvar::new() })
     }
 
     pub fn device(&self) -> &Arc<Device> {

@@ -22,7 +22,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Recent {
+pub struct CacheMirror {
     entries: VecDeque<Entry>,
     taken: HashSet<u64>,
     /// The bits that each dimension has in the hash, which follow from the extent.
@@ -31,17 +31,23 @@ pub struct Recent {
 }
 
 impl Engine {
-    /// Has `recent` take in a write whose pieces all cover their chunks. Its copies have the room that HDF5's cache would.
-    pub fn remember(&mut self, recent: &mut Recent, id: Id, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
+    /// Has `mirror` take in a write whose pieces all cover their chunks. Its copies have the room that HDF5's cache would.
+    pub fn remember(
+        &mut self,
+        mirror: &mut CacheMirror,
+        id: Id,
+        transfer: &Transfer,
+        extent: &[u64],
+    ) -> Result<(), Error> {
         let plan = self.plan(id);
         let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
-        self.claim(id, (recent.entries.len() as u64 + transfer.chunk_count()).min(total) as usize);
+        self.claim(id, (mirror.entries.len() as u64 + transfer.chunk_count()).min(total) as usize);
         self.trim_clean(self.datasets[&id].claimed);
-        recent.note(&plan, &self.buffers, transfer, extent)
+        mirror.note(&plan, &self.buffers, transfer, extent)
     }
 }
 
-impl Recent {
+impl CacheMirror {
     fn note(&mut self, plan: &Plan, buffers: &Arc<Buffers>, transfer: &Transfer, extent: &[u64]) -> Result<(), Error> {
         let (cache, most) = (&plan.native_cache, plan.native_chunks());
         if most == 0 {

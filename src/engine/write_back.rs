@@ -3,8 +3,8 @@
 //! A chunk that the program has been told was written is never dropped because a store or a filter fails. It is parked,
 //! with the rest of its dataset's, and the next barrier on that dataset tries again.
 
-use super::outbox::{Queued, Ticket, is_parked};
 use super::partial::Partial;
+use super::write_queue::{Queued, Ticket, is_parked};
 use super::{Bytes, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::Dims;
@@ -13,7 +13,7 @@ use crate::report::{Count, Direction};
 
 /// Which chunks a barrier stores.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Settle {
+pub enum WriteBack {
     /// Those that the program has finished. HDF5's own cache would be holding the others.
     Queued,
     /// All, and partial ones stay cached, as the program may go on writing them.
@@ -24,9 +24,9 @@ pub enum Settle {
 impl Engine {
     /// Stores these datasets' parked chunks, and those whose index is `wanted`. A dataset for which that fails is left
     /// [`Engine::stuck`].
-    pub fn settle(&mut self, store: &mut dyn Store, ids: &[Id], how: Settle, wanted: impl Fn(&Dims) -> bool) {
+    pub fn write_back(&mut self, store: &mut dyn Store, ids: &[Id], how: WriteBack, wanted: impl Fn(&Dims) -> bool) {
         self.retry(store, ids);
-        if how != Settle::Queued {
+        if how != WriteBack::Queued {
             for &id in ids.iter().filter(|id| self.datasets.contains_key(id)).collect::<Vec<_>>() {
                 let plan = self.plan(id);
                 self.dataset(id).finished += plan.native_chunks() as u64;
@@ -38,8 +38,8 @@ impl Engine {
                 }
             }
         }
-        let queued = ids.iter().flat_map(|id| self.outbox.keys(*id)).filter(|key| wanted(&key.1));
-        let tickets = queued.filter_map(|key| self.outbox.ticket(key)).collect();
+        let queued = ids.iter().flat_map(|id| self.write_queue.keys(*id)).filter(|key| wanted(&key.1));
+        let tickets = queued.filter_map(|key| self.write_queue.ticket(key)).collect();
         self.deliver_all(store, tickets);
     }
 
@@ -47,29 +47,29 @@ impl Engine {
     pub fn retry(&mut self, store: &mut dyn Store, ids: &[Id]) {
         let stuck: Vec<Id> = ids.iter().copied().filter(|id| self.stuck.remove(id).is_some()).collect();
         let tickets =
-            stuck.iter().flat_map(|id| self.outbox.tickets(*id)).filter(|ticket| is_parked(*ticket)).collect();
+            stuck.iter().flat_map(|id| self.write_queue.tickets(*id)).filter(|ticket| is_parked(*ticket)).collect();
         self.deliver_all(store, tickets);
     }
 
     fn deliver_all(&mut self, store: &mut dyn Store, mut tickets: Vec<Ticket>) {
         tickets.sort_unstable();
         for ticket in tickets {
-            let Some(id) = self.outbox.get(ticket).map(|chunk| chunk.key.0) else { continue };
+            let Some(id) = self.write_queue.get(ticket).map(|chunk| chunk.key.0) else { continue };
             self.plan(id).tally.timed(|| self.deliver(store, ticket));
         }
     }
 
     /// How many of a dataset's chunks are newer here than in the store.
-    pub fn owed(&self, id: Id) -> usize {
-        self.outbox.keys(id).count() + self.partials.count(id)
+    pub fn dirty_chunks(&self, id: Id) -> usize {
+        self.write_queue.keys(id).count() + self.partials.count(id)
     }
 
     /// Stores one chunk, if it is held.
-    pub fn settle_chunk(&mut self, store: &mut dyn Store, id: Id, index: &Dims) {
+    pub fn write_back_chunk(&mut self, store: &mut dyn Store, id: Id, index: &Dims) {
         self.retry(store, &[id]);
         let key = (id, index.clone());
-        self.queue_partial(key.clone(), Settle::All);
-        self.outbox.ticket(&key).map(|ticket| self.deliver(store, ticket));
+        self.queue_partial(key.clone(), WriteBack::All);
+        self.write_queue.ticket(&key).map(|ticket| self.deliver(store, ticket));
     }
 
     /// Stores chunks until those that are held fit the budget.
@@ -99,14 +99,15 @@ impl Engine {
     /// The same, leaving at most `depth` chunks.
     pub(super) fn drain_to(&mut self, store: &mut dyn Store, depth: usize) -> Option<Error> {
         let failure = self.drain_while(store, |engine| {
-            engine.outbox.len() > depth || engine.outbox.bytes() > engine.budget.queued(engine.partials.bytes())
+            engine.write_queue.len() > depth
+                || engine.write_queue.bytes() > engine.budget.queued(engine.partials.bytes())
         });
         self.trim_clean(0);
         failure
     }
 
     pub(super) fn drain_while(&mut self, store: &mut dyn Store, is_due: impl Fn(&Engine) -> bool) -> Option<Error> {
-        while let Some(ticket) = self.outbox.front().filter(|_| is_due(self)) {
+        while let Some(ticket) = self.write_queue.front().filter(|_| is_due(self)) {
             if let Some(failure) = self.deliver(store, ticket) {
                 return Some(failure);
             }
@@ -114,8 +115,8 @@ impl Engine {
         None
     }
 
-    /// Starts encoding a chunk. It is `promised` if it holds writes that have returned.
-    pub(super) fn queue(&mut self, key: Key, raw: Buffer, promised: bool) {
+    /// Starts encoding a chunk. It is `acknowledged` if it holds writes that have returned.
+    pub(super) fn queue(&mut self, key: Key, raw: Buffer, acknowledged: bool) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
         let task = tasks::submit(&mut self.lane, &plan.clone(), Direction::Write, move |team| {
@@ -124,13 +125,13 @@ impl Engine {
             // An unfinished chunk is tried again as it is stored, and any error is met there.
             Ok(if plan.encode(team, &mut chunk, spare, false).is_ok() { chunk.compact() } else { chunk })
         });
-        self.outbox.push(Queued { key, bytes: Bytes::Coming(task), cost, promised });
+        self.write_queue.push(Queued { key, bytes: Bytes::Coming(task), cost, acknowledged });
     }
 
-    fn queue_partial(&mut self, key: Key, how: Settle) {
+    fn queue_partial(&mut self, key: Key, how: WriteBack) {
         let Some(Partial { raw, .. }) = self.partials.take(&key) else { return };
         let plan = self.plan(key.0);
-        if how == Settle::AllAndKeep && !plan.pipeline.is_lossy() && self.clean_room() >= 2 * plan.cost {
+        if how == WriteBack::AllAndKeep && !plan.pipeline.is_lossy() && self.clean_room() >= 2 * plan.cost {
             self.dataset(key.0).has_cached = true;
             self.trim_clean(2 * plan.cost);
             if let Ok(mut copy) = self.buffers.take(plan.capacity()) {
@@ -143,16 +144,16 @@ impl Engine {
 
     /// Stores a queued chunk, or parks it. Returns the failure if it drops a chunk that was not promised.
     fn deliver(&mut self, store: &mut dyn Store, ticket: Ticket) -> Option<Error> {
-        let queued = self.outbox.redeem(ticket)?;
+        let queued = self.write_queue.redeem(ticket)?;
         let (id, plan) = (queued.key.0, self.plan(queued.key.0));
         if let Some(error) = self.stuck.get(&id).cloned() {
-            if !queued.promised {
+            if !queued.acknowledged {
                 return Some(error);
             }
-            self.outbox.park(ticket, queued);
+            self.write_queue.park(ticket, queued);
             return None;
         }
-        let Queued { key, bytes, cost, promised } = queued;
+        let Queued { key, bytes, cost, acknowledged } = queued;
         let stored = bytes.finish(&mut self.lane).map(|mut chunk| (self.store(store, &plan, &key, &mut chunk), chunk));
         let (error, chunk) = match stored {
             Ok((Ok(()), _)) => return None,
@@ -161,11 +162,11 @@ impl Engine {
         };
         self.cache.take(&key);
         match chunk {
-            Some(chunk) if promised || store.is_mid_write(id) => {
-                self.outbox.park(ticket, Queued { key, bytes: Bytes::Here(Ok(chunk)), cost, promised: true });
+            Some(chunk) if acknowledged || store.is_mid_write(id) => {
+                self.write_queue.park(ticket, Queued { key, bytes: Bytes::Here(Ok(chunk)), cost, acknowledged: true });
                 self.stuck.insert(id, error);
             }
-            None if promised => drop(self.losses.entry(id).or_insert(error)),
+            None if acknowledged => drop(self.losses.entry(id).or_insert(error)),
             _ => return Some(error),
         }
         None
