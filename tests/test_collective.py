@@ -32,6 +32,11 @@ def rows(first, count):
     return (first, 1, count, 0, WIDTH)
 
 
+def accelerated_writes(outcome):
+    """Each rank counts its own."""
+    return sum(row["writes"]["accelerated"] for row in outcome.report["datasets"])
+
+
 def lone_writer(ranks, filters="2 1:9", chunks=96):
     script = Script(ranks).create(0, (2 * chunks, WIDTH), (2, WIDTH), filters)
     return script.write({0: [rows(0, 2 * chunks)]})("close")
@@ -127,7 +132,7 @@ def test_chunks_that_are_never_completed_leave_few_holes(job):
     script.create(1, (8, WIDTH), (8, WIDTH)).write({1: [rows(0, 8)]})("close")
     job.play(script, connector=False)
     stock = (job.run.folder / "x.h5").stat().st_size
-    job.play(script, ranks="all")
+    assert accelerated_writes(job.play(script, ranks="all")) == 2 * 41
     assert (job.run.folder / "x.h5").stat().st_size < 1.25 * stock + (8 << 20)
 
 
@@ -147,7 +152,8 @@ def test_a_file_that_is_opened_again_and_again_does_not_gather_holes(job):
 def test_no_chunk_is_rewritten_while_hdf5_would_misplace_it(job):
     script = Script(2, "fixed").create(0, (24, WIDTH), (8, WIDTH // 4))
     script.write({0: [(0, 8, 3, 0, WIDTH), (1, 8, 3, 0, WIDTH)]}).resize(0, 24, WIDTH // 2)
-    job.play(script("close"), ranks="all")
+    outcome = job.play(script("close"), ranks="all")
+    assert accelerated_writes(outcome) == 2 and outcome.total("chunks_encoded") == 0 and job.largest_chunk() > 1
 
 
 @on_each_build
@@ -158,9 +164,11 @@ def test_a_chunk_that_inflates_to_too_little_is_left_to_the_real_filter(job):
             x.id.write_direct_chunk((0, 0), zlib.compress(bytes(40_000)))
         script = Script(1, "old")
         script.models[0] = np.zeros((8, WIDTH), "i4")
-        return job.start(script.write({0: [rows(7, 1)]}, "short")("close"), **options).stdout
+        return job.start(script.write({0: [rows(7, 1)]}, "short")("close"), **options)
 
-    assert outcome() == outcome(connector=False)
+    ours = outcome()
+    assert ours.stdout == outcome(connector=False).stdout
+    assert accelerated_writes(ours) == 1 and ours.total("chunks_decoded") == 0
 
 
 def test_no_more_than_the_budget_is_left_uncompressed(job):
@@ -177,13 +185,15 @@ def test_a_dataset_with_incomplete_chunks_may_shrink_move_or_be_deleted(job):
     script.delete(0).create(2, (32, WIDTH), (8, WIDTH)).write({2: [rows(0, 32)]}).resize(1, 24)
     script.create(0, (9, 99), (2, 50), "")
     script.models[3] = script.models.pop(1)
-    job.play(script("move 1")("close"), ranks="all")
+    outcome = job.play(script("move 1")("close"), ranks="all")
+    assert accelerated_writes(outcome) == 2 * 5 and outcome.total("chunks_encoded") > 0
     assert max(job.largest_chunk("c"), job.largest_chunk("d")) < 0.5
 
 
 def test_a_new_dataset_in_the_place_of_one_with_incomplete_chunks_is_left_alone(job):
     script = row_by_row(2, 3).delete(0).create(0, (32, WIDTH), (16, WIDTH // 2))
-    assert job.play(script("close"), ranks="all").total("chunks_encoded") == 0 == job.largest_chunk()
+    outcome = job.play(script("close"), ranks="all")
+    assert accelerated_writes(outcome) == 2 * 3 and outcome.total("chunks_encoded") == 0 == job.largest_chunk()
 
 
 @pytest.mark.parametrize("mode", ["off", "node", "apart"])
@@ -195,14 +205,15 @@ def test_no_read_is_stale(job, mode, how):
         script.write({0: [rows(step % 8, 1), rows(8, 8) if step % 3 else NOTHING]})("check 0 -1")
         # HDF5 keeps what a rank reads by itself in a cache that collective writes ignore, until the dataset is closed.
         script("check 0", step % 2 if how == "new" else -1)("reopen 0")
-    job.play(script("close"), **settings(mode))
+    outcome = job.play(script("close"), **settings(mode))
+    assert accelerated_writes(outcome) == 2 * 10 and outcome.total("chunks_encoded") > 0
 
 
 @pytest.mark.parametrize("end", ["close", ""])
 def test_a_rank_that_has_cached_a_chunk_is_not_misled_by_our_moving_it(job, end):
     script = row_by_row(2, 3)("check 0 0")("check 0 1").create(1, (32, WIDTH), (8, WIDTH))
     script.write({1: [rows(0, 3)]}).write({1: [rows(3, 6)]})("check 0 -1")("check 1 1")
-    job.play(script(end), ranks="all")
+    assert accelerated_writes(job.play(script(end), ranks="all")) == 2 * 5
     assert (job.largest_chunk() < 0.5) == (end == "close")
 
 

@@ -9,7 +9,17 @@ import capi
 import h5py
 import numpy as np
 import pytest
+from support import PLUGINS
 from test_streaming import GZIP, frames, holds_frames
+
+
+def accelerated():
+    """How many writes and reads this process has had accelerated. One that ends by _exit leaves no report."""
+    counters = (ctypes.c_uint64 * 4)()
+    connector = ctypes.CDLL(str(PLUGINS / "libh5jet_vol.so"))
+    assert connector.h5jet_get_counters(counters, ctypes.c_size_t(ctypes.sizeof(counters))) == 0
+    writes, _, reads, _ = counters
+    return {"writes": writes, "reads": reads}
 
 
 def forked(child, end=None):
@@ -71,6 +81,7 @@ def test_a_childs_close_stores_what_its_parent_wrote(run, library):
     def program(library):
         h = capi.Hdf5(library)
         h.write(x := h.create(file := h.create_file("x.h5"), "x", (10, 64, 64), (4, 64, 64)), frames(10))
+        assert accelerated()["writes"] == 1
         os._exit(forked(lambda: not h.Dclose(x) and not h.Fclose(file), os._exit))
 
     assert run(program, library).stderr == ""
@@ -110,6 +121,7 @@ def test_where_hdf5_cannot_be_entered_at_the_fork_the_child_is_right_or_is_told(
     def program(library, action):
         h, values = capi.Hdf5(library), frames(10)
         h.write(x := h.create(file := h.create_file("x.h5"), "x", values.shape, (4, 64, 64)), values[:6], (0, 0, 0))
+        assert accelerated()["writes"] == 1
         # To all appearances, this thread could be inside an HDF5 that has no lock.
         libc, lock = ctypes.CDLL(None), ctypes.c_int()
         libc.pthread_spin_init(ctypes.byref(lock), 0), libc.pthread_spin_lock(ctypes.byref(lock))
@@ -133,7 +145,14 @@ def test_a_child_that_goes_on_writing_takes_over_the_held_chunks(run):
         f = h5py.File("x.h5", "w")
         x = f.create_dataset("x", (10, 64, 64), "i4", chunks=(4, 64, 64), **GZIP)
         x[:6] = frames(10)[:6]
-        os._exit(forked(lambda: x.__setitem__(np.s_[6:], frames(10)[6:]) or f.close() or True))
+        assert accelerated()["writes"] == 1
+
+        def child():
+            x[6:] = frames(10)[6:]
+            f.close()
+            return accelerated()["writes"] == 1
+
+        os._exit(forked(child))
 
     run(program)
     assert run.stock(holds_frames, 10)
@@ -144,6 +163,7 @@ def test_a_daemon_stores_what_its_parent_left_behind(run, closed):
     def program(closed):
         f = h5py.File("x.h5", "w")
         x = f.create_dataset("x", data=frames(10), chunks=(4, 64, 64), **GZIP)
+        assert accelerated()["writes"] == 1
         if closed:
             del x
         parent = os.getpid()
@@ -161,10 +181,12 @@ def test_a_childs_new_dataset_does_not_inherit_a_deleted_ones_chunks(run):
     def program():
         f = h5py.File("x.h5", "w")
         f.create_dataset("x", data=np.full(1000, 7), chunks=(100,), **GZIP)
+        assert accelerated()["writes"] == 1
 
         def child():
             del f["x"]
-            return not f.create_dataset("x", (1000,), "i8", chunks=(100,), **GZIP)[...].any()
+            found = f.create_dataset("x", (1000,), "i8", chunks=(100,), **GZIP)[...]
+            return not found.any() and accelerated()["reads"] == 1
 
         os._exit(forked(child))
 
