@@ -121,14 +121,20 @@ def test_many_damaged_chunks_at_once_give_the_filters_own_message(run, library):
 def test_calls_on_the_programs_own_thread_still_reach_hdf5(run, library):
     def program(library, plugin):
         h = unruly.on_path(library, plugin)
-        h.write(dataset := unruly.create(h, h.create_file("x.h5")), unruly.frames())
+        h.write(dataset := unruly.create(h, h.create_file("x.h5")), unruly.frames(64), (0, 0))
+        # The filter fails on frame 77 unless HDF5 answers its question.
+        h.write(dataset, unruly.frames()[77:78], (77, 0), transfer=h.forwarding())
         h.write_chunk(dataset, (0, 0), bytes(500))
-        return attempt(h.read, dataset, transfer=h.list("DATASET_XFER", data_transform=("x+1",)))[0]
+        damage = attempt(h.read, dataset, transfer=h.forwarding())[0]
+        h.Eclear2(0)
+        ctypes.CDLL(plugin).push_error()
+        return h.errors(), h.read_chunk(dataset, (77, 0))[0], damage
 
-    outcome = run.like_stock(program, library, unruly.build(run, library, "ALLOCATES"), **VOUCHED)
-    # HDF5 1.14.6 and 2.0 drop what a filter pushes.
-    assert outcome.value == "a damaged chunk of 500 bytes, 0.5" or "1.14.6" in library or "h5py" in library
-    assert outcome.row()["writes"]["accelerated"] == 1
+    outcome = run.like_stock(program, library, unruly.build(run, library, "ALLOCATES", "STRAYS"), **VOUCHED)
+    pushed, mask, _ = outcome.value
+    assert (pushed, mask) == (["a complaint of 500, 0.5"], 0)
+    # Only a filter that has been readied for the workers has stand-ins among its imports.
+    assert outcome.row()["chunks_encoded"] == 64 and outcome.row()["writes"] == {"accelerated": 1, "forwarded": 1}
 
 
 def test_one_that_is_replaced_or_unregistered_is_not_used_again(run, library):

@@ -80,6 +80,9 @@ static size_t run(unsigned flags, size_t count, const unsigned *values, size_t s
     return *room = result;
 }
 
+/* For the program to call: some releases of HDF5 drop what is pushed while they run a filter. */
+size_t push_error(void) { FAIL("%s of %d, %.1f", "a complaint", 500, 0.5); }
+
 #ifdef REFUSES
 static htri_t can_apply(hid_t creation, hid_t type, hid_t space) { return 0; }
 #else
