@@ -9,9 +9,9 @@
 pub mod cluster;
 mod codec;
 pub mod config;
-pub mod elf;
+
 mod engine;
-mod float_mode;
+
 mod grid;
 pub mod host;
 pub mod log;
@@ -27,7 +27,6 @@ pub use codec::device::examine as examine_device;
 pub use codec::ranks::help as help_other_ranks;
 #[doc(hidden)]
 pub use codec::trial;
-pub use host::abi;
 
 #[cfg(test)]
 /// Settings for a property test that runs the same cases every time.

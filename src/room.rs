@@ -24,7 +24,7 @@ impl Gauge {
             (room, now + Duration::from_secs_f64(seconds))
         };
         // The program may have made inexact arithmetic trap.
-        self.0.get_or_insert_with(|| crate::float_mode::in_default_mode(fresh)).0
+        self.0.get_or_insert_with(|| h5jet_guest::in_default_mode(fresh)).0
     }
 
     /// The bytes that are free on a file system.
@@ -50,7 +50,7 @@ pub fn address_space() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let used = |field: usize| {
         let pages = status.split(' ').nth(field).and_then(|pages| pages.parse::<u64>().ok());
-        pages.map_or(u64::MAX, |pages| pages * crate::memory::page_size() as u64)
+        pages.map_or(u64::MAX, |pages| pages * h5jet_guest::page_size() as u64)
     };
     limits.into_iter().zip([used(0), used(5)]).filter_map(|(limit, used)| Some(limit?.saturating_sub(used))).min()
 }

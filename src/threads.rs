@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::pool::{STACK, without_signals};
+use h5jet_guest::{STACK, without_signals};
 
 /// How often [`end_with_the_program`] looks.
 const INTERVAL: Duration = Duration::from_millis(500);

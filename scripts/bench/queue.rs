@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use h5jet::cluster::{Link, Load, LocalTasks, Queue, share};
 use h5jet::config::Settings;
 use h5jet::config::place::Place;
-use h5jet::host::{Library, Mpi};
+use h5jet::host::Mpi;
+use h5jet_loader::Library;
 
 const WORLD: usize = 0x4400_0000;
 const TASKS: u32 = 2000;
@@ -86,8 +87,8 @@ fn main() {
         let start = libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL), c"MPI_Init".as_ptr());
         let library = Library::containing(start as usize).expect("an MPI library");
         let null = std::ptr::null_mut::<c_void>();
-        h5jet::hdf5!(library, MPI_Init(null, null) -> c_int).expect("MPI starts");
+        h5jet_loader::hdf5!(library, MPI_Init(null, null) -> c_int).expect("MPI starts");
         measure(Mpi::find(library).expect("MPICH").connect(WORLD).expect("MPI works"));
-        h5jet::hdf5!(library, MPI_Finalize() -> c_int).expect("MPI ends");
+        h5jet_loader::hdf5!(library, MPI_Finalize() -> c_int).expect("MPI ends");
     }
 }

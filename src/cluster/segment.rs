@@ -18,7 +18,7 @@ use rustix::net::{
 };
 use rustix::process::{Resource, geteuid, getrlimit};
 
-use crate::pool::without_signals;
+use h5jet_guest::without_signals;
 
 /// How long a newcomer waits to be let in.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -58,8 +58,7 @@ impl Filter {
             (id::BLOSC, _) => Filter::Blosc(Blosc::new(parameters)?),
             (id::ZFP, _) => Filter::Zfp(Zfp::new(parameters, input?)?),
             (id::FZ, _) => {
-                let parameters = fz::parse(parameters).ok().filter(|fz| input == Some(fz.raw_bytes()))?;
-                Filter::Fz(fz::Filter { parameters, marks_in_force: Vec::new() })
+                Filter::Fz(fz::Filter::parse(parameters).ok().filter(|fz| input == Some(fz.parameters.raw_bytes()))?)
             }
             _ => return None,
         })
@@ -162,7 +161,7 @@ impl Filter {
             Filter::Bitshuffle(bitshuffle) => bitshuffle.encode(team, input, output),
             Filter::Blosc(blosc) => blosc.encode(input, output),
             Filter::Zfp(zfp) => zfp.encode(input, output),
-            Filter::Fz(fz) => fz.encode(input, output),
+            Filter::Fz(fz) => fz.encode(input, output, |body| fz::on_device(fz, true, body)),
             Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::NeedsHdf5),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
@@ -182,7 +181,7 @@ impl Filter {
             Filter::Blosc(_) if blosc::is_snappy(input) => return Err(Error::NeedsHdf5),
             Filter::Blosc(_) => blosc::decode(input, output),
             Filter::Zfp(zfp) => zfp.decode(input, output),
-            Filter::Fz(fz) => fz::decode(&fz.parameters, input, output),
+            Filter::Fz(fz) => fz.decode(input, output, |body| fz::on_device(fz, false, body)),
             Filter::Foreign(foreign) => return foreign.decode(input, output),
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),

@@ -23,9 +23,6 @@ pub mod trial;
 mod zfp;
 mod zstandard;
 
-use std::cell::Cell;
-use std::thread::LocalKey;
-
 use crate::pool::Team;
 use crate::trace::{Activity, span};
 pub use filter::Filter;
@@ -68,13 +65,4 @@ fn in_parts<I: Send, T: Send>(team: Team, parts: impl Iterator<Item = I>, work: 
         let _span = several.then(|| span(Activity::Filter));
         work(part)
     })
-}
-
-/// Lends `work` this thread's codec state. HDF5 closes files at exit after thread-locals are gone, and then the state
-/// lasts for one call.
-fn with_state<S, T>(key: &'static LocalKey<Cell<Option<S>>>, work: impl FnOnce(&mut Option<S>) -> T) -> T {
-    let mut state = key.try_with(Cell::take).ok().flatten();
-    let result = work(&mut state);
-    let _ = key.try_with(|cell| cell.set(state));
-    result
 }

@@ -5,7 +5,8 @@ use std::cell::Cell;
 
 use zstd::zstd_safe::{CCtx, DCtx, get_error_name};
 
-use super::{Flaw, NO_MEMORY, with_state};
+use super::{Flaw, NO_MEMORY};
+use h5jet_guest::with_scratch;
 
 thread_local! {
     static COMPRESSOR: Cell<Option<CCtx<'static>>> = const { Cell::new(None) };
@@ -13,14 +14,14 @@ thread_local! {
 }
 
 pub fn encode(level: i32, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-    with_state(&COMPRESSOR, |state| {
+    with_scratch(&COMPRESSOR, |state| {
         *state = state.take().or_else(CCtx::try_create);
         state.as_mut().ok_or(NO_MEMORY)?.compress(output, input, level).map_err(get_error_name)
     })
 }
 
 pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
-    with_state(&DECOMPRESSOR, |state| {
+    with_scratch(&DECOMPRESSOR, |state| {
         *state = state.take().or_else(DCtx::try_create);
         state.as_mut().ok_or(NO_MEMORY)?.decompress(output, input).map_err(get_error_name)
     })

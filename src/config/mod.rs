@@ -2,7 +2,7 @@
 
 pub mod cpus;
 mod job;
-pub mod launch;
+
 pub mod place;
 pub mod rules;
 
@@ -210,7 +210,7 @@ pub fn compress(value: &str) -> Parsed<Vec<rules::Rule>> {
     if switch(value) == Ok(false) || value.eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
     }
-    crate::float_mode::in_default_mode(|| rules::parse(value))
+    h5jet_guest::in_default_mode(|| rules::parse(value))
 }
 
 pub fn device(value: &str) -> Parsed<DeviceChoice> {

@@ -9,8 +9,9 @@ use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store, tasks};
 use crate::codec::Chunk;
 use crate::grid::{Dims, Piece, Transfer, Way, flatten, unflatten, volume};
 use crate::memory::{Buffer, Buffers};
-use crate::pool::{Panic, Task};
+use crate::pool::Task;
 use crate::report::Direction;
+use h5jet_guest::Panic;
 
 /// Read-ahead goes this far, or further if two calls or keeping every thread busy take more.
 const AHEAD_BYTES: usize = 2 << 20;

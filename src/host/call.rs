@@ -85,14 +85,6 @@ impl Call {
     }
 }
 
-impl Args {
-    pub(super) fn new(operation: c_int, words: &[usize]) -> Args {
-        let mut args = Args { operation, words: [0; 8] };
-        args.words[..words.len()].copy_from_slice(words);
-        args
-    }
-}
-
 /// An address, as a word of an [`Args`].
 pub(super) fn word<T: ?Sized>(place: &mut T) -> usize {
     std::ptr::from_mut(place).cast::<u8>() as usize

@@ -10,53 +10,19 @@ use super::{Host, Library};
 /// What to tell the user of a static HDF5 whose functions cannot be found.
 pub const RELINK: &str = "do not strip the program, or link it with -rdynamic";
 
-impl Library {
-    fn native_class(&self) -> Result<*const u8, &'static str> {
-        type Find = unsafe extern "C" fn(c_int) -> Hid;
-        type Introspect = unsafe extern "C" fn(*mut c_void, Hid, c_int, *mut *const u8) -> Status;
-        type Close = unsafe extern "C" fn(Hid) -> Status;
-        let mut class = null();
-        // SAFETY: the signatures are the same in every HDF5 with connectors. Native ignores the object.
-        unsafe {
-            let id = self.function::<Find>("H5VLget_connector_id_by_value")?(abi::NATIVE_CONNECTOR);
-            let introspect: Introspect = self.function("H5VLintrospect_get_conn_cls")?;
-            introspect(std::ptr::dangling_mut(), id, abi::CONNECTOR_LEVEL_CURRENT, &mut class);
-            self.function::<Close>("H5VLclose")?(id);
-        }
-        if class.is_null() { Err("the native connector") } else { Ok(class) }
+fn native_class(library: &Library) -> Result<*const u8, &'static str> {
+    type Find = unsafe extern "C" fn(c_int) -> Hid;
+    type Introspect = unsafe extern "C" fn(*mut c_void, Hid, c_int, *mut *const u8) -> Status;
+    type Close = unsafe extern "C" fn(Hid) -> Status;
+    let mut class = null();
+    // SAFETY: the signatures are the same in every HDF5 with connectors. Native ignores the object.
+    unsafe {
+        let id = library.function::<Find>("H5VLget_connector_id_by_value")?(abi::NATIVE_CONNECTOR);
+        let introspect: Introspect = library.function("H5VLintrospect_get_conn_cls")?;
+        introspect(std::ptr::dangling_mut(), id, abi::CONNECTOR_LEVEL_CURRENT, &mut class);
+        library.function::<Close>("H5VLclose")?(id);
     }
-
-    /// Runs `work` as HDF5 runs a callback. In a build for concurrent threads, only there may a public call be nested.
-    pub fn as_callback<T>(&self, work: impl FnOnce() -> T) -> T {
-        type Bracket = unsafe extern "C" fn(*mut [usize; 32]) -> Status;
-        // SAFETY: HDF5 2.x has both, and they keep three words in their argument.
-        unsafe {
-            let find = |name| self.function_as_bound::<Bracket>(name);
-            let (Ok(prepare), Ok(restore)) = (find("H5_user_cb_prepare"), find("H5_user_cb_restore")) else {
-                return work();
-            };
-            let mut saved = [0; 32];
-            let (is_prepared, result) = (prepare(&mut saved) >= 0, work());
-            if is_prepared {
-                restore(&mut saved);
-            }
-            result
-        }
-    }
-
-    /// Runs `work` and puts back the error stack, which public calls clear. HDF5 loads us after a failed open, and h5py
-    /// then chooses its exception from that stack.
-    pub(crate) fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
-        // SAFETY: the signatures have never changed.
-        unsafe {
-            let save = self.function::<unsafe extern "C" fn() -> Hid>("H5Eget_current_stack");
-            let restore = self.function::<unsafe extern "C" fn(Hid) -> Status>("H5Eset_current_stack");
-            let Ok((save, restore)) = save.and_then(|save| Ok((save, restore?))) else { return work() };
-            let (errors, result) = (save(), work());
-            restore(errors);
-            result
-        }
-    }
+    if class.is_null() { Err("the native connector") } else { Ok(class) }
 }
 
 /// An HDF5 that we cannot speed up.
@@ -67,7 +33,7 @@ pub struct Unsupported {
 }
 
 pub fn discover(library: &'static Library) -> Result<Host, Unsupported> {
-    let (version, native) = library.keeping_errors(|| (library.version(), library.native_class()));
+    let (version, native) = library.keeping_errors(|| (library.version(), native_class(library)));
     let too_old = version.ok().and_then(|version| Some(format!("{version} {}", version.objection()?)));
     // A linker that drops unused functions still keeps the class itself.
     let Some(native) = native.ok().or_else(|| Some(library.address("H5VL_native_cls_g")? as *const u8)) else {

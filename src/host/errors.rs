@@ -145,7 +145,7 @@ impl Host {
         }
         // SAFETY: it accepts any address.
         let function = |frame: usize| unsafe { _Unwind_FindEnclosingFunction(frame) };
-        super::module::return_addresses().into_iter().any(|frame| function(frame) == self.api.H5Dclose as usize)
+        h5jet_loader::return_addresses().into_iter().any(|frame| function(frame) == self.api.H5Dclose as usize)
     }
 
     /// Puts `message` on the stack for the program to see.

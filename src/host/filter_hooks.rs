@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use super::{Call, Rescue, abi};
 use crate::codec::foreign::Function;
 use crate::engine::{FilterCall, HookedWrite};
-use crate::pool::Panic;
+use h5jet_guest::Panic;
 
 /// Filter functions carry no context, so each real one keeps a slot, with its id, for good.
 static REAL: [OnceLock<(u32, Function)>; SLOTS.len()] = [const { OnceLock::new() }; _];

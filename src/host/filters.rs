@@ -44,6 +44,13 @@ impl Call {
         self.filter_class(id).map(|class| unsafe { (*class).function })
     }
 
+    /// Has HDF5 use this library's copy of the FZ filter.
+    pub fn use_our_fz(&self) {
+        if self.filter_function(crate::codec::id::FZ) != Some(h5jet_fz_filter::function_address()) {
+            let _ = h5jet_fz_filter::register(self.host.library);
+        }
+    }
+
     pub fn registered_filter(&self, id: u32) -> Option<Registered> {
         let class = self.filter_class(id)?;
         let text = |name: *const c_char| {

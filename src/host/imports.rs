@@ -1,13 +1,12 @@
 //! Puts [stand-ins](super::import_shims), or other replacements, in a module's table of imported functions.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Release};
 use std::sync::{Mutex, PoisonError};
 
 use tracing::debug;
 
 use super::import_shims::shim_for;
-use super::{Call, Library, Module};
-use crate::elf::Import;
+use super::{Call, Library};
+use h5jet_loader::elf::Import;
 
 /// HDF5's own filters report errors through this, and call nothing else that has state.
 const OWN_ERRORS: &str = "H5E_printf_stack";
@@ -27,7 +26,7 @@ impl Call {
         let mut known = PATCHED.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = known.iter().find(|(other, _)| std::ptr::eq(*other, library)).map(|(_, is_patched)| *is_patched);
         earlier.unwrap_or_else(|| {
-            let is_patched = library.redirect(host).is_some();
+            let is_patched = redirect(library, host).is_some();
             debug!(module = ?library.path(), is_patched, "redirecting a filter's imports");
             known.push((library, is_patched));
             is_patched
@@ -35,56 +34,33 @@ impl Call {
     }
 }
 
-impl Library {
-    fn redirect(&self, host: &Library) -> Option<()> {
-        let (image, own) = (self.image()?, std::ptr::eq(self, host));
-        let wanted = |name: &str| match own {
-            true => name == OWN_ERRORS,
-            false => name.starts_with("H5") && host.address(name).is_some_and(|at| host.module.has_code_at(at)),
-        };
-        let imports: Vec<_> = image.imports(wanted)?;
-        // A module that defines such a function itself, as HDF5 and hdf5plugin's shims do, may have been linked to call
-        // it directly. Then it imports none of them.
-        if image.defines(wanted) && !imports.iter().any(|import| import.is_defined) || own && imports.is_empty() {
-            return None;
-        }
-        let replacement = |import: &Import| shim_for(&import.name, self.resolve(import, host)?);
-        let replacements: Vec<_> = imports.iter().map(replacement).collect::<Option<_>>()?;
-        // SAFETY: each is one of the module's slots, and a stand-in does what its original does.
-        imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { self.module.overwrite(import, new) })
+fn redirect(library: &Library, host: &Library) -> Option<()> {
+    let (image, own) = (library.image()?, std::ptr::eq(library, host));
+    let wanted = |name: &str| match own {
+        true => name == OWN_ERRORS,
+        false => name.starts_with("H5") && host.address(name).is_some_and(|at| host.module.has_code_at(at)),
+    };
+    let imports: Vec<_> = image.imports(wanted)?;
+    // A module that defines such a function itself, as HDF5 and hdf5plugin's shims do, may have been linked to call
+    // it directly. Then it imports none of them.
+    if image.defines(wanted) && !imports.iter().any(|import| import.is_defined) || own && imports.is_empty() {
+        return None;
     }
-
-    /// The function that an import stands for. Until its first call, its slot may point to the module's own code for
-    /// asking the dynamic linker, which would undo our work.
-    fn resolve(&self, import: &Import, host: &Library) -> Option<usize> {
-        let name = std::ffi::CString::new(import.name.as_str()).ok()?;
-        // SAFETY: the slot is in the module, which we hold open, and the name ends in NUL.
-        let (bound, global) =
-            unsafe { (self.module.slot(import).read(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
-        let elsewhere = |at: &usize| *at != 0 && !self.module.contains(*at);
-        let real = |at: &usize| elsewhere(at) || *at != 0 && import.is_defined;
-        let searched = [Some(global as usize), self.exported(&import.name)].into_iter().flatten().find(real);
-        Some(bound).filter(elsewhere).or(searched).or_else(|| host.address(&import.name))
-    }
+    let replacement = |import: &Import| shim_for(&import.name, resolve(library, import, host)?);
+    let replacements: Vec<_> = imports.iter().map(replacement).collect::<Option<_>>()?;
+    // SAFETY: each is one of the module's slots, and a stand-in does what its original does.
+    imports.iter().zip(replacements).try_for_each(|(import, new)| unsafe { library.module.overwrite(import, new) })
 }
 
-impl Module {
-    fn slot(&self, import: &Import) -> *mut usize {
-        self.bias.wrapping_add(import.slot as usize) as _
-    }
-
-    /// # Safety
-    /// `import` must be this module's, and `value` a function that can stand for it.
-    pub(super) unsafe fn overwrite(&self, import: &Import, value: usize) -> Option<()> {
-        let (slot, page, sealed) = (self.slot(import), crate::memory::page_size(), &self.sealed);
-        let start = slot as usize / page * page;
-        let is_sealed = (sealed.start / page * page..sealed.end / page * page).contains(&start);
-        // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.
-        unsafe {
-            let allow = |access| (!is_sealed || libc::mprotect(start as _, page, access) == 0).then_some(());
-            allow(libc::PROT_READ | libc::PROT_WRITE)?;
-            AtomicUsize::from_ptr(slot).store(value, Release);
-            allow(libc::PROT_READ)
-        }
-    }
+/// The function that an import stands for. Until its first call, its slot may point to the module's own code for
+/// asking the dynamic linker, which would undo our work.
+fn resolve(library: &Library, import: &Import, host: &Library) -> Option<usize> {
+    let name = std::ffi::CString::new(import.name.as_str()).ok()?;
+    // SAFETY: the slot is in the module, which we hold open, and the name ends in NUL.
+    let (bound, global) =
+        unsafe { (library.module.slot(import).read(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
+    let elsewhere = |at: &usize| *at != 0 && !library.module.contains(*at);
+    let real = |at: &usize| elsewhere(at) || *at != 0 && import.is_defined;
+    let searched = [Some(global as usize), library.exported(&import.name)].into_iter().flatten().find(real);
+    Some(bound).filter(elsewhere).or(searched).or_else(|| host.address(&import.name))
 }

@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use super::abi::Status;
 use super::{Creation, Failed};
-use crate::hdf5;
+use h5jet_loader::hdf5;
 
 const NAME: &CStr = c"h5jet label";
 

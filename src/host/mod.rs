@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-pub mod abi;
+pub use h5jet_loader::abi;
 mod api;
 mod attribute;
 mod boxes;
@@ -15,19 +15,17 @@ mod errors;
 mod file;
 mod filter_hooks;
 mod filters;
-pub mod fz;
+
 mod import_shims;
 mod imports;
 mod label;
-mod library;
-mod module;
+
 mod mpi;
 mod native_class;
 mod operation;
-mod outside;
+
 mod parallel;
-mod plugin_path;
-pub(crate) mod preload;
+
 mod proof;
 mod rescue;
 mod rewrite;
@@ -53,14 +51,12 @@ pub(crate) use discover::{Unsupported, discover};
 pub(crate) use file::{FileNumber, Medium};
 pub(crate) use filter_hooks::{Swapped, with_hooks};
 pub(crate) use filters::Registered;
-pub(crate) use library::global_symbol;
-pub use library::{Library, Version};
-pub(crate) use module::Module;
+pub use h5jet_loader::{Library, Module, Moment, Opener, Version, global_symbol, preload};
 pub use mpi::Mpi;
-pub(crate) use operation::{DatasetEffect, DirectChunk, Effect};
-pub(crate) use outside::Opener;
+pub(crate) use operation::{DatasetEffect, DirectChunk, Effect, access_list, reopened};
+
 pub(crate) use parallel::Token;
-pub(crate) use plugin_path::Moment;
+
 pub(crate) use rescue::Rescue;
 pub(crate) use space::Target;
 pub(crate) use types::Pairing;

@@ -149,14 +149,6 @@ impl Effect {
     }
 }
 
-impl Args {
-    /// The new handle, after a `file specific` call that succeeded and was a reopen.
-    pub(crate) unsafe fn reopened(args: *const Args) -> Option<Object> {
-        // SAFETY: the caller's promise.
-        unsafe { ((*args).operation == abi::FILE_REOPEN).then(|| *((*args).words[0] as *const Object)) }
-    }
-}
-
 /// A chunk that the program writes directly.
 pub struct DirectChunk<'a> {
     origin: *const u64,
@@ -189,16 +181,20 @@ impl Host {
     }
 }
 
-impl Location {
-    /// The link access list. `H5Oopen` uses it as a dataset's access list, if it is one.
-    pub(crate) unsafe fn access_list(location: *const Location) -> Hid {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (*location).by {
-                abi::BY_NAME => (*location).words[1] as Hid,
-                abi::BY_INDEX => (*location).words[3] as Hid,
-                _ => abi::DEFAULT_LIST,
-            }
+/// The new handle, after a `file specific` call that succeeded and was a reopen.
+pub(crate) unsafe fn reopened(args: *const Args) -> Option<Object> {
+    // SAFETY: the caller's promise.
+    unsafe { ((*args).operation == abi::FILE_REOPEN).then(|| *((*args).words[0] as *const Object)) }
+}
+
+/// The link access list. `H5Oopen` uses it as a dataset's access list, if it is one.
+pub(crate) unsafe fn access_list(location: *const Location) -> Hid {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (*location).by {
+            abi::BY_NAME => (*location).words[1] as Hid,
+            abi::BY_INDEX => (*location).words[3] as Hid,
+            _ => abi::DEFAULT_LIST,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::mpi::Mpi;
 use super::{Call, Failed, Handle, ok};
 use crate::cluster::{Broken, Link};
 use crate::grid::{Dims, volume};
-use crate::hdf5;
+use h5jet_loader::hdf5;
 
 /// `H5FD_MPIO_COLLECTIVE` and `H5P_FORCE_FALSE`, which a serial HDF5's headers lack.
 const COLLECTIVE: c_int = 1;

@@ -7,7 +7,7 @@ use super::abi::{self, DEFAULT_LIST, Hid, SPACE_ALL, Status};
 use super::{Call, ChunkIndex, Handle};
 use crate::codec::id;
 use crate::grid::{Dims, Grid};
-use crate::hdf5;
+use h5jet_loader::hdf5;
 
 type Outcome = Result<(), &'static str>;
 

@@ -5,9 +5,10 @@ use std::ptr::null_mut;
 use super::abi::{self, Hid};
 use super::call::Owned;
 use super::{Call, Failed, Handle, TypePair, ok};
-use crate::float_mode::FloatMode;
 use crate::grid::{Conversion, Copier, Kind, Number};
 use crate::report::{Direction, Reason};
+use h5jet_guest::FloatMode;
+use h5jet_loader::datatype::{Class, StandardNumber, standard_number};
 
 /// How a type in memory stands to a dataset's.
 #[derive(Clone, Copy)]
@@ -143,32 +144,19 @@ impl Call {
         let mut len = bytes.len();
         // SAFETY: the buffer's length is passed with it; a longer encoding is not written.
         ok(unsafe { (self.api().H5Tencode)(id, bytes.as_mut_ptr().cast(), &mut len) }).ok()?;
-        standard_number(bytes.get(..len)?)
+        let StandardNumber { class, bits, is_big_endian } = standard_number(bytes.get(..len)?)?;
+        let kind = match (class, bits) {
+            (Class::Signed, 8) => Kind::I8,
+            (Class::Signed, 16) => Kind::I16,
+            (Class::Signed, 32) => Kind::I32,
+            (Class::Signed, _) => Kind::I64,
+            (Class::Unsigned, 8) => Kind::U8,
+            (Class::Unsigned, 16) => Kind::U16,
+            (Class::Unsigned, 32) => Kind::U32,
+            (Class::Unsigned, _) => Kind::U64,
+            (Class::Float, 32) => Kind::F32,
+            (Class::Float, _) => Kind::F64,
+        };
+        Some(Number { kind, swapped: is_big_endian != cfg!(target_endian = "big") })
     }
-}
-
-/// Recognises a standard number by its encoded datatype message, whose layout is part of the file format.
-pub(super) fn standard_number(encoded: &[u8]) -> Option<Number> {
-    let &[_, _, class, flags, sign_at, 0, size, 0, 0, 0, 0, 0, bits, 0, ref fields @ ..] = encoded else {
-        return None;
-    };
-    const BIG_ENDIAN: u8 = 1;
-    const SIGNED: u8 = 8;
-    const IMPLIED_ONE: u8 = 0x20;
-    let kind = match (i32::from(class & 0xf), flags & !BIG_ENDIAN, bits, sign_at, fields) {
-        (abi::TYPE_INTEGER, SIGNED, 8, ..) => Kind::I8,
-        (abi::TYPE_INTEGER, SIGNED, 16, ..) => Kind::I16,
-        (abi::TYPE_INTEGER, SIGNED, 32, ..) => Kind::I32,
-        (abi::TYPE_INTEGER, SIGNED, 64, ..) => Kind::I64,
-        (abi::TYPE_INTEGER, 0, 8, ..) => Kind::U8,
-        (abi::TYPE_INTEGER, 0, 16, ..) => Kind::U16,
-        (abi::TYPE_INTEGER, 0, 32, ..) => Kind::U32,
-        (abi::TYPE_INTEGER, 0, 64, ..) => Kind::U64,
-        // The place and size of the exponent and of the fraction, then the bias.
-        (abi::TYPE_FLOAT, IMPLIED_ONE, 32, 31, [23, 8, 0, 23, 0x7f, 0, 0, 0, ..]) => Kind::F32,
-        (abi::TYPE_FLOAT, IMPLIED_ONE, 64, 63, [52, 11, 0, 52, 0xff, 3, 0, 0, ..]) => Kind::F64,
-        _ => return None,
-    };
-    let number = Number { kind, swapped: (flags & BIG_ENDIAN != 0) != cfg!(target_endian = "big") };
-    (number.size() == usize::from(size)).then_some(number)
 }

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::trace::{Activity, span};
+use h5jet_guest::page_size;
+pub use pages::block_size;
 use pages::{Arena, Block};
-pub use pages::{block_size, page_size};
 
 /// Few larger chunks fit the budget, so their blocks are seldom reused, and others would wait while one was moved.
 const MAX_COMPACTED: usize = 4 << 20;

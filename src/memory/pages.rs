@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use h5jet_guest::page_size;
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::ptr::NonNull;
 
@@ -18,11 +19,6 @@ const ARENA: usize = 16 << 20;
 pub fn block_size(bytes: usize) -> usize {
     let step = (bytes.max(1).next_power_of_two() / 64).max(if bytes > MAPPED / 2 { page_size() } else { 16 });
     bytes.max(1).next_multiple_of(step)
-}
-
-pub fn page_size() -> usize {
-    // SAFETY: a query with no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 pub struct Block {

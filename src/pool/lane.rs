@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::task::{Batch, Job};
-use super::{Panic, Pool, Task, Team};
+use super::{Pool, Task, Team};
+use h5jet_guest::Panic;
 
 /// Bytes of work that justify a trip through the queues.
 const BATCH: usize = 128 << 10;

@@ -9,9 +9,9 @@ mod team;
 mod workers;
 
 pub use lane::Lane;
-pub use task::{Panic, Task};
+pub use task::Task;
 pub use team::Team;
-pub use workers::{Gate, Pool, STACK, without_signals};
+pub use workers::{Gate, Pool};
 
 #[cfg(test)]
 mod tests {
@@ -19,6 +19,7 @@ mod tests {
     use std::sync::{Arc, Barrier};
 
     use super::*;
+    use h5jet_guest::Panic;
 
     const HEAVY: usize = 1 << 20;
 

@@ -1,7 +1,5 @@
 //! One piece of work, and batches of them.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,35 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::trace::{Activity, span};
-
-/// The message of a panic, which travels as a result.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("internal error, please report it: {0}")]
-pub struct Panic(pub String);
-
-/// With less stack than this left, as on a program's small thread, work moves to a stack of `SPARE_STACK` bytes.
-const NEEDED_STACK: usize = 512 << 10;
-const SPARE_STACK: usize = 2 << 20;
+use h5jet_guest::Panic;
 
 /// How long a running task is awaited before sleeping. Being woken takes about as long.
 const SPIN: Duration = Duration::from_micros(30);
-
-impl Panic {
-    /// Runs `work` with enough stack, and stops any panic. Every way into our code passes through here.
-    pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
-        /// Keeps the work's frame from being made before the stack has been checked.
-        #[inline(never)]
-        fn apart<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        let work = || stacker::maybe_grow(NEEDED_STACK, SPARE_STACK, || apart(work));
-        let text = |payload: Box<dyn Any + Send>| match payload.downcast::<String>() {
-            Ok(message) => *message,
-            Err(payload) => payload.downcast_ref::<&str>().unwrap_or(&"a panic").to_string(),
-        };
-        catch_unwind(AssertUnwindSafe(work)).map_err(|payload| Panic(text(payload)))
-    }
-}
 
 /// Offers a running task's parts to whoever waits for it.
 pub(super) type Post<'a> = &'a dyn Fn(Arc<Batch>);

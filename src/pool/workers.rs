@@ -14,9 +14,7 @@ use crossbeam_deque::{Injector, Steal, Stealer, Worker};
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::task::Batch;
-
-/// What other people's filters are used to from a main thread.
-pub const STACK: usize = 8 << 20;
+use h5jet_guest::{STACK, without_signals};
 
 /// A worker ends after this long without work. A process whose main thread has left by `pthread_exit` lasts until then.
 const IDLE: Duration = Duration::from_secs(1);
@@ -169,7 +167,7 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>, own: Worker<Queued>) {
-        crate::float_mode::FloatMode::DEFAULT.set();
+        h5jet_guest::FloatMode::DEFAULT.set();
         CURRENT.set(Arc::as_ptr(&self));
         while let Some(batch) = self.next(&own) {
             while self.attempt(&batch) {
@@ -223,22 +221,5 @@ impl Pool {
             }
         }
         None
-    }
-}
-
-/// Runs `start` with signals blocked. A new thread inherits the mask, so the program's handlers never run on it.
-#[allow(unsafe_code)]
-pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: both sets are plain data, valid when zeroed, and outlive the calls.
-    unsafe {
-        let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut blocked);
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
-            libc::sigdelset(&mut blocked, fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let result = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        result
     }
 }

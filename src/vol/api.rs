@@ -9,14 +9,15 @@ use super::connector::Connector;
 use super::state::{Failure, State};
 use super::{Served, VALUE, callbacks, fork};
 use crate::codec::fz::Options;
-use crate::config::{self, Settings, launch};
+use crate::config::{self, Settings};
 use crate::engine::WriteBack;
-use crate::float_mode::in_default_mode;
 use crate::host::abi::{self, Hid, Object, Status};
 use crate::host::{Call, Handle, Library, Module, Opener, preload};
-pub use crate::pool::Panic;
 use crate::pool::Pool;
 use crate::report::Direction;
+pub use h5jet_guest::Panic;
+use h5jet_guest::in_default_mode;
+use h5jet_loader::launch;
 
 fn checked_threads(count: usize) -> Result<usize, Failure> {
     let check = |count: usize| config::thread_count(&count.to_string());
@@ -65,7 +66,9 @@ pub fn set_fapl(access_list: Hid) -> Result<(), Failure> {
 pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<(), Failure> {
     let options = in_default_mode(|| Options::new(bound, zstd, sentinel));
     let library = callers_hdf5()?;
-    options.and_then(|options| library.set_fz(creation_list, &options)).map_err(|cause| format!("fz: {cause}"))
+    options
+        .and_then(|options| h5jet_fz_filter::set_on_list(library, creation_list, &options))
+        .map_err(|cause| format!("fz: {cause}"))
 }
 
 /// Every shared HDF5, and the caller's static one.
@@ -78,7 +81,7 @@ fn libraries() -> Vec<&'static Library> {
 /// Returns how many copies of HDF5 now have the filter.
 pub fn register_fz() -> Result<usize, Failure> {
     let libraries = libraries();
-    libraries.iter().try_for_each(|library| library.register_fz())?;
+    libraries.iter().try_for_each(|library| h5jet_fz_filter::register(library))?;
     Ok(libraries.len())
 }
 

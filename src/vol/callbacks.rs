@@ -163,7 +163,7 @@ callbacks! {
     }
 
     fn object_open for object.open(c, parent: Object, at: Where, kind: *mut c_int, list: Hid, request: Request) -> Object {
-        let own_list = before_open(c, Location::access_list(at), list);
+        let own_list = before_open(c, crate::host::access_list(at), list);
         let object = (c.host.native.object.open)(parent, at, kind, list, request);
         if own_list && !object.is_null() && *kind == abi::ID_DATASET {
             pin(c, object, list);
@@ -278,7 +278,7 @@ callbacks! {
         }
         let forward = || (c.host.native.file.specific)(object, args, list, request);
         let status = guard(c, effect, (object, abi::ID_FILE), list, forward);
-        if status >= 0 && let Some(file) = Args::reopened(args) {
+        if status >= 0 && let Some(file) = crate::host::reopened(args) {
             opened(c, file, None, false, list);
         }
         status

@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::state::{Failure, State};
 use crate::host::abi::{Class, Hid, Status};
 use crate::host::{Call, Host};
-use crate::pool::Panic;
+use h5jet_guest::Panic;
 
 pub type AtClose = unsafe extern "C" fn(*mut c_void);
 type News = Box<dyn FnOnce(&mut State, &Call) + Send>;

@@ -19,8 +19,9 @@ use crate::codec::{device, ranks};
 use crate::config;
 use crate::engine::{Id, WriteBack};
 use crate::host::{Call, global_symbol};
-use crate::pool::{Panic, Pool};
+use crate::pool::Pool;
 use crate::threads::{self, Other};
+use h5jet_guest::Panic;
 
 /// How long a fork waits for other threads to leave HDF5, after the call of ours that is under way.
 const PATIENCE: Duration = Duration::from_millis(250);

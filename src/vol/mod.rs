@@ -29,11 +29,11 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use crate::config::launch::is_selected;
 use crate::host::{Host, Library, Module, Moment, Unsupported, discover};
 use crate::log::warn;
-use crate::pool::Panic;
 use connector::Connector;
+use h5jet_guest::Panic;
+use h5jet_loader::launch::is_selected;
 
 const NAME: &CStr = c"h5jet";
 /// From the range for connectors that are not registered with The HDF Group.
@@ -76,7 +76,7 @@ pub fn load(caller: usize) -> *const c_void {
 #[allow(unsafe_code)]
 pub unsafe fn register(caller: usize) -> bool {
     let register_with = |library: &'static Library| {
-        let _ = library.register_fz();
+        let _ = h5jet_fz_filter::register(library);
         let Served::Accelerated(connector) = serve(library) else { return false };
         // SAFETY: the class was made for this HDF5.
         unsafe { library.register_connector(connector.class_address()) }.is_ok()
@@ -172,6 +172,6 @@ fn decline(unsupported: Unsupported) -> Served {
 fn restore_plugin_path(library: &Library, moment: Moment) {
     if is_selected() {
         // SAFETY: HDF5 is calling us.
-        let _ = Panic::catch(|| unsafe { library.restore_plugin_path(moment) });
+        let _ = Panic::catch(|| unsafe { h5jet_loader::restore_plugin_path(library, moment) });
     }
 }

@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_void};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn H5PLget_plugin_type() -> c_int {
-    h5jet::abi::PLUGIN_TYPE_FILTER
+    h5jet_loader::abi::PLUGIN_TYPE_FILTER
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn H5PLget_plugin_info() -> *const c_void {
-    h5jet::host::fz::class()
+    h5jet_fz_filter::class()
 }

@@ -10,7 +10,7 @@ use h5jet::vol::api::{self, Panic};
 
 /// The id of the FZ filter.
 pub const H5JET_FILTER_FZ: c_int = 40123;
-const _: () = assert!(H5JET_FILTER_FZ == h5jet::host::fz::ID);
+const _: () = assert!(H5JET_FILTER_FZ == h5jet_fz_filter::ID);
 
 /// Totals for the process. Later releases may add fields at the end.
 #[repr(C)]

@@ -5,7 +5,7 @@ mod api;
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 
-use h5jet::abi;
+use h5jet_loader::abi;
 
 /// Defines a function that passes its return address to `$answer`, to tell which library is asking.
 macro_rules! by_caller {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use h5jet_gpu::{BATCH_BYTES, Device, Error, Item, Job, Stream};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::pool::Panic;
+use h5jet_guest::Panic;
 
 /// One can send while another computes and a third receives.
 const STREAMS: usize = 3;

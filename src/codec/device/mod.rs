@@ -16,9 +16,10 @@ use h5jet_gpu::{Device, Error, Flavour, Item};
 use parking_lot::RwLock;
 
 use crate::config::{DeviceChoice, Settings};
-use crate::float_mode::in_default_mode;
-use crate::pool::{Panic, Pool, without_signals};
+use crate::pool::Pool;
 use batch_queue::BatchQueue;
+use h5jet_guest::in_default_mode;
+use h5jet_guest::{Panic, without_signals};
 
 /// Chunks that can be on their way through the device at once.
 pub const SLOTS: usize = 16;

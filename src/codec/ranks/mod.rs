@@ -18,7 +18,8 @@ use crate::cluster::{MAX_HELPERS, Occupied, Queue};
 use crate::config::place::Place;
 use crate::config::{self, Ranks, Settings};
 use crate::memory::Buffer;
-use crate::pool::{Gate, Pool, STACK, without_signals};
+use crate::pool::{Gate, Pool};
+use h5jet_guest::{STACK, without_signals};
 pub use task::run;
 
 /// Tasks of this process that others can have in hand at once.
@@ -75,7 +76,7 @@ fn start_helpers(queue: &'static Queue, cores: usize) -> bool {
         let _ = without_signals(|| thread.spawn(work));
     }
     let serve = move |number| {
-        crate::float_mode::FloatMode::DEFAULT.set();
+        h5jet_guest::FloatMode::DEFAULT.set();
         loop {
             queue.help(number, task::run_into);
         }

@@ -2,7 +2,8 @@
 //! and the number of parameters. The input comes first so that it stays aligned.
 
 use crate::codec::{Filter, Stage};
-use crate::pool::{Panic, Team};
+use crate::pool::Team;
+use h5jet_guest::Panic;
 
 /// Below this, the trip costs about as much as the work.
 const MIN_BYTES: usize = 32 << 10;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Record, as_requested, forms, missing_values};
 use crate::codec::FilterSpec;
-use crate::codec::fz::DatasetMarks;
+
 use crate::codec::{Chunk, Filter, Pipeline, Stage};
 use crate::grid::{Grid, volume};
 use crate::host::{Call, ChunkError, ChunkIndex, DirectChunk, Failed, Handle, abi};
@@ -64,7 +64,7 @@ fn write(
     let bytes =
         Some(bytes).filter(|it| *it <= crate::vol::bind::MAX_CHUNK_BYTES).ok_or("the chunk is too large")? as usize;
     let marks_in_force =
-        missing_values::find(call, dataset).map(|(parameters, marks)| DatasetMarks::new(&parameters, marks));
+        missing_values::find(call, dataset).map(|(parameters, marks)| h5jet_fz_filter::keep_marks(&parameters, marks));
     let (buffers, listed) = (Arc::new(Buffers::default()), creation.filters()?);
     let bind = || {
         Filters::bind(call, &listed, bytes, marks_in_force.as_ref()).map(|(_, it)| it).map_err(|reason| reason.key())

@@ -5,9 +5,9 @@
 use super::NewDataset;
 use crate::host::Handle;
 use crate::host::abi::{Args, Hid, Object};
-use crate::pool::Panic;
 use crate::vol::connector::Connector;
 use crate::vol::state::Failure;
+use h5jet_guest::Panic;
 
 /// If a rule cannot be applied, the dataset is created as the program asked, with any error that that gives.
 pub unsafe fn create_by_rule(

@@ -12,9 +12,9 @@ use crate::codec::FilterSpec;
 use crate::codec::fz::{self, DatasetMarks, Marks, Parameters};
 use crate::config::rules;
 use crate::engine::{Id, WriteBack};
-use crate::float_mode::in_default_mode;
 use crate::host::{Call, Handle};
 use crate::vol::state::State;
+use h5jet_guest::in_default_mode;
 
 /// Whether any dataset's marks have been read.
 static IN_USE: AtomicBool = AtomicBool::new(false);
@@ -62,7 +62,7 @@ pub fn read(call: &Call, dataset: Handle) -> Reading {
 pub fn find(call: &Call, dataset: Handle) -> Option<(Parameters, Marks)> {
     let first =
         call.creation(dataset).ok()?.filters().ok()?.into_iter().find(|first| first.id == crate::codec::id::FZ)?;
-    let (parameters, record) = (fz::parse(&first.parameters).ok()?, Record::of(call, dataset));
+    let (parameters, record) = (fz::Filter::parse(&first.parameters).ok()?.parameters, Record::of(call, dataset));
     if record.is_none() && !parameters.keeps_extremes() {
         return None;
     }
@@ -106,7 +106,7 @@ impl State {
         };
         let is_unknown = dataset.marks_in_force().is_none() || self.needs_marks(id);
         if are_in_use() && is_unknown && dataset.exactness.is_none() && dataset.handle().is_some_and(may_reach_fz) {
-            self.dataset(id).exactness = Some(DatasetMarks::of_everything());
+            self.dataset(id).exactness = Some(h5jet_fz_filter::keep_everything());
         }
     }
 
@@ -131,7 +131,7 @@ impl State {
                 return;
             }
             self.unbind(id);
-            let new = DatasetMarks::new(&parameters, marks);
+            let new = h5jet_fz_filter::keep_marks(&parameters, marks);
             if let Some(earlier) = marks_in_force.replace(new.clone()) {
                 new.inherit(&earlier);
                 in_default_mode(|| warn_of_late(&name, &parameters, &new.marks, &earlier));

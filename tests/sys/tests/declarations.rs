@@ -7,7 +7,7 @@ use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use h5jet::abi::*;
+use h5jet_loader::abi::*;
 use hdf5_sys::{h5::*, h5d::*, h5e::*, h5f::*, h5i::*, h5p::*, h5s::*, h5t::*, h5vl::*, h5z::*};
 
 /// The sizes of a function's result and arguments. The crates name enums and structures differently.

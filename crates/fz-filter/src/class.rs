@@ -1,26 +1,24 @@
-//! FZ as an ordinary filter, which needs no connector. It keeps to calls that HDF5 1.10 has, and each callback finds the
-//! HDF5 that is calling it, as there may be several.
+//! The filter's class and callbacks. They keep to calls that HDF5 1.10 has, and each finds the HDF5 that is calling it, as
+//! there may be several.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use std::ptr::{from_mut, null_mut};
 use std::sync::{Mutex, OnceLock};
 
-use super::abi::{self, FilterClass, Hid, MAX_RANK, Status};
-use super::types::standard_number;
-use super::{Library, Module};
-use crate::codec::fz::{self, Element, Options, Parameters};
-use crate::codec::id;
-use crate::float_mode::in_default_mode;
-use crate::grid::Kind;
-use crate::hdf5;
-use crate::pool::Panic;
+use h5jet_fz_codec::{Element, FILTER_ID, Filter, Options, Parameters};
+use h5jet_guest::{Panic, in_default_mode};
+use h5jet_loader::abi::{self, FilterClass, Hid, MAX_RANK, Status};
+use h5jet_loader::datatype::{Class, standard_number};
+use h5jet_loader::{Library, Module, hdf5};
+
+use crate::open_marks::filter_for;
 
 type Outcome<T = ()> = Result<T, &'static str>;
 
-pub const ID: c_int = id::FZ as c_int;
+pub const ID: c_int = FILTER_ID as c_int;
 
-/// An `H5Z_class2_t`.
+/// Returns the address of the filter's `H5Z_class2_t`.
 pub fn class() -> *const c_void {
     static CLASS: OnceLock<usize> = OnceLock::new();
     let new = || FilterClass {
@@ -37,33 +35,29 @@ pub fn class() -> *const c_void {
     *CLASS.get_or_init(|| Box::into_raw(Box::new(new())) as usize) as *const c_void
 }
 
-impl Library {
-    pub fn register_fz(&self) -> Outcome {
-        // SAFETY: the class and our library last for ever.
-        unsafe { hdf5!(self, H5Zregister(class()) -> Status) }.map(drop)
-    }
+/// Has this HDF5 use this copy of the filter, until it is closed.
+pub fn register(library: &Library) -> Outcome {
+    // SAFETY: the class and our library last for ever.
+    unsafe { hdf5!(library, H5Zregister(class()) -> Status) }.map(drop)
+}
 
-    pub(crate) fn set_fz(&self, list: Hid, options: &Options) -> Outcome {
-        self.register_fz()?;
-        let words = options.words();
-        // SAFETY: HDF5 checks the list, and the array's length is passed with it.
-        unsafe {
-            hdf5!(self, H5Pget_layout(list) -> c_int).map_err(|_| "the id is not that of a dataset creation list")?;
-            if hdf5!(self, H5Pget_nfilters(list) -> c_int)? > 0 {
-                return Err(NOT_FIRST);
-            }
-            hdf5!(self, H5Pset_filter(list, ID, abi::FILTER_MANDATORY, words.len(), words.as_ptr()) -> Status).map(drop)
+/// Makes FZ the first filter of a creation list.
+pub fn set_on_list(library: &Library, list: Hid, options: &Options) -> Outcome {
+    register(library)?;
+    let words = options.words();
+    // SAFETY: HDF5 checks the list, and the array's length is passed with it.
+    unsafe {
+        hdf5!(library, H5Pget_layout(list) -> c_int).map_err(|_| "the id is not that of a dataset creation list")?;
+        if hdf5!(library, H5Pget_nfilters(list) -> c_int)? > 0 {
+            return Err(NOT_FIRST);
         }
+        hdf5!(library, H5Pset_filter(list, ID, abi::FILTER_MANDATORY, words.len(), words.as_ptr()) -> Status).map(drop)
     }
 }
 
-impl super::Call {
-    /// Has HDF5 use this library's copy of the filter.
-    pub fn use_our_fz(&self) {
-        if self.filter_function(id::FZ) != Some(filter as *const () as usize) {
-            let _ = self.host.library.register_fz();
-        }
-    }
+/// The address by which this copy of the filter is told from another library's.
+pub fn function_address() -> usize {
+    filter as *const () as usize
 }
 
 const NOT_FIRST: &str = "it must be the first filter, and appear once: put no shuffle or checksum before it";
@@ -123,9 +117,9 @@ unsafe extern "C" fn set_local(list: Hid, datatype: Hid, _: Hid) -> Status {
 
         let mut len = message.len();
         hdf5!(host, H5Tencode(datatype, message.as_mut_ptr(), from_mut(&mut len)) -> Status)?;
-        let number = message.get(..len).and_then(standard_number).filter(|number| number.is_float());
+        let number = message.get(..len).and_then(standard_number).filter(|number| number.class == Class::Float);
         let number = number.ok_or("the dataset must be of 32- or 64-bit IEEE floats")?;
-        let element = Element { is_double: number.kind == Kind::F64, is_big_endian: number.swapped };
+        let element = Element { is_double: number.bits == 64, is_big_endian: number.is_big_endian };
 
         let rank = hdf5!(host, H5Pget_chunk(list, MAX_RANK as c_int, shape.as_mut_ptr()) -> c_int)? as usize;
         let mut fill_kind: c_int = 0;
@@ -153,18 +147,18 @@ unsafe extern "C" fn filter(
 ) -> usize {
     // SAFETY: HDF5 gives that many parameters, and a buffer with that many bytes. The new one is zeroed.
     let done = guarded(|| unsafe {
-        let parameters = fz::parse(if count == 0 { &[] } else { std::slice::from_raw_parts(words, count) })?;
+        let fz = Filter::parse(if count == 0 { &[] } else { std::slice::from_raw_parts(words, count) })?;
         let decodes = flags & abi::FILTER_REVERSE != 0;
-        let size = if decodes { parameters.raw_bytes() } else { parameters.most_bytes() };
+        let size = if decodes { fz.parameters.raw_bytes() } else { fz.parameters.most_bytes() };
         let new = Some(libc::calloc(size, 1).cast::<u8>())
             .filter(|new| !new.is_null())
             .ok_or("there is not enough memory")?;
         let input = if len == 0 { &[] } else { std::slice::from_raw_parts(*buffer, len) };
         let output = std::slice::from_raw_parts_mut(new, size);
         let outcome = if decodes {
-            fz::decode(&parameters, input, output)
+            fz.decode(input, output, |_| None)
         } else {
-            fz::Filter::for_any(parameters).encode(input, output)
+            filter_for(fz.parameters).encode(input, output, |_| None)
         };
         if outcome.is_ok() {
             *room = size;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_uint};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::Module;
+use crate::Module;
 use crate::elf::Image;
 
 /// Calls one of a [`Library`]'s functions by name. A missing function or a negative result is an error.
@@ -29,11 +29,19 @@ macro_rules! hdf5 {
 
 /// A loaded library or the executable. It is never closed, so its functions stay put.
 pub struct Library {
-    pub(super) module: Module,
+    pub module: Module,
     handle: usize,
     /// The file's symbol table, which is all that a static HDF5 has without `-rdynamic`.
     table: OnceLock<HashMap<String, u64>>,
-    pub(super) folders: OnceLock<super::plugin_path::Folders>,
+    pub(crate) folders: OnceLock<Folders>,
+}
+
+/// What an HDF5 would search if `HDF5_PLUGIN_PATH` were not set.
+pub struct Folders {
+    pub own: Vec<std::path::PathBuf>,
+    /// The netCDF4 wheel's, for an HDF5 that is not the wheel's. If hdf5plugin saw it, it would take those filters,
+    /// which call another HDF5, in place of its own.
+    pub borrowed: Option<std::path::PathBuf>,
 }
 
 impl Library {
@@ -83,13 +91,13 @@ impl Library {
     }
 
     /// A symbol of the module itself.
-    pub(super) fn address(&self, name: &str) -> Option<usize> {
+    pub fn address(&self, name: &str) -> Option<usize> {
         let listed =
             || Some(self.module.bias.wrapping_add(*self.table.get_or_init(|| self.read_table()).get(name)? as _));
         self.exported(name).filter(|at| self.module.contains(*at)).or_else(listed)
     }
 
-    pub(super) fn image(&self) -> Option<Image> {
+    pub fn image(&self) -> Option<Image> {
         // SAFETY: we hold the module open.
         unsafe { self.module.image() }
     }
@@ -112,7 +120,7 @@ impl Library {
     ///
     /// # Safety
     /// As for [`Library::function`].
-    pub(super) unsafe fn function_as_bound<F>(&self, name: &'static str) -> Result<F, &'static str> {
+    pub(crate) unsafe fn function_as_bound<F>(&self, name: &'static str) -> Result<F, &'static str> {
         // SAFETY: the caller's promise.
         let own = unsafe { self.function(name) }?;
         let is_global = global_symbol("H5get_libversion").is_some_and(|at| self.module.contains(at));

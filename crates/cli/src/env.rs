@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use h5jet::config::launch::{LIBRARIES_VARIABLE, PRELOAD_VARIABLE};
+use h5jet_loader::launch::{LIBRARIES_VARIABLE, PRELOAD_VARIABLE};
 
 use crate::Failure;
 use crate::launch::Variables;

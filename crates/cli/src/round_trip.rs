@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use h5jet::abi::{DEFAULT_LIST, Hid, SPACE_ALL, Status};
-use h5jet::config::launch::{CONNECTOR_VARIABLE, PATH_VARIABLE};
-use h5jet::hdf5;
+use h5jet_loader::abi::{DEFAULT_LIST, Hid, SPACE_ALL, Status};
+use h5jet_loader::hdf5;
+use h5jet_loader::launch::{CONNECTOR_VARIABLE, PATH_VARIABLE};
 
 use crate::Failure;
 use crate::launch::{self, Variables};

@@ -344,3 +344,11 @@ pub struct Class {
     pub object: ObjectClass,
     pub services: [Other; 17],
 }
+
+impl Args {
+    pub fn new(operation: c_int, words: &[usize]) -> Args {
+        let mut args = Args { operation, words: [0; 8] };
+        args.words[..words.len()].copy_from_slice(words);
+        args
+    }
+}

@@ -5,17 +5,18 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::elf::Image;
+use crate::elf::{Image, Import};
+use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
 pub struct Module {
     /// As the dynamic linker knows it; empty for the executable.
-    pub(super) name: CString,
+    pub(crate) name: CString,
     /// What to add to an address in the file.
-    pub(super) bias: usize,
+    pub(crate) bias: usize,
     /// In order, each with its `PF_*` flags.
     segments: Vec<(Range<usize>, u32)>,
     /// What the dynamic linker made read-only once it had filled it in.
-    pub(super) sealed: Range<usize>,
+    pub(crate) sealed: Range<usize>,
 }
 
 impl Module {
@@ -82,7 +83,7 @@ impl Module {
     ///
     /// # Safety
     /// The module must stay loaded during this call.
-    pub(super) unsafe fn image(&self) -> Option<Image> {
+    pub(crate) unsafe fn image(&self) -> Option<Image> {
         // SAFETY: the caller's promise.
         let first = unsafe { self.constant_segments() }.next().map(|(bytes, _)| &bytes[..bytes.len().min(4096)]);
         Image::open(self.path()).filter(|image| first.is_some_and(|page| image.starts_with(page)))
@@ -92,7 +93,7 @@ impl Module {
     ///
     /// # Safety
     /// The module must stay loaded while they are used.
-    pub(super) unsafe fn constant_segments(&self) -> impl Iterator<Item = (&[u8], bool)> {
+    pub(crate) unsafe fn constant_segments(&self) -> impl Iterator<Item = (&[u8], bool)> {
         let constant = self.segments.iter().filter(|(_, flags)| flags & (libc::PF_R | libc::PF_W) == libc::PF_R);
         constant.map(|(range, flags)| {
             // SAFETY: the range is mapped, by the caller's promise, and nothing writes to it.
@@ -102,9 +103,31 @@ impl Module {
 }
 
 /// Those of the innermost calls on this thread.
-pub(super) fn return_addresses() -> Vec<usize> {
+pub fn return_addresses() -> Vec<usize> {
     let mut frames = [std::ptr::null_mut(); 24];
     // SAFETY: the array's length is passed with it.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as _) };
     frames.iter().take(depth.max(0) as usize).map(|frame| *frame as usize).collect()
+}
+
+impl Module {
+    /// The place in the module's table that holds an import's address.
+    pub fn slot(&self, import: &Import) -> *mut usize {
+        self.bias.wrapping_add(import.slot as usize) as _
+    }
+
+    /// # Safety
+    /// `import` must be this module's, and `value` a function that can stand for it.
+    pub unsafe fn overwrite(&self, import: &Import, value: usize) -> Option<()> {
+        let (slot, page, sealed) = (self.slot(import), h5jet_guest::page_size(), &self.sealed);
+        let start = slot as usize / page * page;
+        let is_sealed = (sealed.start / page * page..sealed.end / page * page).contains(&start);
+        // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.
+        unsafe {
+            let allow = |access| (!is_sealed || libc::mprotect(start as _, page, access) == 0).then_some(());
+            allow(libc::PROT_READ | libc::PROT_WRITE)?;
+            AtomicUsize::from_ptr(slot).store(value, Release);
+            allow(libc::PROT_READ)
+        }
+    }
 }

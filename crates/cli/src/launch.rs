@@ -4,11 +4,11 @@ use std::ffi::{CStr, CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use h5jet::config::launch::Variables;
-use h5jet::config::launch::{PLUGIN, PRELOAD, check_selection, preloading};
 use h5jet::config::{self, Settings};
-use h5jet::elf::Image;
-use h5jet::host::Library;
+use h5jet_loader::Library;
+use h5jet_loader::elf::Image;
+pub use h5jet_loader::launch::Variables;
+use h5jet_loader::launch::{PLUGIN, PRELOAD, check_selection, preloading};
 
 use crate::Failure;
 

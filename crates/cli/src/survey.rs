@@ -7,8 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use h5jet::elf::{Image, VERSION_MARK};
-use h5jet::host::{NEEDED, RELINK, Version};
+use h5jet::host::{NEEDED, RELINK};
+use h5jet_loader::Version;
+use h5jet_loader::elf::{Image, VERSION_MARK};
 use memchr::memmem;
 
 /// Prints a package's name and one of its compiled modules on each line, and imports none of them.

@@ -27,7 +27,6 @@ pub struct Import {
 
 impl Image {
     /// None for anything but a whole 64-bit ELF file.
-    #[allow(unsafe_code)]
     pub fn open(path: &Path) -> Option<Image> {
         let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
         // SAFETY: programs and libraries are replaced, not rewritten in place; the dynamic linker relies on that too.

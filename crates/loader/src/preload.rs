@@ -4,9 +4,9 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Library, Module};
-use crate::config::launch::PRELOAD;
 use crate::elf::Image;
+use crate::launch::PRELOAD;
+use crate::{Library, Module};
 
 /// The copy that was installed, or built, with this connector.
 pub fn path() -> Result<PathBuf, String> {

@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::from_mut;
 
-use super::Library;
-use super::abi::{self, Hid, Object, Status};
+use crate::Library;
+use crate::abi::{self, Hid, Object, Status};
 use crate::hdf5;
 
 type Outcome<T = ()> = Result<T, &'static str>;
@@ -18,8 +18,40 @@ pub enum Opener {
 }
 
 impl Library {
+    /// Runs `work` as HDF5 runs a callback. In a build for concurrent threads, only there may a public call be nested.
+    pub fn as_callback<T>(&self, work: impl FnOnce() -> T) -> T {
+        type Bracket = unsafe extern "C" fn(*mut [usize; 32]) -> Status;
+        // SAFETY: HDF5 2.x has both, and they keep three words in their argument.
+        unsafe {
+            let find = |name| self.function_as_bound::<Bracket>(name);
+            let (Ok(prepare), Ok(restore)) = (find("H5_user_cb_prepare"), find("H5_user_cb_restore")) else {
+                return work();
+            };
+            let mut saved = [0; 32];
+            let (is_prepared, result) = (prepare(&mut saved) >= 0, work());
+            if is_prepared {
+                restore(&mut saved);
+            }
+            result
+        }
+    }
+
+    /// Runs `work` and puts back the error stack, which public calls clear. HDF5 loads us after a failed open, and h5py
+    /// then chooses its exception from that stack.
+    pub fn keeping_errors<T>(&self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: the signatures have never changed.
+        unsafe {
+            let save = self.function::<unsafe extern "C" fn() -> Hid>("H5Eget_current_stack");
+            let restore = self.function::<unsafe extern "C" fn(Hid) -> Status>("H5Eset_current_stack");
+            let Ok((save, restore)) = save.and_then(|save| Ok((save, restore?))) else { return work() };
+            let (errors, result) = (save(), work());
+            restore(errors);
+            result
+        }
+    }
+
     /// Lends `work` a new property list. Decoding an empty one spares us the data symbol that names its class.
-    pub(super) fn with_list<T>(&self, class: u8, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
+    pub fn with_list<T>(&self, class: u8, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
         // SAFETY: the encoding is a version, a class and the end of the properties.
         let list = unsafe { hdf5!(self, H5Pdecode([0, class, 0].as_ptr()) -> Hid) }?;
         self.closing(list, work)

@@ -11,6 +11,7 @@ mod avx2;
 mod body;
 mod chunk;
 mod escapes;
+mod filter;
 mod kernels;
 mod marks;
 mod parameters;
@@ -22,6 +23,7 @@ pub mod trial;
 mod word;
 
 pub use chunk::Coder;
+pub use filter::{Body, DatasetMarks, Filter};
 pub use marks::{Input, Marks};
 pub use parameters::{Element, Options, Parameters};
 
@@ -31,6 +33,9 @@ pub type Flaw = &'static str;
 const DAMAGED: Flaw = "the data is damaged or cut short";
 const NO_MEMORY: Flaw = "there is not enough memory";
 const TOO_NEW: Flaw = "the data is damaged, or in a newer format than this h5jet reads";
+
+/// The id under which HDF5 knows the filter. It is not registered with The HDF Group.
+pub const FILTER_ID: u32 = 40123;
 
 const VERSION: u8 = 1;
 /// Values in a block.

@@ -1,0 +1,39 @@
+//! Stops a panic before it reaches C, which cannot unwind.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// The message of a panic, which travels as a result.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("internal error, please report it: {0}")]
+pub struct Panic(pub String);
+
+/// With less stack than this left, as on a program's small thread, work moves to a stack of `SPARE_STACK` bytes.
+const NEEDED_STACK: usize = 512 << 10;
+const SPARE_STACK: usize = 2 << 20;
+
+impl Panic {
+    /// Runs `work` with enough stack, and stops any panic.
+    pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+        /// Keeps the work's frame from being made before the stack has been checked.
+        #[inline(never)]
+        fn apart<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        Panic::catch_on_this_stack(|| stacker::maybe_grow(NEEDED_STACK, SPARE_STACK, || apart(work)))
+    }
+
+    /// Stops any panic in `work`, which may run the program's own code and so must stay on the program's stack.
+    #[inline]
+    pub fn catch_on_this_stack<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(Panic::from_payload)
+    }
+
+    #[cold]
+    fn from_payload(payload: Box<dyn Any + Send>) -> Panic {
+        match payload.downcast::<String>() {
+            Ok(message) => Panic(*message),
+            Err(payload) => Panic(payload.downcast_ref::<&str>().unwrap_or(&"a panic").to_string()),
+        }
+    }
+}
