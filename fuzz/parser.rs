@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use h5jet::trial::{PARSERS, check, parse_id};
+use h5jet_core::codec::trial::{PARSERS, check, parse_id};
 
 static FILTER: LazyLock<u32> = LazyLock::new(|| {
     let id = std::env::var("FUZZ_FILTER").ok().and_then(|name| parse_id(&name));

@@ -14,11 +14,11 @@ need() {
   command -v "$1" >/dev/null || { echo "$1 is needed: $2" >&2; exit 1; }
 }
 
-# Leaves the plugins alone in a folder, since HDF5 opens every library on its plugin path.
+# build CARGO-ARGUMENT...: leaves the plugins alone in a folder, since HDF5 opens every library on its plugin path.
 build() {
   need cargo "install Rust from https://rustup.rs"
   need cc "install a C compiler"
-  cargo build --release --locked --target-dir "$root/target"
+  cargo build --release --locked --target-dir "$root/target" "$@"
   mkdir -p "$plugins"
   ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"
 }

@@ -4,6 +4,7 @@ source "$(dirname "$0")/common.sh"
 venv python --requirement tests/requirements.txt
 cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets -- --deny warnings
+cargo clippy --locked --no-default-features --all-targets -- --deny warnings
 ruff check .
 ruff format --check .
 mypy

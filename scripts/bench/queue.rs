@@ -4,10 +4,11 @@
 use std::ffi::{CString, c_int, c_void};
 use std::time::{Duration, Instant};
 
-use h5jet::cluster::{Link, Load, LocalTasks, Queue, share};
-use h5jet::config::Settings;
-use h5jet::config::place::Place;
-use h5jet::host::Mpi;
+use h5jet_offload::cluster::{Link, Load, LocalTasks, share};
+use h5jet_offload::node::Queue;
+
+use h5jet::runtime::settings::place;
+use h5jet_hdf5::Mpi;
 use h5jet_loader::Library;
 
 const WORLD: usize = 0x4400_0000;
@@ -49,7 +50,7 @@ fn timed(link: &mut Link, work: impl FnOnce(&mut Link)) -> f64 {
 }
 
 fn measure(mut link: Link) {
-    let (place, is_owner) = (Place::find(Settings::get()), link.rank() == 0);
+    let (place, is_owner) = (place::find(None), link.rank() == 0);
     let queue = &*Box::leak(Box::new(Queue::open(&place.name, 64 << 20, place.rank).expect("shared memory")));
     let _staff = queue.start_helpers(1);
     std::thread::spawn(|| {
@@ -88,7 +89,7 @@ fn main() {
         let library = Library::containing(start as usize).expect("an MPI library");
         let null = std::ptr::null_mut::<c_void>();
         h5jet_loader::hdf5!(library, MPI_Init(null, null) -> c_int).expect("MPI starts");
-        measure(Mpi::find(library).expect("MPICH").connect(WORLD).expect("MPI works"));
+        measure(Link::new(Mpi::find(library).expect("MPICH").connect(WORLD).expect("MPI works")));
         h5jet_loader::hdf5!(library, MPI_Finalize() -> c_int).expect("MPI ends");
     }
 }

@@ -1,74 +1,123 @@
 //! What a program can ask of us directly. `plugin/vol` gives each function its C name and its description.
 
-#![allow(unsafe_code)]
-
 use std::ffi::c_void;
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
+use h5jet_core::codec::fz::Options;
+use h5jet_core::pool::Pool;
+use h5jet_guest::{Panic, in_default_mode};
+use h5jet_hdf5::Handle;
+use h5jet_hdf5::abi::{self, Hid, Object, Status};
+use h5jet_loader::{Library, Module, Opener, Version, launch, preload};
+
 use super::connector::Connector;
-use super::state::{Failure, State};
-use super::{Served, VALUE, callbacks, fork};
-use crate::codec::fz::Options;
-use crate::config::{self, Settings};
-use crate::engine::WriteBack;
-use crate::host::abi::{self, Hid, Object, Status};
-use crate::host::{Call, Handle, Library, Module, Opener, preload};
-use crate::pool::Pool;
-use crate::report::Direction;
-pub use h5jet_guest::Panic;
-use h5jet_guest::in_default_mode;
-use h5jet_loader::launch;
+use super::loading::{self, Served, VALUE};
+use super::{boundary, transfer};
+use crate::policy::whole_write;
+use crate::runtime::{Runtime, settings, stderr};
 
-fn checked_threads(count: usize) -> Result<usize, Failure> {
-    let check = |count: usize| config::thread_count(&count.to_string());
-    if count == 0 {
-        Ok(0)
-    } else {
-        check(count).map_err(|accepted| format!("{count} threads is not valid; give {accepted}"))
+/// Why a function of the API has failed. Each message gives a cause and a remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Panic(#[from] Panic),
+    #[error("{value} is not valid; give {accepted}")]
+    InvalidValue { value: String, accepted: &'static str },
+    #[error("\"{0}\" is not a format; give json, text or html")]
+    UnknownFormat(String),
+    #[error("{0} is NULL")]
+    Null(&'static str),
+    #[error("give the ids of an open dataset and of a datatype")]
+    InvalidIds,
+    #[error("fz: {0}")]
+    Fz(&'static str),
+    #[error("cannot tell which HDF5 the caller uses; link it to libhdf5, or link a static HDF5 with -rdynamic")]
+    UnknownCaller,
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{version} ({path}) already has another connector; unset {}", launch::CONNECTOR_VARIABLE)]
+    OtherConnector { version: Version, path: PathBuf },
+    #[error(
+        "{version} ({path}) has files open, which would not see what h5jet writes; close them first, or start the \
+             program with `h5jet run`"
+    )]
+    FilesOpen { version: Version, path: PathBuf },
+    #[error("{0} cannot be read, or has been replaced; start the program with `h5jet run`")]
+    Unreadable(PathBuf),
+    /// The environment or the installation does not allow us to be switched on.
+    #[error("{0}")]
+    Setup(String),
+    /// A call of ours to HDF5 has failed.
+    #[error("{0}")]
+    Hdf5(&'static str),
+}
+
+impl From<&'static str> for Error {
+    fn from(cause: &'static str) -> Error {
+        Error::Hdf5(cause)
     }
 }
 
-pub fn set_threads(count: usize) -> Result<(), Failure> {
-    config::set_threads(checked_threads(count)?);
-    fork::pool().set_threads(config::threads());
+/// Runs a function of the C API behind the panic boundary.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    boundary::run(work)?
+}
+
+/// Zero stands for the usual number.
+fn check_threads(count: usize) -> Result<(), Error> {
+    match settings::thread_count(&count.to_string()) {
+        Err(accepted) if count > 0 => Err(Error::InvalidValue { value: format!("{count} threads"), accepted }),
+        _ => Ok(()),
+    }
+}
+
+pub fn set_threads(count: usize) -> Result<(), Error> {
+    check_threads(count)?;
+    Runtime::global().set_threads(count);
     Ok(())
 }
 
-pub fn parse_size(text: &str) -> Result<usize, Failure> {
-    config::size(text.trim()).map_err(|accepted| format!("\"{text}\" is not valid; give {accepted}"))
+pub fn parse_size(text: &str) -> Result<usize, Error> {
+    settings::size(text.trim()).map_err(|accepted| Error::InvalidValue { value: format!("\"{text}\""), accepted })
 }
 
-pub fn set_memory(bytes: usize) -> Result<(), Failure> {
-    config::set_memory(if bytes == 0 { 0 } else { parse_size(&bytes.to_string())? });
+pub fn set_memory(bytes: usize) -> Result<(), Error> {
+    Runtime::global().set_memory(if bytes == 0 { 0 } else { parse_size(&bytes.to_string())? });
     Ok(())
 }
 
-fn callers_hdf5() -> Result<&'static Library, Failure> {
-    let found = Module::caller().and_then(Library::used_by);
-    found.ok_or(
-        "cannot tell which HDF5 the caller uses; link it to libhdf5, or link a static HDF5 with -rdynamic".into(),
-    )
+pub fn report(format: &str) -> Result<String, Error> {
+    let now = || Runtime::global().report_now();
+    match format {
+        "json" => Ok(now().json()),
+        "text" => Ok(now().table(false)),
+        "html" => Ok(now().html()),
+        other => Err(Error::UnknownFormat(other.into())),
+    }
 }
 
-fn connector_for(library: &'static Library) -> Result<&'static Connector, Failure> {
-    match super::serve(library) {
+fn callers_hdf5() -> Result<&'static Library, Error> {
+    Module::caller().and_then(Library::used_by).ok_or(Error::UnknownCaller)
+}
+
+fn connector_for(library: &'static Library) -> Result<&'static Connector, Error> {
+    match loading::serve(library) {
         Served::Accelerated(connector) => Ok(connector),
-        Served::Declined { why, .. } => Err(why.into()),
+        Served::Declined { why, .. } => Err(Error::Unsupported(why.into())),
     }
 }
 
-pub fn set_fapl(access_list: Hid) -> Result<(), Failure> {
+pub fn set_fapl(access_list: Hid) -> Result<(), Error> {
     let library = callers_hdf5()?;
     // SAFETY: the class was made for this HDF5.
     Ok(unsafe { library.select_on(access_list, connector_for(library)?.class_address()) }?)
 }
 
-pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<(), Failure> {
+pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<(), Error> {
     let options = in_default_mode(|| Options::new(bound, zstd, sentinel));
     let library = callers_hdf5()?;
-    options
-        .and_then(|options| h5jet_fz_filter::set_on_list(library, creation_list, &options))
-        .map_err(|cause| format!("fz: {cause}"))
+    options.and_then(|options| h5jet_fz_filter::set_on_list(library, creation_list, &options)).map_err(Error::Fz)
 }
 
 /// Every shared HDF5, and the caller's static one.
@@ -79,7 +128,7 @@ fn libraries() -> Vec<&'static Library> {
 }
 
 /// Returns how many copies of HDF5 now have the filter.
-pub fn register_fz() -> Result<usize, Failure> {
+pub fn register_fz() -> Result<usize, Error> {
     let libraries = libraries();
     libraries.iter().try_for_each(|library| h5jet_fz_filter::register(library))?;
     Ok(libraries.len())
@@ -89,51 +138,50 @@ pub fn register_fz() -> Result<usize, Failure> {
 ///
 /// # Safety
 /// No other thread may be using HDF5 or the environment, or unloading a library.
-pub unsafe fn enable() -> Result<usize, Failure> {
-    super::start();
-    if Settings::get().disable {
+pub unsafe fn enable() -> Result<usize, Error> {
+    loading::start();
+    if Runtime::global().settings.disable {
         return Ok(0);
     }
-    launch::check_selection()?;
+    launch::check_selection().map_err(Error::Setup)?;
     // HDF5's own variables, if they select us, reach later copies and children by themselves.
-    let preload = (!launch::is_selected()).then(preload::path).transpose()?;
-    let variables = preload.as_deref().map(launch::preloading).transpose()?.unwrap_or_default();
+    let preload = (!launch::is_selected()).then(preload::path).transpose().map_err(Error::Setup)?;
+    let variables = preload.as_deref().map(launch::preloading).transpose().map_err(Error::Setup)?.unwrap_or_default();
     let (mut switch, mut ready, mut objections) = (Vec::new(), 0, Vec::new());
     for library in libraries() {
-        let (version, path) = (library.version()?, library.path().display());
+        let (version, path) = (library.version()?, library.path().to_owned());
         match connector_for(library).map(|connector| (connector, library.default_connector())) {
-            Err(why) => objections.push(format!("{path}: {why}")),
+            Err(why) => objections.push(format!("{}: {why}", path.display())),
             Ok((_, Ok(VALUE))) => ready += 1,
             Ok((_, default)) if default? != abi::NATIVE_CONNECTOR => {
-                return Err(format!(
-                    "{version} ({path}) already has another connector; unset {}",
-                    launch::CONNECTOR_VARIABLE
-                ));
+                return Err(Error::OtherConnector { version, path });
             }
             Ok(_) if library.has_open_files()? => {
-                return Err(format!(
-                    "{version} ({path}) has files open, which would not see what h5jet writes; close them first, or \
-                     start the program with `h5jet run`"
-                ));
+                return Err(Error::FilesOpen { version, path });
             }
             Ok((connector, _)) => switch.push((library, connector)),
         }
     }
     if ready + switch.len() == 0 && !objections.is_empty() {
-        return Err(objections.join("; "));
+        return Err(Error::Unsupported(objections.join("; ")));
     }
-    objections.iter().for_each(crate::log::warn);
+    for objection in objections {
+        stderr::warn(objection);
+    }
     // SAFETY: the caller's promise, and each class was made for its HDF5.
     unsafe {
-        preload.as_deref().map_or(Ok(()), |path| preload::load(path))?;
+        if let Some(path) = preload {
+            preload::load(&path).map_err(Error::Setup)?;
+        }
         for (library, connector) in &switch {
             library.select_by_default(connector.class_address())?;
             if library.default_connector()? != VALUE {
-                let path = library.path().display();
-                return Err(format!("{path} cannot be read, or has been replaced; start the program with `h5jet run`"));
+                return Err(Error::Unreadable(library.path().into()));
             }
         }
-        variables.into_iter().for_each(|(name, value)| std::env::set_var(name, value));
+        for (name, value) in variables {
+            std::env::set_var(name, value);
+        }
     }
     Ok(ready + switch.len())
 }
@@ -145,10 +193,11 @@ pub unsafe fn write_parallel(
     memory_type: Hid,
     values: *const c_void,
     threads: usize,
-) -> Result<(), Failure> {
-    let (threads, library) = (checked_threads(threads)?, callers_hdf5()?);
+) -> Result<(), Error> {
+    check_threads(threads)?;
+    let library = callers_hdf5()?;
     if !(library.is_id_of(dataset, abi::ID_DATASET) && library.is_id_of(memory_type, abi::ID_DATATYPE)) {
-        return Err("give the ids of an open dataset and of a datatype".into());
+        return Err(Error::InvalidIds);
     }
     // An HDF5 that is too old has no connectors to ask about.
     let opener = library.opener(dataset).unwrap_or(Opener::Other);
@@ -157,23 +206,29 @@ pub unsafe fn write_parallel(
         let Some(connector) = connector_for(library).ok().filter(|_| opener != Opener::Other) else {
             return Ok(library.write_all(dataset, memory_type, values)?);
         };
-        let own_pool = Some(threads).filter(|count| ![0, config::threads()].contains(count)).map(Pool::new);
+        let usual = &connector.runtime.pool;
+        let own_pool = (threads != 0 && threads != usual.threads()).then(|| Pool::new(threads, usual.options()));
         let outcome = library.enter(dataset, &mut |object, list| {
-            let _ = connector.unlocked(list, |call| Ok(call.prove_guards()));
-            let _ = connector.with(list, |state, _| {
-                state.self_contained = true;
-                state.engine.set_pool(own_pool.clone().unwrap_or_else(|| fork::pool().clone()));
-                Ok(())
-            });
+            if let Ok(Err(notice)) = connector.unlocked(list, |call| call.prove_guards()) {
+                connector.runtime.report.notice(&notice);
+            }
+            connector.ask(list, |state, _| whole_write::begin(state, own_pool.as_ref().unwrap_or(usual).clone()));
             let status = write_whole(connector, object, memory_type, values, list);
-            let stored = connector.with(list, |state, call| state.conclude(call, Handle::new(object), opener));
+            let stored = connector.with(list, |state, call| {
+                whole_write::conclude(state, call, Handle::new(object), opener == Opener::Native)
+            });
             if connector.default_list().is_none() {
                 // We will not hear when HDF5 closes, and its ids end.
                 connector.host.reset();
             }
-            stored.err().filter(|_| status >= 0).map_or(status, |failure| connector.fail(&failure))
+            match stored {
+                Err(failure) if status >= 0 => connector.fail(failure),
+                _ => status,
+            }
         });
-        own_pool.inspect(|pool| pool.stop());
+        if let Some(pool) = own_pool {
+            pool.stop();
+        }
         Ok(outcome?)
     }
 }
@@ -188,26 +243,7 @@ unsafe fn write_whole(
     list: Hid,
 ) -> Status {
     let (mut all, mut buffer) = (abi::SPACE_ALL, values.cast_mut());
-    let ids = [&raw mut memory_type, &raw mut all, &raw mut all];
+    let all = &raw mut all;
     // SAFETY: the caller's promise.
-    unsafe { callbacks::transfer(c, Direction::Write, 1, (&mut dataset, &mut buffer), ids, list, null_mut()) }
-}
-
-impl State {
-    /// Ends a self-contained write. We hear no more of a native handle, so it is forgotten.
-    fn conclude(&mut self, call: &Call, handle: Handle, opener: Opener) -> Result<(), Failure> {
-        self.self_contained = false;
-        let id = self.by_handle.get(&handle).copied();
-        self.write_back(call, id.as_slice(), WriteBack::All);
-        self.engine.set_pool(fork::pool().clone());
-        let stored = id.map_or(Ok(()), |id| self.check_dataset(call, id));
-        if let (Opener::Native, Some(id)) = (opener, id) {
-            // The write fails if its chunks are stuck, so they were never promised.
-            if self.datasets[&id].handles == [handle] && self.datasets[&id].kept.is_none() {
-                self.discard(call, id);
-            }
-            self.close_dataset(call, handle, false);
-        }
-        stored
-    }
+    unsafe { transfer::ours::<true>(c, 1, &mut dataset, &mut memory_type, all, all, list, &mut buffer, null_mut()) }
 }

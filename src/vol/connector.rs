@@ -1,26 +1,29 @@
-//! One host's connector, and the boundary between HDF5 and our state: no panic or lock crosses it.
+//! One host's connector, and the way from a callback to its state.
 //!
 //! The state is never locked while the program's own call is forwarded, and we ask HDF5 for nothing under the lock that
 //! would run a Python file object. A signal handler or a driver of the program's own can still call HDF5 from inside one of
 //! our callbacks. News of such a call is queued, and a call that cannot wait fails.
 
-#![allow(unsafe_code)]
-
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::state::{Failure, State};
-use crate::host::abi::{Class, Hid, Status};
-use crate::host::{Call, Host};
-use h5jet_guest::Panic;
+use h5jet_hdf5::abi::{Class, Hid, Status};
+use h5jet_hdf5::{Call, Host};
+
+use super::boundary;
+use crate::policy::rules::Rules;
+use crate::policy::{Failure, State, close, write_back};
+use crate::runtime::{Runtime, stderr, threads};
 
 pub type AtClose = unsafe extern "C" fn(*mut c_void);
 type News = Box<dyn FnOnce(&mut State, &Call) + Send>;
 
-pub const REENTERED: &str =
-    "HDF5 was called from inside another HDF5 call, as by a signal handler; try again afterwards";
+/// The most copies of HDF5 that are accelerated in one process. Three in a Python process are common.
+pub const MAX_HOSTS: usize = 8;
+/// Callbacks carry no context, so each host gets a slot and its own copy of them.
+pub static SLOTS: [OnceLock<Connector>; MAX_HOSTS] = [const { OnceLock::new() }; MAX_HOSTS];
 
 /// Every thread passes this on its way to a state. A fork holds it, so that a busy thread cannot keep the fork waiting.
 static GATE: Mutex<()> = Mutex::new(());
@@ -36,6 +39,10 @@ thread_local! {
 
 pub struct Connector {
     pub host: Host,
+    pub runtime: &'static Runtime,
+    pub rules: &'static Rules,
+    /// The function that HDF5 is to call when it begins to close.
+    pub at_close: AtClose,
     pub class: Class,
     /// The callbacks for handles that are opened through native.
     pub hooks: Class,
@@ -75,25 +82,39 @@ fn update(flag: &AtomicBool, value: bool) {
     }
 }
 
+pub fn all() -> impl Iterator<Item = &'static Connector> {
+    SLOTS.iter().filter_map(OnceLock::get)
+}
+
 /// Waits until no other thread is using any of these states, and keeps them all out.
 pub fn lock_all(
     connectors: impl Iterator<Item = &'static Connector>,
 ) -> Option<(Vec<Locked>, MutexGuard<'static, ()>)> {
-    (INSIDE.get() == 0).then(|| {
-        GATE_IS_USED.store(true, SeqCst);
-        let gate = lock(&GATE);
-        (connectors.map(|connector| connector.lock_after(|| ())).collect(), gate)
-    })
+    if INSIDE.get() != 0 {
+        return None;
+    }
+    GATE_IS_USED.store(true, SeqCst);
+    let gate = lock(&GATE);
+    Some((connectors.map(|connector| connector.lock_after(|| ())).collect(), gate))
 }
 
 impl Connector {
-    pub fn new(host: Host, slot: usize, [class, hooks]: [Class; 2], at_close: AtClose) -> Connector {
+    pub fn new(
+        host: Host,
+        rules: &'static Rules,
+        slot: usize,
+        [class, hooks]: [Class; 2],
+        at_close: AtClose,
+    ) -> Connector {
         Connector {
             host,
+            runtime: rules.runtime,
+            rules,
+            at_close,
             class,
             hooks,
             bit: 1 << slot,
-            state: Mutex::new(State::new(at_close)),
+            state: Mutex::new(State::new(rules.runtime, rules)),
             queued: Mutex::default(),
             has_queued: false.into(),
             is_dirty: false.into(),
@@ -130,13 +151,21 @@ impl Connector {
         Locked { state: Some(lock(&self.state)), bit: self.bit }
     }
 
-    /// None if this thread is using the state already.
+    /// Returns none if this thread is using the state already.
     fn locked<T>(&'static self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
-        let pass_gate = || drop((GATE_IS_USED.load(SeqCst) && INSIDE.get() == self.bit).then(|| lock(&GATE)));
-        let mut locked = (!self.is_reentered()).then(|| self.lock_after(pass_gate))?;
+        if self.is_reentered() {
+            return None;
+        }
+        let mut locked = self.lock_after(|| {
+            if GATE_IS_USED.load(SeqCst) && INSIDE.get() == self.bit {
+                drop(lock(&GATE));
+            }
+        });
         locked.state.as_deref_mut().map(work)
     }
 
+    /// Runs `work` with the state locked.
+    ///
     /// # Safety
     /// As for [`Call::new`].
     pub unsafe fn with<T>(
@@ -144,7 +173,7 @@ impl Connector {
         list: Hid,
         work: impl FnOnce(&mut State, &Call) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        crate::threads::note_caller();
+        threads::note_caller();
         let outcome = self.locked(|state| {
             // SAFETY: the caller's promise.
             let call = unsafe { Call::new(&self.host, list) };
@@ -152,16 +181,28 @@ impl Connector {
             while self.has_queued.load(SeqCst) {
                 self.has_queued.store(false, SeqCst);
                 let queued = std::mem::take(&mut *lock(&self.queued));
-                queued.into_iter().for_each(|news| drop(guarded(state, &call, news)));
+                for news in queued {
+                    let _ = guarded(state, &call, news);
+                }
             }
             update(&self.is_dirty, state.engine.dirty_bytes() > 0);
             update(&self.is_stuck, !state.engine.stuck().is_empty());
             outcome.flatten()
         });
-        outcome.unwrap_or_else(|| Err(REENTERED.into()))
+        outcome.unwrap_or(Err(Failure::Reentered))
     }
 
-    /// Like [`Connector::with`], for news that cannot fail the program's call, and can wait for the end of an outer one.
+    /// Runs `work`, which cannot fail, with the state locked. The result is none after a panic or a re-entry.
+    ///
+    /// # Safety
+    /// As for [`Call::new`].
+    #[inline]
+    pub unsafe fn ask<T>(&'static self, list: Hid, work: impl FnOnce(&mut State, &Call) -> T) -> Option<T> {
+        // SAFETY: the caller's promise.
+        unsafe { self.with(list, |state, call| Ok(work(state, call))) }.ok()
+    }
+
+    /// Does what [`Connector::ask`] does, for news that cannot fail the program's call, and can wait for the end of an outer one.
     ///
     /// # Safety
     /// As for [`Call::new`].
@@ -171,45 +212,23 @@ impl Connector {
             return self.has_queued.store(true, SeqCst);
         }
         // SAFETY: the caller's promise.
-        let _ = unsafe {
-            self.with(list, |state, call| {
-                news(state, call);
-                Ok(())
-            })
-        };
+        unsafe { self.ask(list, news) };
     }
 
     /// Runs `work` without the state, so that it may make calls that come back to us.
     ///
     /// # Safety
     /// As for [`Call::new`].
-    pub unsafe fn unlocked<T>(
-        &'static self,
-        list: Hid,
-        work: impl FnOnce(&Call) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        crate::threads::note_caller();
+    pub unsafe fn unlocked<T>(&'static self, list: Hid, work: impl FnOnce(&Call) -> T) -> Result<T, Failure> {
+        threads::note_caller();
         // SAFETY: the caller's promise.
-        Panic::catch(|| work(&unsafe { Call::new(&self.host, list) })).unwrap_or_else(|panic| Err(panic.to_string()))
-    }
-
-    /// The same, if there are `H5JET_COMPRESS` rules.
-    ///
-    /// # Safety
-    /// As for [`Call::new`].
-    pub unsafe fn with_rules<T: Default>(
-        &'static self,
-        list: Hid,
-        work: impl FnOnce(&Call) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        // SAFETY: the caller's promise.
-        if super::rules::rules().is_empty() { Ok(T::default()) } else { unsafe { self.unlocked(list, work) } }
+        Ok(boundary::run(|| work(&unsafe { Call::new(&self.host, list) }))?)
     }
 
     /// HDF5 has been opened, perhaps not for the first time.
     pub fn start(&'static self) {
-        let _ = Panic::catch(crate::codec::ranks::start);
-        self.locked(|state| state.shutting_down = false);
+        boundary::run_quietly(|| self.runtime.helpers.join_ranks(&self.runtime.settings));
+        self.locked(|state| state.session.start());
     }
 
     /// HDF5 is about to close.
@@ -220,12 +239,12 @@ impl Connector {
         if self.is_reentered() {
             self.is_cut_off.store(true, SeqCst);
             if self.is_dirty() {
-                crate::log::warn("data written since the last flush was lost: the program ended inside an HDF5 call");
-                super::exit_status::note_loss(None);
+                stderr::warn("data written since the last flush was lost: the program ended inside an HDF5 call");
+                self.runtime.damaged_files.note_loss(None);
             }
         } else if let Some(list) = self.default_list() {
             // SAFETY: the caller's promise.
-            unsafe { self.tell(list, |state, call| state.shut_down(call)) };
+            unsafe { self.tell(list, |state, call| close::shut_down(state, call)) };
         }
         self.host.reset();
     }
@@ -237,7 +256,7 @@ impl Connector {
 
     /// The transfer list to use when HDF5 gives none. There is one from the first file until HDF5 closes.
     pub fn default_list(&'static self) -> Option<Hid> {
-        self.locked(|state| state.default_list)?
+        self.locked(|state| state.session.default_list())?
     }
 
     pub fn is_nested(&self) -> bool {
@@ -255,23 +274,23 @@ impl Connector {
     ///
     /// # Safety
     /// As for [`Host::push_error`].
-    pub unsafe fn fail(&'static self, failure: &str) -> Status {
+    pub unsafe fn fail(&'static self, failure: Failure) -> Status {
         // SAFETY: the caller's promise.
-        let _ = Panic::catch(|| unsafe { self.host.push_error(failure) });
+        boundary::run_quietly(|| unsafe { self.host.push_error(&failure.to_string()) });
         -1
     }
 }
 
-/// Runs `work`, and turns a panic into a failure.
+/// Runs `work`. After a panic, what the engine held counts as lost.
 fn guarded<T>(state: &mut State, call: &Call, work: impl FnOnce(&mut State, &Call) -> T) -> Result<T, Failure> {
-    let outcome = Panic::catch(|| {
-        crate::log::scoped(|| {
+    let outcome = boundary::run(|| {
+        state.runtime.logging(|| {
             state.notice_fork();
             work(state, call)
         })
     });
     outcome.map_err(|panic| {
-        let _ = Panic::catch(|| state.abandon(call, &panic.to_string()));
-        panic.to_string()
+        boundary::run_quietly(|| write_back::abandon_engine(state, call, &panic.to_string()));
+        panic.into()
     })
 }

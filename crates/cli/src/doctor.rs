@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 
-use h5jet::config::{DeviceChoice, cpus};
-use h5jet::log::printable;
-use h5jet::report::DISABLED;
-use h5jet_gpu::{Device, Error, Probe, Stream};
+use h5jet::runtime::report::DISABLED;
+use h5jet::runtime::settings::cpus;
+use h5jet::runtime::stderr::printable;
 
 use crate::launch::{self, Options, Variables};
 use crate::survey::{Found, Survey, usual_python};
@@ -47,28 +46,6 @@ impl Findings {
         Ok(checked.ok().map(|(_, variables)| variables))
     }
 
-    /// Having none is a problem only if one is asked for.
-    fn devices(&mut self) -> Result<(), Failure> {
-        match h5jet_gpu::devices() {
-            Ok(all) => all.iter().enumerate().try_for_each(|(number, device)| {
-                let (kind, name) = (if device.is_gpu { "a GPU" } else { "not a GPU" }, &device.name);
-                let verdict = device.objection.map_or(String::new(), |why| format!(", which {why} and cannot be used"));
-                self.say(
-                    true,
-                    format_args!("device opencl:{number}: {name} ({kind}; driver {}){verdict}", device.driver),
-                )
-            })?,
-            Err(Error(cause)) => self.say(true, format_args!("no device, and none is needed: {cause}"))?,
-        }
-        match launch::settings(&Vec::new()).map(|settings| settings.device) {
-            Ok(DeviceChoice::Cpu) | Err(_) => Ok(()),
-            Ok(choice) => match h5jet::examine_device(choice) {
-                Ok(name) => self.say(true, format_args!("H5JET_DEVICE: {name} gives the CPU's bytes in every kernel")),
-                Err(cause) => self.say(false, format_args!("H5JET_DEVICE: {cause}")),
-            },
-        }
-    }
-
     fn hdf5(
         &mut self,
         Found { user, version, library, objection }: &Found,
@@ -88,15 +65,6 @@ impl Findings {
             _ => Ok(()),
         }
     }
-}
-
-/// For the benchmark: the bytes a second of a copy on the chosen device, to it, and from it.
-pub fn probe() -> Result<String, Failure> {
-    let number = launch::settings(&Vec::new())?.device.number();
-    let probe = Device::open(number).and_then(|device| Stream::new(device.into())?.probe());
-    probe
-        .map(|Probe { copy, to_device, from_device }| format!("{copy} {to_device} {from_device}\n"))
-        .map_err(|error| error.0)
 }
 
 /// Returns whether all is well.
@@ -130,6 +98,7 @@ pub fn examine(program: Option<OsString>) -> Result<bool, Failure> {
         };
         findings.say(good, text)?;
     }
-    findings.devices()?;
+    #[cfg(feature = "device")]
+    crate::devices::examine(|good, text| findings.say(good, text))?;
     Ok(findings.well)
 }

@@ -6,14 +6,15 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use h5jet::config::Settings;
-use h5jet::config::place::Place;
+use h5jet::runtime::proc::Proc;
+use h5jet::runtime::settings::Settings;
+use h5jet::runtime::settings::place;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
 /// Returns once the helper is at work, or has given up, which costs only time. It ends with this process.
 pub fn start(settings: &Settings) {
-    let (place, rank) = (Place::find(settings), getpid());
+    let (place, rank) = (place::find(settings.node.as_deref()), getpid());
     let Ok((mut ready, mut announce)) = std::io::pipe() else { return };
     // SAFETY: we have one thread, and neither child returns from here.
     unsafe {
@@ -21,7 +22,7 @@ pub fn start(settings: &Settings) {
             // As an orphan it is no child of the program's, whose `wait` would otherwise never end.
             0 if libc::fork() == 0 => {
                 close_all_but(announce.as_raw_fd());
-                if h5jet::help_other_ranks(&place, settings.threads()) {
+                if h5jet_offload::node::help(&place, settings.threads) {
                     let _ = announce.write(&[0]);
                     await_end(rank);
                 }
@@ -41,9 +42,7 @@ pub fn start(settings: &Settings) {
 /// # Safety
 /// No other descriptor may be used again.
 unsafe fn close_all_but(kept: i32) {
-    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd != kept) {
+    for fd in Proc::system().own_descriptors().into_iter().flatten().filter(|fd| *fd != kept) {
         // SAFETY: the caller's promise.
         unsafe { libc::close(fd) };
     }

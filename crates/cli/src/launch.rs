@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use h5jet::config::{self, Settings};
+use h5jet::runtime::settings::{self, Settings};
 use h5jet_loader::Library;
 use h5jet_loader::elf::Image;
 pub use h5jet_loader::launch::Variables;
@@ -38,23 +38,23 @@ pub struct Options {
 }
 
 fn threads(text: &str) -> Result<usize, Failure> {
-    config::thread_count(text.trim()).map_err(|accepted| format!("give {accepted}"))
+    settings::thread_count(text.trim()).map_err(|accepted| format!("give {accepted}"))
 }
 
 fn memory(text: &str) -> Result<String, Failure> {
-    config::size(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+    settings::size(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
 fn rules(text: &str) -> Result<String, Failure> {
-    config::compress(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+    settings::compress(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
 fn device(text: &str) -> Result<String, Failure> {
-    config::device(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+    settings::device(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
 fn ranks(text: &str) -> Result<String, Failure> {
-    config::ranks(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
+    settings::ranks(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
 /// What to set to switch the connector on with these options, on top of the current environment.
@@ -84,7 +84,7 @@ pub fn chosen(options: &Options) -> Variables {
 pub fn settings(variables: &Variables) -> Result<Settings, Failure> {
     let inherited = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| name != set));
     let all = inherited.chain(variables.iter().map(|(name, value)| (name.into(), value.clone())));
-    let (settings, mistakes) = Settings::parse(all, config::cpus::usable());
+    let (settings, mistakes) = Settings::parse(all, settings::cpus::usable());
     if mistakes.is_empty() { Ok(settings) } else { Err(mistakes.join(". ")) }
 }
 

@@ -5,8 +5,11 @@
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+#[cfg(feature = "device")]
+mod devices;
 mod doctor;
 mod env;
+#[cfg(feature = "ranks")]
 mod helper;
 mod launch;
 mod report;
@@ -100,6 +103,7 @@ Examples:
     #[command(hide = true)]
     Check { program: OsString },
     /// For the benchmark: how fast the device copies and transfers
+    #[cfg(feature = "device")]
     #[command(hide = true)]
     Probe,
     /// For `doctor`: one side of a round trip, in a process of its own
@@ -119,7 +123,8 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
         Command::Doctor { program } => doctor::examine(program).map(|well| u8::from(!well)),
         Command::Report { all, files } => print(report::merged(&files)?.table(all)).map(|()| 0),
         Command::Check { program } => Survey::of(&program).hopeless().map_or(Ok(0), Err),
-        Command::Probe => print(doctor::probe()?).map(|()| 0),
+        #[cfg(feature = "device")]
+        Command::Probe => print(devices::probe()?).map(|()| 0),
         Command::RoundTrip { side, library, file } => round_trip::play(side, &library, &file).map(|()| 0),
     }
 }
@@ -128,6 +133,6 @@ fn dispatch(command: Command) -> Result<u8, Failure> {
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> std::ffi::c_int {
-    let status = dispatch(Arguments::parse().command).inspect_err(|failure| h5jet::log::warn(failure));
+    let status = dispatch(Arguments::parse().command).inspect_err(|failure| h5jet::runtime::stderr::warn(failure));
     status.unwrap_or(2).into()
 }

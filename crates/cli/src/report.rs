@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use h5jet::report::Report;
+use h5jet::runtime::report::Report;
 
 use crate::Failure;
 

@@ -6,9 +6,9 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use h5jet::config::{Ranks, ReportTo, Settings};
-use h5jet::log::{print, warn};
-use h5jet::report::{DISABLED, Report, with_process_id};
+use h5jet::runtime::report::{DISABLED, Report, with_process_id};
+use h5jet::runtime::settings::{ReportTo, Settings};
+use h5jet::runtime::stderr::{print, warn};
 
 use crate::Failure;
 use crate::launch::{self, Options, Variables};
@@ -59,7 +59,8 @@ fn switch_on(options: &Options, settings: &Settings, program: &OsStr) -> Result<
             prepare(pattern, "report", &Report::of_nothing(survey.objections().collect()).json())?;
             variables.push(("H5JET_REPORT", pattern.into()));
         }
-        if settings.ranks != Ranks::Off {
+        #[cfg(feature = "ranks")]
+        if settings.ranks != h5jet::runtime::settings::Ranks::Off {
             crate::helper::start(settings);
         }
     }

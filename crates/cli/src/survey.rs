@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use h5jet::host::{NEEDED, RELINK};
+use h5jet_hdf5::{NEEDED, RELINK};
 use h5jet_loader::Version;
 use h5jet_loader::elf::{Image, VERSION_MARK};
 use memchr::memmem;

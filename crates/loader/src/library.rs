@@ -143,10 +143,14 @@ pub fn global_symbol(name: &str) -> Option<usize> {
     Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize).filter(|at| *at != 0)
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Version(pub [c_uint; 3]);
 
 impl Version {
+    pub fn major(self) -> c_uint {
+        self.0[0]
+    }
+
     /// Chunk arguments and error handling have changed in minor releases, so a later one must pass a proof first.
     pub fn is_tested(self) -> bool {
         self.0 < [2, 4, 0]

@@ -5,8 +5,9 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use h5jet::report::{self, Count, Report, total};
-use h5jet::vol::api::{self, Panic};
+use h5jet::runtime::Runtime;
+use h5jet::vol::api::{self, Error};
+use h5jet_core::meter::Count;
 
 /// The id of the FZ filter.
 pub const H5JET_FILTER_FZ: c_int = 40123;
@@ -39,9 +40,10 @@ thread_local! {
     static LAST_ERROR: Cell<[u8; ERROR_BYTES]> = const { Cell::new([0; _]) };
 }
 
-/// The boundary of every function here: a failure or a panic becomes -1, and a message.
-fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, String>) -> T {
-    Panic::catch(work).unwrap_or_else(|panic| Err(panic.to_string())).unwrap_or_else(|message| {
+/// Turns a failure or a panic into -1, and a message.
+fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, Error>) -> T {
+    api::guarded(work).unwrap_or_else(|error| {
+        let message = error.to_string();
         let (mut text, len) = ([0; ERROR_BYTES], message.floor_char_boundary(ERROR_BYTES - 1));
         text[..len].copy_from_slice(&message.as_bytes()[..len]);
         LAST_ERROR.set(text);
@@ -49,7 +51,7 @@ fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, String>) -> T {
     })
 }
 
-fn status(work: impl FnOnce() -> Result<(), String>) -> c_int {
+fn status(work: impl FnOnce() -> Result<(), Error>) -> c_int {
     guarded(|| work().map(|()| 0))
 }
 
@@ -94,7 +96,7 @@ pub extern "C" fn h5jet_set_threads(threads: c_uint) -> c_int {
 /// Returns how many threads filter.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_get_threads() -> c_int {
-    guarded(|| Ok(h5jet::config::threads() as c_int))
+    guarded(|| Ok(Runtime::global().pool.threads() as c_int))
 }
 
 /// Sets the budget for each HDF5's buffers and caches, or with 0 goes back to H5JET_MEMORY or its default.
@@ -106,7 +108,7 @@ pub extern "C" fn h5jet_set_memory(bytes: usize) -> c_int {
 /// Returns the budget in bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_get_memory() -> i64 {
-    guarded(|| Ok(h5jet::config::memory() as i64))
+    guarded(|| Ok(Runtime::global().memory() as i64))
 }
 
 /// Returns the bytes in a size as H5JET_MEMORY takes it, such as "512M".
@@ -152,6 +154,8 @@ pub extern "C" fn h5jet_register_fz() -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, size: usize) -> c_int {
     status(|| {
+        let meters = Runtime::started().map(|runtime| &runtime.meters);
+        let total = |count| meters.map_or(0, |meters| meters.total(count));
         let now = h5jet_counters_t {
             writes_accelerated: total(Count::WritesAccelerated),
             writes_forwarded: total(Count::WritesForwarded),
@@ -162,9 +166,9 @@ pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, siz
             raw_bytes: total(Count::RawBytes),
             stored_bytes: total(Count::StoredBytes),
             nanoseconds_waited: total(Count::NanosecondsWaited),
-            peak_bytes: report::peak_bytes() as u64,
+            peak_bytes: meters.map_or(0, |meters| meters.peak_bytes() as u64),
         };
-        let place = Some(counters.cast::<u8>()).filter(|place| !place.is_null()).ok_or("counters is NULL")?;
+        let place = Some(counters.cast::<u8>()).filter(|place| !place.is_null()).ok_or(Error::Null("counters"))?;
         // SAFETY: the caller has `size` bytes there. Fields of a later release than ours are left zero.
         unsafe {
             place.write_bytes(0, size);
@@ -177,7 +181,7 @@ pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, siz
 /// Lists datasets in the report from their next opening on, as H5JET_REPORT does from the start.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_start_report() {
-    report::start();
+    Runtime::start_report();
 }
 
 /// Writes the report so far as "json", "text" or "html". Like snprintf, it returns the full length, and `size` may be 0.
@@ -185,12 +189,7 @@ pub extern "C" fn h5jet_start_report() {
 pub unsafe extern "C" fn h5jet_report(format: *const c_char, buffer: *mut c_char, size: usize) -> i64 {
     guarded(|| {
         // SAFETY: the caller passes a C string.
-        let text = match &*unsafe { text_at(format) } {
-            "json" => Report::now().json(),
-            "text" => Report::now().table(false),
-            "html" => Report::now().html(),
-            other => return Err(format!("\"{other}\" is not a format; give json, text or html")),
-        };
+        let text = api::report(&unsafe { text_at(format) })?;
         if !buffer.is_null() && size > 0 {
             let len = text.floor_char_boundary(size - 1);
             // SAFETY: the caller has `size` bytes there, which the text and its end fit.

@@ -39,7 +39,7 @@ fn signatures_are_those_of_hdf5_sys() {
             assert_eq!(theirs.sizes(), [size_of::<$result>(), $(size_of::<$argument>()),*], stringify!($name));
         )*};
     }
-    h5jet::with_public_functions!(compare);
+    h5jet_hdf5::with_public_functions!(compare);
 }
 
 /// `hdf5-sys` leaves out the native connector's header, and its `H5VL_class_t` is a word shorter than HDF5's. So the C

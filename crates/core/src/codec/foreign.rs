@@ -1,0 +1,23 @@
+//! Other people's filters, which the front end runs for us through their own functions.
+
+use std::sync::Arc;
+
+use super::Error;
+use crate::memory::Buffer;
+
+/// A filter function with its parameters. Either method gives [`Error::NeedsHdf5`] if it cannot run on this thread.
+pub trait ForeignFunction: std::fmt::Debug + Send + Sync {
+    /// `in_host` is whether this is the thread that is inside HDF5.
+    fn encode(&self, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<(), Error>;
+    /// Returns the decoded length.
+    fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Foreign {
+    pub id: u32,
+    pub lossless: bool,
+    /// Whether the filter is known to give the true length of a sound chunk.
+    pub is_vetted: bool,
+    pub function: Arc<dyn ForeignFunction>,
+}

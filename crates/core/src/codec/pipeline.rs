@@ -1,0 +1,262 @@
+//! A dataset's filters, bound once and run on each chunk.
+
+use super::{Context, Error, Filter, PART, Stage};
+use crate::memory::Buffer;
+use crate::meter::Activity;
+use crate::pool::Team;
+
+/// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
+pub const MAX_CHUNK_BYTES: usize = 1 << 30;
+
+/// The size of a raw chunk of this shape; none if that is over [`MAX_CHUNK_BYTES`].
+pub fn chunk_bytes(shape: &[u64], element_bytes: usize) -> Option<usize> {
+    let bytes = shape.iter().try_fold(element_bytes, |bytes, len| bytes.checked_mul(*len as usize));
+    bytes.filter(|bytes| *bytes <= MAX_CHUNK_BYTES)
+}
+
+/// A chunk, somewhere between raw and stored.
+pub struct Chunk {
+    pub bytes: Buffer,
+    /// A bit for each stage that has not been applied.
+    pub mask: u32,
+    /// The stage to try next.
+    next: usize,
+}
+
+impl Chunk {
+    pub fn raw(bytes: Buffer) -> Chunk {
+        Chunk { bytes, mask: u32::MAX, next: 0 }
+    }
+
+    pub fn stored(bytes: Buffer, mask: u32) -> Chunk {
+        Chunk { bytes, mask, next: usize::MAX }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.next == usize::MAX
+    }
+
+    pub fn compact(self) -> Chunk {
+        Chunk { bytes: self.bytes.compact(), ..self }
+    }
+}
+
+/// Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
+#[derive(Debug)]
+pub struct Pipeline {
+    stages: Vec<Stage>,
+    chunk_bytes: usize,
+    capacity: usize,
+    /// Every call asks for these.
+    compressor: Option<usize>,
+    loses_each_pass: bool,
+}
+
+impl Pipeline {
+    pub fn new(mut stages: Vec<Stage>, chunk_bytes: usize) -> Pipeline {
+        assert!((1..=32).contains(&stages.len()));
+        for i in 1..stages.len() {
+            if let Filter::Shuffle { element } = stages[i - 1].filter
+                && let Filter::Deflate { planes, .. } = &mut stages[i].filter
+            {
+                *planes = element;
+            }
+        }
+        let filters = || stages.iter().map(|stage| &stage.filter);
+        // A stage that is skipped passes on what it was given. Past any size that we accept, the sum need not be right.
+        let mut capacity = filters().fold(chunk_bytes, |len, filter| filter.bound(len).clamp(len, 1 << 40));
+        if filters().filter(|filter| filter.compresses()).count() > 1 {
+            // We must hold what another encoder made between two compressors, and it may have grown more than ours.
+            capacity += capacity / 4 + 1024;
+        }
+        let compressor = filters().position(Filter::compresses);
+        let after_fz = usize::from(matches!(stages[0].filter, Filter::Fz(_)));
+        let loses_each_pass = filters().skip(after_fz).any(|filter| !filter.is_lossless());
+        Pipeline { stages, chunk_bytes, capacity, compressor, loses_each_pass }
+    }
+
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunk_bytes
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages
+    }
+
+    /// The position of the first stage that compresses.
+    pub fn compressor(&self) -> Option<usize> {
+        self.compressor
+    }
+
+    /// Whether a chunk can be stored much more quickly than it should be, and lose nothing.
+    pub fn can_store_uncompressed(&self) -> bool {
+        let mut compressors = self.stages.iter().filter(|stage| stage.filter.compresses());
+        compressors.next().is_some_and(|only| only.cheapest().is_some()) && compressors.next().is_none()
+    }
+
+    fn any(&self, test: impl Fn(&Filter) -> bool) -> bool {
+        self.stages.iter().any(|stage| test(&stage.filter))
+    }
+
+    /// HDF5 tells every filter when checksums are switched off, and other people's may care.
+    pub fn may_verify(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Fletcher32 | Filter::Foreign(_)))
+    }
+
+    /// Whether someone else's function decodes its chunks. Some crash or hang on a damaged one.
+    pub fn has_foreign(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Foreign(_)))
+    }
+
+    /// Whether it loses nothing, and a compressor of ours may give other bytes than the program's HDF5 would.
+    pub fn has_own_compressor(&self) -> bool {
+        let is_borrowed = self.any(|filter| matches!(filter, Filter::Foreign(_) | Filter::HostDeflate(_)));
+        self.compressor().is_some() && !is_borrowed && !self.is_lossy()
+    }
+
+    /// Whether two stored chunks can be seen to hold different values, by the checksum at the end of a zlib stream.
+    pub fn checksums_differ(&self, a: &Chunk, b: &Chunk) -> bool {
+        let ends_in_deflate = matches!(self.stages.last(), Some(Stage { filter: Filter::Deflate { .. }, .. }));
+        ends_in_deflate && a.mask | b.mask == 0 && a.bytes.last_chunk::<4>() != b.bytes.last_chunk()
+    }
+
+    /// The bytes that its filters allocate by themselves for one chunk.
+    pub fn scratch(&self) -> usize {
+        let chunks = |stage: &Stage| match &stage.filter {
+            // Its input and its output.
+            Filter::Foreign(_) | Filter::HostDeflate(_) => 2,
+            // A copy with its marks seen to, and a Zstandard frame.
+            Filter::Fz(_) => 2,
+            Filter::Zfp(_) => 1,
+            _ => 0,
+        };
+        self.stages.iter().map(chunks).max().unwrap_or(0) * self.capacity
+    }
+
+    /// Whether our own encoder deflates its chunks.
+    pub fn deflates(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Deflate { .. }))
+    }
+
+    /// Whether a chunk may come back with other values.
+    pub fn is_lossy(&self) -> bool {
+        self.any(|filter| !filter.is_lossless())
+    }
+
+    /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not.
+    pub fn loses_each_pass(&self) -> bool {
+        self.loses_each_pass
+    }
+
+    /// Whether a chunk may be stored with a mask.
+    pub fn may_skip(&self) -> bool {
+        self.stages.iter().any(Stage::may_skip)
+    }
+
+    /// Whether the first stage takes about as long as a copy, and so can stand in for one.
+    pub fn starts_cheaply(&self) -> bool {
+        !self.stages[0].filter.compresses()
+    }
+
+    /// Whether all of it takes not much longer than a copy into fresh memory.
+    pub fn is_quick(&self) -> bool {
+        !self.any(|filter| !filter.is_quick())
+    }
+
+    /// Whether a chunk is so large that even copying or shuffling it is shared out.
+    pub fn is_split(&self) -> bool {
+        self.chunk_bytes >= 2 * PART
+    }
+
+    /// Copies a chunk.
+    pub fn load(&self, team: Team, raw: &[u8], mut into: Buffer) -> Chunk {
+        into.set_len(raw.len());
+        team.map(into.chunks_mut(2 * PART).zip(raw.chunks(2 * PART)), |(to, from)| to.copy_from_slice(from));
+        Chunk::raw(into)
+    }
+
+    /// Runs only the first stage. If that fails, the chunk is copied as it is, and [`Pipeline::encode`] meets the failure.
+    pub fn begin(&self, context: Context, raw: &[u8], mut into: Buffer) -> Chunk {
+        let _span = context.team.tracer().span(Activity::Filter);
+        match self.stages[0].apply(context, raw, &mut into) {
+            Ok(true) => Chunk { bytes: into, mask: !1, next: 1 },
+            Ok(false) => Chunk { next: 1, ..self.load(context.team, raw, into) },
+            Err(_) => self.load(context.team, raw, into),
+        }
+    }
+
+    /// Runs the remaining stages. After an error the chunk is unfinished but whole, and can be tried again.
+    pub fn encode(&self, context: Context, chunk: &mut Chunk, mut spare: Buffer) -> Result<(), Error> {
+        let _span = context.team.tracer().span(Activity::Filter);
+        while let Some(stage) = self.stages.get(chunk.next) {
+            if stage.apply(context, &chunk.bytes, &mut spare)? {
+                std::mem::swap(&mut chunk.bytes, &mut spare);
+                chunk.mask &= !(1 << chunk.next);
+            }
+            chunk.next += 1;
+        }
+        chunk.mask &= u32::MAX >> (32 - self.stages.len());
+        chunk.next = usize::MAX;
+        Ok(())
+    }
+
+    /// Undoes the stages that were applied.
+    pub fn decode(&self, context: Context, chunk: Chunk, spare: Buffer) -> Result<Buffer, Error> {
+        let _span = context.team.tracer().span(Activity::Unfilter);
+        let raw = undo(context, self.applied(chunk.mask), chunk.bytes, spare);
+        self.excuse(raw.and_then(|raw| self.check(raw.len()).map(|()| raw)))
+    }
+
+    /// Like [`Pipeline::decode`], but the last step writes straight to `raw`.
+    pub fn decode_into(
+        &self,
+        context: Context,
+        Chunk { bytes, mask, .. }: Chunk,
+        spare: Buffer,
+        raw: &mut [u8],
+    ) -> Result<(), Error> {
+        let (_span, mut applied) = (context.team.tracer().span(Activity::Unfilter), self.applied(mask));
+        self.excuse(match applied.next() {
+            Some(first) => undo(context, applied, bytes, spare)
+                .and_then(|last| self.check(first.decode_into(context, &last, raw)?)),
+            None => self.check(bytes.len()).map(|()| raw.copy_from_slice(&bytes)),
+        })
+    }
+
+    fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = &Stage> {
+        self.stages.iter().enumerate().filter(move |(i, _)| mask >> i & 1 == 0).map(|(_, stage)| stage)
+    }
+
+    fn check(&self, found: usize) -> Result<(), Error> {
+        if found == self.chunk_bytes { Ok(()) } else { Err(Error::Size { found, expected: self.chunk_bytes }) }
+    }
+
+    /// Other people's filters may grow a chunk by any amount, and be careless with its length.
+    fn excuse<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
+        let foreign = || self.has_foreign();
+        let unvetted = || self.any(|filter| matches!(filter, Filter::Foreign(foreign) if !foreign.is_vetted));
+        decoded.map_err(|error| match error {
+            // FCIDECOMP hands back a damaged chunk as it is, and HDF5 2.0 would read past the end of that.
+            Error::Size { found, expected } if foreign() && (found > expected || unvetted()) => Error::NeedsHdf5,
+            Error::Decode(..) if self.stages.len() > 1 && foreign() => Error::NeedsHdf5,
+            error => error,
+        })
+    }
+}
+
+fn undo<'a>(
+    context: Context,
+    stages: impl DoubleEndedIterator<Item = &'a Stage>,
+    mut data: Buffer,
+    mut spare: Buffer,
+) -> Result<Buffer, Error> {
+    for stage in stages.rev() {
+        stage.decode(context, &data, &mut spare)?;
+        std::mem::swap(&mut data, &mut spare);
+    }
+    Ok(data)
+}

@@ -1,0 +1,158 @@
+//! Filter 32013, in H5Z-ZFP's format: bare ZFP blocks, padded to a whole byte. The header is in the parameters.
+//!
+//! We walk the blocks ourselves, since `zfp-rs` pads a whole field to eight bytes and wants it aligned.
+
+use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
+
+use zfp_rs::codec::block::{decode_block, encode_block};
+use zfp_rs::{
+    ZfpBitStreamRef, ZfpBitStreamRefMut, ZfpConfig, ZfpDimensionality, ZfpHeaderMask, ZfpMode, ZfpScalar, ZfpScalarType,
+};
+
+use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, TRUNCATED};
+
+/// The version of ZFP's coding that `zfp-rs` has.
+const CODEC: u32 = 5;
+/// The longest header of a block. ZFP miscounts if it is given fewer bits than that, and `zfp-rs` does not.
+const BLOCK_HEADER: u32 = 19;
+/// For a block with so many values along an axis, the one that stands in each of the four places.
+const PADDING: [[usize; 4]; 5] = [[0; 4], [0; 4], [0, 1, 1, 0], [0, 1, 2, 0], [0, 1, 2, 3]];
+
+#[derive(Clone, Debug)]
+pub struct Zfp {
+    config: ZfpConfig,
+    scalar: ZfpScalarType,
+    rank: ZfpDimensionality,
+    /// The fastest first; 1 past the rank.
+    shape: [usize; 4],
+    bytes: usize,
+    bound: usize,
+}
+
+macro_rules! by_type {
+    ($zfp:ident.$method:ident($($argument:expr),*)) => {
+        match $zfp.scalar {
+            ZfpScalarType::I32 => $zfp.$method::<i32>($($argument),*),
+            ZfpScalarType::I64 => $zfp.$method::<i64>($($argument),*),
+            ZfpScalarType::F32 => $zfp.$method::<f32>($($argument),*),
+            ZfpScalarType::F64 => $zfp.$method::<f64>($($argument),*),
+        }
+    };
+}
+
+impl Zfp {
+    /// The first parameter holds versions, and the others ZFP's header, which must describe `bytes`. A big-endian
+    /// writer's header is swapped, and is not taken.
+    pub fn new(parameters: &[u32], bytes: usize) -> Option<Zfp> {
+        let (versions, words) = parameters.split_first().filter(|(_, words)| words.len() <= 5)?;
+        let mut header = [0u64; 3];
+        cast_slice_mut(&mut header)[..words.len()].copy_from_slice(words);
+        let header = ZfpBitStreamRef::from_words(&header).read_header(ZfpHeaderMask::FULL).ok()?;
+        let (field, config) = (header.metadata?, header.config?);
+        // Before version 1.1.0 the filter did not state the coding's.
+        let known = versions & 0xfff < 0x110 || versions >> 12 & 0xf <= CODEC;
+        let zfp = Zfp::of(config, field.scalar_type, field.dims)?;
+        (known && zfp.bytes == bytes && header.bits_read <= 32 * words.len()).then_some(zfp)
+    }
+
+    /// `dims` is the fastest first, and zero past the rank.
+    pub fn of(config: ZfpConfig, scalar: ZfpScalarType, dims: [usize; 4]) -> Option<Zfp> {
+        let rank = ZfpDimensionality::try_from(dims.iter().filter(|len| **len > 0).count() as u32).ok()?;
+        let (shape, bound) = (dims.map(|len| len.max(1)), config.maximum_size(scalar, dims)?.checked_add(8)?);
+        let bytes = shape.iter().try_fold(scalar.size(), |size, len| size.checked_mul(*len))?;
+        let sane = config.mode() != ZfpMode::Expert || config.max_bits() >= BLOCK_HEADER.max(config.min_bits());
+        sane.then_some(Zfp { config, scalar, rank, shape, bytes, bound })
+    }
+
+    pub fn config(&self) -> &ZfpConfig {
+        &self.config
+    }
+
+    pub fn scalar(&self) -> ZfpScalarType {
+        self.scalar
+    }
+
+    /// The lengths of the field's axes, the fastest first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape[..self.rank.block_size().ilog2() as usize / 2]
+    }
+
+    pub fn raw_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_lossless(&self) -> bool {
+        self.config.mode() == ZfpMode::Reversible
+    }
+
+    pub fn bound(&self) -> usize {
+        self.bound
+    }
+
+    /// `output` must be aligned to eight bytes.
+    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        let mut stream = ZfpBitStreamRefMut::from_bytes(&mut output[..self.bound / 8 * 8]).ok_or(NO_ROOM)?;
+        by_type!(self.encode_as(input, &mut stream))?;
+        let bits = stream.write_pos();
+        stream.flush();
+        if stream.overflowed() { Err(NO_ROOM) } else { Ok(bits.div_ceil(8) as usize) }
+    }
+
+    pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+        let output = output.get_mut(..self.bytes).ok_or(TOO_LONG)?;
+
+        let mut words = crate::memory::zeros::<u64>(input.len().div_ceil(8)).or(Err(super::NO_MEMORY))?;
+        cast_slice_mut(&mut words)[..input.len()].copy_from_slice(input);
+        let mut stream = ZfpBitStreamRef::from_words(&words);
+        by_type!(self.decode_as(&mut stream, output))?;
+        if stream.read_pos() > 8 * input.len() as u64 { Err(TRUNCATED) } else { Ok(self.bytes) }
+    }
+
+    fn encode_as<T: ZfpScalar>(&self, input: &[u8], stream: &mut ZfpBitStreamRefMut) -> Result<(), Flaw> {
+        let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
+        self.each_strip(|rows| {
+            for x in (0..self.shape[0]).step_by(4) {
+                let rows = block.iter_mut().zip(rows).map(|(row, start)| (row, size * (start + x)));
+                match self.shape[0] - x {
+                    4.. => rows.for_each(|(row, at)| *row = pod_read_unaligned(&input[at..at + 4 * size])),
+                    len => rows.for_each(|(row, at)| {
+                        *row = PADDING[len].map(|x| pod_read_unaligned(&input[at + size * x..][..size]))
+                    }),
+                }
+                encode_block(stream, &self.config, block.as_flattened(), self.rank).map_err(|_| NO_ROOM)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn decode_as<T: ZfpScalar>(&self, stream: &mut ZfpBitStreamRef, output: &mut [u8]) -> Result<(), Flaw> {
+        let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
+        self.each_strip(|rows| {
+            for x in (0..self.shape[0]).step_by(4) {
+                decode_block(stream, &self.config, block.as_flattened_mut(), self.rank).map_err(|_| CORRUPT)?;
+                // Backwards, so that a row's own values replace those of the padding that was copied from it.
+                let rows = block.iter().zip(rows).rev().map(|(row, start)| (bytes_of(row), size * (start + x)));
+                match self.shape[0] - x {
+                    4.. => rows.for_each(|(row, at)| output[at..at + 4 * size].copy_from_slice(row)),
+                    len => rows.for_each(|(row, at)| output[at..at + len * size].copy_from_slice(&row[..len * size])),
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// A strip is a line of blocks along the fastest axis. Visits the first element of each row of each.
+    fn each_strip(&self, mut visit: impl FnMut(&[usize]) -> Result<(), Flaw>) -> Result<(), Flaw> {
+        let ([nx, ny, nz, nw], mut rows) = (self.shape, vec![0; self.rank.block_size() / 4]);
+        let along = |len: usize| (0..len).step_by(4).map(move |at| PADDING[(len - at).min(4)].map(|i| at + i));
+        for (w, z) in along(nw).flat_map(|w| along(nz).map(move |z| (w, z))) {
+            for y in along(ny) {
+                for (number, row) in rows.iter_mut().enumerate() {
+                    *row = ((w[number / 16] * nz + z[number / 4 % 4]) * ny + y[number % 4]) * nx;
+                }
+                visit(&rows)?;
+            }
+        }
+        Ok(())
+    }
+}

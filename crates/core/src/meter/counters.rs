@@ -1,0 +1,47 @@
+//! What is counted.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub enum Count {
+    WritesAccelerated,
+    WritesForwarded,
+    ReadsAccelerated,
+    ReadsForwarded,
+    ChunksEncoded,
+    ChunksDecoded,
+    /// Those of either kind that a device did.
+    ChunksOnDevice,
+    /// Encoded chunks whose slow filter another rank ran, and those among them that went by message.
+    ChunksByOtherRanks,
+    ChunksByOtherNodes,
+    /// Partly written chunks that were stored early, for want of memory.
+    ChunksEvicted,
+    /// The chunks that we stored, before their filters.
+    RawBytes,
+    StoredBytes,
+    /// The chunks that we decoded, before that.
+    FetchedBytes,
+    NanosecondsWaited,
+}
+
+/// A number for each [`Count`].
+#[derive(Default)]
+pub(super) struct Counters([AtomicU64; Count::NanosecondsWaited as usize + 1]);
+
+impl Counters {
+    #[inline]
+    pub fn add(&self, count: Count, amount: usize) {
+        self.0[count as usize].fetch_add(amount as u64, Relaxed);
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize].load(Relaxed)
+    }
+
+    pub fn reset(&self) {
+        for counter in &self.0 {
+            counter.store(0, Relaxed);
+        }
+    }
+}

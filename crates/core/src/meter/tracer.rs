@@ -1,0 +1,51 @@
+//! Reports what each thread is doing to a timeline, if the front end keeps one.
+
+/// The names, in lower case, are those that users see in a trace.
+#[derive(Clone, Copy, Debug)]
+pub enum Activity {
+    /// All of one of the program's calls, as far as it is ours.
+    Write,
+    Read,
+    /// A write-back of held chunks.
+    Settle,
+    Gather,
+    Filter,
+    Store,
+    Fetch,
+    Unfilter,
+    Scatter,
+    /// A wait for another thread, or for memory.
+    Wait,
+}
+
+pub trait Timeline: Sync {
+    /// The time in microseconds, or none while nothing is being recorded.
+    fn now(&self) -> Option<f64>;
+    /// Records that this thread has been doing `activity` since `start`.
+    fn record(&self, activity: Activity, start: f64);
+}
+
+/// The way to a [`Timeline`]. The default leads to none.
+#[derive(Clone, Copy, Default)]
+pub struct Tracer(pub Option<&'static dyn Timeline>);
+
+impl Tracer {
+    /// Begins an activity, which lasts until the result is dropped.
+    #[inline]
+    pub fn span(self, activity: Activity) -> Option<Span> {
+        let timeline = self.0?;
+        Some(Span { timeline, activity, start: timeline.now()? })
+    }
+}
+
+pub struct Span {
+    timeline: &'static dyn Timeline,
+    activity: Activity,
+    start: f64,
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        self.timeline.record(self.activity, self.start);
+    }
+}

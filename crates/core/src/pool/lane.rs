@@ -1,0 +1,128 @@
+//! A caller's way into the pool.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::task::{Batch, Job};
+use super::{Pool, Task, Team};
+use h5jet_guest::Panic;
+
+/// Bytes of work that justify a trip through the queues.
+const BATCH: usize = 128 << 10;
+/// Bytes of work that justify waking a worker when no more is coming soon.
+const WORTH_WAKING: usize = 16 << 10;
+/// What a task costs however small it is, as bytes of work.
+const OVERHEAD: usize = 1 << 10;
+
+/// Batches one caller's tasks. While it waits, the caller runs only these, so no host waits on another's work.
+pub struct Lane {
+    pool: Arc<Pool>,
+    open: Vec<Arc<dyn Job>>,
+    open_bytes: usize,
+    /// Batches in the pool that may still have tasks to run, oldest first.
+    sent: VecDeque<Arc<Batch>>,
+    prune_at: usize,
+    /// The bytes of work in a batch. Tests lower it, to make small tasks travel as large ones do.
+    pub batch: usize,
+}
+
+impl Lane {
+    pub fn new(pool: Arc<Pool>) -> Lane {
+        Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0, batch: BATCH }
+    }
+
+    /// An empty one into the same pool.
+    pub fn another(&self) -> Lane {
+        Lane::new(self.pool.clone())
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.pool.threads() > 1
+    }
+
+    /// For work that the caller does itself.
+    pub fn team(&self) -> Team<'_> {
+        Team { pool: Some(&self.pool), post: &|_| {}, pass: None }
+    }
+
+    /// How many tasks of `bytes` each keep every thread busy.
+    pub fn depth(&self, bytes: usize) -> usize {
+        (3 * self.pool.threads() - 2) * self.batch.div_ceil(bytes + OVERHEAD)
+    }
+
+    /// Schedules `work`, which processes about `bytes`.
+    pub fn submit<T: Send + 'static>(
+        &mut self,
+        bytes: usize,
+        work: impl FnOnce(Team) -> T + Send + 'static,
+    ) -> Task<T> {
+        let task = self.task(work);
+        if self.has_workers() {
+            self.offer(bytes, &task);
+        }
+        task
+    }
+
+    /// Schedules `work` on `other` and, if there are `bytes`, here too. Whoever is first runs it.
+    pub fn submit_to<T: Send + 'static>(
+        &mut self,
+        other: &Arc<Pool>,
+        bytes: Option<usize>,
+        work: impl FnOnce(Team) -> T + Send + 'static,
+    ) -> Task<T> {
+        let task = self.task(work);
+        other.push(Arc::new(Batch::new(vec![task.job()])));
+        bytes.inspect(|bytes| self.offer(*bytes, &task));
+        task
+    }
+
+    fn task<T: Send + 'static>(&self, work: impl FnOnce(Team) -> T + Send + 'static) -> Task<T> {
+        let pool = self.pool.clone();
+        Task::new(Box::new(move |post, pass| work(Team { pool: Some(&pool), post, pass })), self.pool.tracer())
+    }
+
+    fn offer<T: Send + 'static>(&mut self, bytes: usize, task: &Task<T>) {
+        self.open.push(task.job());
+        self.open_bytes += bytes + OVERHEAD;
+        if self.open_bytes >= self.batch {
+            self.send();
+        }
+    }
+
+    /// Sends off an unfinished batch, if it is worth a wake-up.
+    pub fn nudge(&mut self) {
+        if self.open_bytes >= WORTH_WAKING {
+            self.send();
+        }
+    }
+
+    /// Waits for `task`, working meanwhile.
+    pub fn finish<T: Send + 'static>(&mut self, task: Task<T>) -> Result<T, Panic> {
+        self.nudge();
+        task.run();
+        while !task.is_done() {
+            let Some(batch) = self.sent.front() else { break };
+            if !batch.run_next(None) {
+                self.sent.pop_front();
+            }
+        }
+        task.join()
+    }
+
+    fn send(&mut self) {
+        if self.sent.len() >= self.prune_at {
+            self.sent.retain(|batch| batch.has_pending());
+            self.prune_at = 2 * self.sent.len() + 16;
+        }
+        let batch = Arc::new(Batch::new(std::mem::take(&mut self.open)));
+        self.open_bytes = 0;
+        self.sent.push_back(batch.clone());
+        if self.has_workers() {
+            self.pool.push(batch);
+        }
+    }
+}

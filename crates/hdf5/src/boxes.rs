@@ -1,0 +1,104 @@
+//! The selections of most calls: all of a box, and nothing else.
+//!
+//! Each public call takes HDF5's lock and sets up a context, and needs the error printer switched off around it. Asking
+//! about two dataspaces in that way takes longer than all of a small read on stock HDF5. The functions behind those calls
+//! do none of that, and cannot fail as they are used here.
+
+use std::mem::MaybeUninit;
+
+use super::Call;
+use super::abi::{self, Hid, MAX_RANK};
+use super::api::Boxes;
+use h5jet_core::grid::{flatten, volume};
+
+/// Room for a dataspace's extent, and for two corners.
+type Numbers = [MaybeUninit<[u64; MAX_RANK]>; 3];
+const ROOM: Numbers = [MaybeUninit::uninit(); 3];
+
+/// A dataspace that has a box selected.
+pub struct SelectedBox<'a> {
+    pub extent: &'a [u64],
+    pub first: &'a [u64],
+    pub last: &'a [u64],
+    elements: u64,
+    /// Whether the selection is of the kind "all", which follows the extent.
+    pub is_all: bool,
+}
+
+impl Call {
+    /// Lends `work` a dataspace's box. None for any other selection, and for an id that is no dataspace.
+    #[inline]
+    pub(crate) fn selected_box<T>(&self, space: Hid, work: impl FnOnce(SelectedBox) -> Option<T>) -> Option<T> {
+        let mut room = ROOM;
+        // SAFETY: a call is inside HDF5.
+        work(unsafe { self.host.api.boxes.as_ref()?.selected(space, &mut room) }?)
+    }
+
+    /// How many elements a call moves. None if neither of its ids is a dataspace.
+    #[inline]
+    pub(crate) fn count_selected(&self, file: Hid, memory: Hid) -> Option<u64> {
+        let boxes = self.host.api.boxes.as_ref()?;
+        // SAFETY: a call is inside HDF5, and the first function accepts any id.
+        unsafe {
+            let space =
+                (boxes.H5I_object_verify)(if file == abi::SPACE_ALL { memory } else { file }, abi::ID_DATASPACE);
+            (!space.is_null()).then(|| (boxes.H5S_get_select_npoints)(space))
+        }
+    }
+
+    /// Lends `work` the corners of a box within `extent`, and its offset in memory, if its elements are adjacent there.
+    #[inline]
+    pub(crate) fn with_box<T>(
+        &self,
+        memory: Hid,
+        file: Hid,
+        extent: &[u64],
+        work: impl FnOnce([&[u64]; 2], u64) -> Option<T>,
+    ) -> Option<T> {
+        self.selected_box(file, |in_file| {
+            let is_within =
+                in_file.last.len() == extent.len() && in_file.last.iter().zip(extent).all(|(x, len)| x < len);
+            if !is_within || in_file.is_all && in_file.extent != extent {
+                return None;
+            }
+            let start_of = |SelectedBox { extent, first, last, elements, .. }: SelectedBox| {
+                let start = volume(extent).map(|_| flatten(first, extent))?;
+                (elements == in_file.elements && flatten(last, extent) - start + 1 == elements).then_some(start)
+            };
+            let start = if memory == abi::SPACE_BLOCK { 0 } else { self.selected_box(memory, start_of)? };
+            work([in_file.first, in_file.last], start)
+        })
+    }
+}
+
+impl Boxes {
+    /// # Safety
+    /// This thread must be inside HDF5.
+    #[inline]
+    unsafe fn selected<'a>(&self, id: Hid, room: &'a mut Numbers) -> Option<SelectedBox<'a>> {
+        let [extent, first, last] = room.each_mut().map(|array| array.as_mut_ptr().cast::<u64>());
+        // SAFETY: the caller's promise. No dataspace has more dimensions, and HDF5 fills in one number for each.
+        unsafe {
+            let space = Some((self.H5I_object_verify)(id, abi::ID_DATASPACE)).filter(|space| !space.is_null())?;
+            let (kind, elements) = ((self.H5S_get_select_type)(space), (self.H5S_get_select_npoints)(space));
+            // The order of several points matters.
+            if elements == 0 || kind == abi::SELECT_POINTS && elements > 1 || (self.H5S_select_valid)(space) <= 0 {
+                return None;
+            }
+            let rank = usize::try_from((self.H5S_get_simple_extent_dims)(space, extent, std::ptr::null_mut())).ok()?;
+            if rank == 0 && kind != abi::SELECT_ALL || (self.H5S_get_select_bounds)(space, first, last) < 0 {
+                return None;
+            }
+            let [extent, first, last] = [extent, first, last].map(|array| std::slice::from_raw_parts(array, rank));
+            let mut lengths = first.iter().zip(last).map(|(first, last)| last.checked_sub(*first)?.checked_add(1));
+            let volume = lengths.try_fold(1u64, |volume, len| volume.checked_mul(len?))?;
+            (volume == elements).then_some(SelectedBox {
+                extent,
+                first,
+                last,
+                elements,
+                is_all: kind == abi::SELECT_ALL,
+            })
+        }
+    }
+}

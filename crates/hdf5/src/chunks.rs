@@ -1,0 +1,347 @@
+//! Direct chunk I/O, and the guards without which it corrupts data.
+//!
+//! **Guard A.** Overwriting a chunk with one of the same size leaves the old filter mask in the index. So if the masks
+//! differ, we first write the chunk with another size.
+//!
+//! **Guard B.** HDF5 remembers the last chunk that it looked up. A direct write updates that memory with the *old* mask,
+//! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
+//! after any write that may have left it wrong, we make HDF5 look up another chunk.
+//!
+//! Neither is needed for a chunk without a mask that replaces one without, so we remember the last ones that we stored.
+//!
+//! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new one.
+//! Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the index as it
+//! is. So the index is *stranded*: it allows nothing but a write of that chunk, which goes in with another size first.
+
+use std::ffi::c_int;
+
+use rustc_hash::FxHashSet;
+
+use super::abi::{self, ChunkRead, ChunkWrite};
+use super::call::word;
+use super::{Call, Failed, Handle, Isolated};
+use h5jet_core::grid::{Dims, Grid};
+
+/// The most chunks that are remembered to have no mask.
+const MAX_UNMASKED: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ChunkError {
+    /// HDF5 gave no reason, or an answer that makes no sense.
+    #[error("HDF5 could not store the chunk")]
+    Unexplained,
+    #[error("{0}")]
+    Failed(String),
+    /// HDF5 could not store a chunk from its own cache to make way, and has dropped it.
+    #[error("{0}")]
+    Lost(String),
+}
+
+/// A dataset's chunk index.
+pub struct ChunkIndex {
+    kind: c_int,
+    grid: Grid,
+    /// The program's own direct writes may have left HDF5 remembering a wrong mask.
+    suspect: bool,
+    /// Chunks that are stored with no mask, and that HDF5 has had no write to since.
+    unmasked: FxHashSet<Dims>,
+    /// The chunk whose overwrite failed, and the size that HDF5 now remembers for it.
+    stranded: Option<(Dims, usize)>,
+}
+
+impl Call {
+    /// # Safety
+    /// `argument` must be what the operation expects.
+    unsafe fn chunk_operation<T>(&self, dataset: Handle, operation: c_int, argument: &mut T) -> Result<(), Failed> {
+        // SAFETY: the caller's promise.
+        unsafe { self.operate(self.native().dataset.optional, dataset.object(), operation, &[word(argument)]) }
+            .map(drop)
+    }
+
+    /// None if the dataset is not chunked. It is much quicker to ask than the creation list is to get.
+    pub fn index_kind(&self, dataset: Handle) -> Option<c_int> {
+        let mut kind: c_int = 0;
+        // SAFETY: the operation stores one enum.
+        unsafe { self.chunk_operation(dataset, abi::DATASET_INDEX_TYPE, &mut word(&mut kind)) }.ok().map(|()| kind)
+    }
+}
+
+impl Isolated<'_> {
+    /// None for a failure that only means that the chunk is absent. That is told from the rest by where it arose: an
+    /// absent chunk is the one failure that `origin` reports without a deeper cause.
+    fn failure(&self, origin: &str) -> Option<ChunkError> {
+        let trace = self.take_errors();
+        match trace.functions.first() {
+            None => Some(ChunkError::Unexplained),
+            Some(function) if function == origin => None,
+            _ if trace.functions.iter().any(|function| function == "H5D__chunk_cache_evict") => {
+                Some(ChunkError::Lost(trace.cause))
+            }
+            _ => Some(ChunkError::Failed(trace.cause)),
+        }
+    }
+
+    /// The size, or zero if the dataset has no index yet; none for an absent chunk.
+    fn raw_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<u64>, ChunkError> {
+        let mut size = 0u64;
+        self.clear_errors();
+        // SAFETY: the origin has the dataset's rank, and `ChunkIndex` keeps it within the index's range.
+        let asked = unsafe {
+            self.chunk_operation(dataset, abi::DATASET_CHUNK_SIZE, &mut [origin.as_ptr() as usize, word(&mut size)])
+        };
+        match asked {
+            Ok(()) => Ok(Some(size)),
+            Err(Failed) => self.failure("H5D__get_chunk_storage_size").map_or(Ok(None), Err),
+        }
+    }
+
+    fn chunk_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<usize>, ChunkError> {
+        let mut size = self.raw_size(dataset, origin)?;
+        if size == Some(0) {
+            // There is no index, but HDF5's cache may hold written chunks. Counting the chunks stores them.
+            let mut count = 0u64;
+            // SAFETY: the operation takes a dataspace and a place for the count.
+            unsafe {
+                self.chunk_operation(
+                    dataset,
+                    abi::DATASET_CHUNK_COUNT,
+                    &mut [abi::SPACE_ALL as usize, word(&mut count)],
+                )
+            }
+            .map_err(|Failed| self.failure("").unwrap_or(ChunkError::Unexplained))?;
+            size = if count == 0 { None } else { self.raw_size(dataset, origin)? };
+        }
+        if size == Some(0) { Err(ChunkError::Unexplained) } else { Ok(size.map(|size| size as usize)) }
+    }
+
+    /// Returns the mask, or none for an absent chunk. HDF5 2.x reads nothing if `room` is too small.
+    ///
+    /// # Safety
+    /// `buffer` must have `room` bytes, and on HDF5 1.14 the chunk must fit them.
+    unsafe fn raw_read(
+        &self,
+        dataset: Handle,
+        origin: &[u64],
+        buffer: *mut u8,
+        room: &mut usize,
+    ) -> Result<Option<u32>, ChunkError> {
+        let mut read = ChunkRead { origin: origin.as_ptr(), mask: 0, buffer, size: room };
+        // SAFETY: the caller's promise.
+        match unsafe { self.chunk_operation(dataset, abi::DATASET_CHUNK_READ, &mut read) } {
+            Ok(()) => Ok(Some(read.mask)),
+            Err(Failed) => self.failure("H5D__chunk_direct_read").map_or(Ok(None), Err),
+        }
+    }
+
+    /// The mask of a chunk whose size has just been asked. It also takes the chunk out of HDF5's cache.
+    fn chunk_mask(&self, dataset: Handle, origin: &[u64], size: usize) -> Result<Option<u32>, ChunkError> {
+        let (mut buffer, mut room) = (Vec::<u8>::new(), if self.host.version.major() == 1 { size } else { 0 });
+        buffer.try_reserve(room).map_err(|error| ChunkError::Failed(error.to_string()))?;
+        // SAFETY: the buffer has that room, which on 1.14 is the chunk's size.
+        unsafe { self.raw_read(dataset, origin, buffer.as_mut_ptr(), &mut room) }
+    }
+
+    fn raw_write(&self, dataset: Handle, origin: &[u64], mask: u32, bytes: &[u8]) -> Result<(), ChunkError> {
+        let (origin, buffer, operation) = (origin.as_ptr(), bytes.as_ptr(), abi::DATASET_CHUNK_WRITE);
+        self.clear_errors();
+        // SAFETY: the layout is this version's, and `ChunkIndex` has checked the origin against the extent.
+        unsafe {
+            match (self.host.version.major(), u32::try_from(bytes.len())) {
+                (1, Ok(size)) => {
+                    self.chunk_operation(dataset, operation, &mut ChunkWrite { origin, mask, size, buffer })
+                }
+                (1, Err(_)) => return Err(ChunkError::Failed("a filtered chunk is over 4 GiB".into())),
+                _ => self.chunk_operation(
+                    dataset,
+                    operation,
+                    &mut ChunkWrite { origin, mask, size: bytes.len(), buffer },
+                ),
+            }
+        }
+        .map_err(|Failed| self.failure("").unwrap_or(ChunkError::Unexplained))
+    }
+}
+
+impl ChunkIndex {
+    pub fn new(kind: c_int, grid: Grid, writable: bool) -> ChunkIndex {
+        ChunkIndex { kind, grid, suspect: writable, unmasked: FxHashSet::default(), stranded: None }
+    }
+
+    /// Comes before any write to the dataset that is not ours. `is_direct` is whether it is the program's direct write.
+    pub fn note_other_write(&mut self, is_direct: bool) {
+        self.suspect |= is_direct;
+        self.unmasked.clear();
+    }
+
+    fn note_mask(&mut self, index: &[u64], mask: Option<u32>) {
+        if mask != Some(0) || self.unmasked.len() >= MAX_UNMASKED {
+            self.unmasked.clear();
+        }
+        if mask == Some(0) {
+            self.unmasked.insert(index.into());
+        }
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.stranded.is_some()
+    }
+
+    fn refuse_if_stranded(&self) -> Result<(), ChunkError> {
+        if self.is_stranded() {
+            Err(ChunkError::Failed("an earlier chunk has yet to be stored".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether overwriting is safe: guard B needs another chunk to look up.
+    pub fn can_overwrite(&self) -> bool {
+        self.kind != abi::INDEX_FIXED_ARRAY || self.spare_dimension().is_some()
+    }
+
+    pub fn size(&mut self, call: &Isolated, dataset: Handle, index: &[u64]) -> Result<Option<usize>, ChunkError> {
+        self.refuse_if_stranded()?;
+        let origin = self.grid.origin(index);
+        let size = call.chunk_size(dataset, &origin)?;
+        if size.is_some() && self.suspect {
+            self.look_elsewhere(call, dataset, index, None)?;
+            self.suspect = false;
+            return call.chunk_size(dataset, &origin);
+        }
+        Ok(size)
+    }
+
+    /// Fills `bytes`, which must have the size that was asked last, and returns the mask.
+    pub fn read(&self, call: &Isolated, dataset: Handle, index: &[u64], bytes: &mut [u8]) -> Result<u32, ChunkError> {
+        let (origin, mut room) = (self.grid.origin(index), bytes.len());
+        // HDF5 1.14 would overrun a short buffer, so do not rest on the caller's word.
+        if call.host.version.major() == 1 && call.chunk_size(dataset, &origin)? != Some(room) {
+            return Err(ChunkError::Unexplained);
+        }
+        // SAFETY: the chunk fits.
+        let mask = unsafe { call.raw_read(dataset, &origin, bytes.as_mut_ptr(), &mut room) }?;
+        mask.filter(|_| room == bytes.len()).ok_or(ChunkError::Unexplained)
+    }
+
+    /// `extent` is the dataset's current one. `previous` is a chunk written since the program last had control.
+    pub fn write(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        (index, mask, bytes): (&[u64], u32, &[u8]),
+        (extent, previous): (&[u64], Option<&Dims>),
+    ) -> Result<(), ChunkError> {
+        let origin = self.grid.origin(index);
+        // HDF5 accepts an origin equal to the extent, and crashes.
+        if origin.iter().zip(extent).any(|(x, len)| x >= len) {
+            return Err(ChunkError::Failed("the dataset was shrunk without the connector's knowledge".into()));
+        }
+        let is_plain = mask == 0 && !self.suspect && !self.is_stranded() && self.unmasked.contains(index);
+        let (existed, unwanted_len) = match &self.stranded {
+            _ if is_plain => (true, None),
+            Some((stranded, len)) if stranded[..] == *index => (true, Some(*len)),
+            _ => {
+                let (existed, keeps_mask) = self.inspect(call, dataset, index, (mask, bytes.len()))?;
+                (existed, keeps_mask.then_some(bytes.len()))
+            }
+        };
+        // An index of one chunk has no other to look up, so HDF5 would remember a failed first write too.
+        let is_unforgettable = existed || self.spare_dimension().is_none();
+        let padded = unwanted_len.map(|unwanted| padded(bytes, unwanted)).transpose()?;
+        let written = padded.as_deref().into_iter().chain([bytes]).try_for_each(|bytes| {
+            let written = call.raw_write(dataset, &origin, mask, bytes);
+            self.stranded = (is_unforgettable && written.is_err()).then(|| (index.into(), bytes.len()));
+            written
+        });
+        // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
+        let may_mislead = written.is_err() || !is_plain && (existed || mask != 0 || self.kind == abi::INDEX_SINGLE);
+        let guarded = match may_mislead && !self.is_stranded() {
+            true => self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index)),
+            false => Ok(()),
+        };
+        let outcome = written.and(guarded);
+        self.note_mask(index, outcome.is_ok().then_some(mask));
+        outcome
+    }
+
+    /// For when a failed overwrite will not be tried again. The dataset is then as after HDF5's own.
+    pub fn abandon(&mut self, call: &Isolated, dataset: Handle) {
+        if let Some((index, _)) = self.stranded.take() {
+            let _ = self.look_elsewhere(call, dataset, &index, None);
+        }
+    }
+
+    /// Whether a chunk exists, and whether a write with this mask and length would leave it another mask.
+    fn inspect(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        (mask, len): (u32, usize),
+    ) -> Result<(bool, bool), ChunkError> {
+        match self.size(call, dataset, index) {
+            Ok(Some(size)) if size == len => {
+                Ok((true, call.chunk_mask(dataset, &self.grid.origin(index), size).ok() != Some(Some(mask))))
+            }
+            Ok(size) => Ok((size.is_some(), false)),
+            Err(ChunkError::Unexplained) => Ok((true, true)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Guard A, for a write that the program is about to make. On stock HDF5 the chunk would have had another size, or
+    /// not been stored yet.
+    pub fn make_way(
+        &mut self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        (mask, len): (u32, usize),
+    ) -> Result<(), ChunkError> {
+        let (_, keeps_mask) = self.inspect(call, dataset, index, (mask, len))?;
+        self.note_other_write(true);
+        let other_len = if len == 1 { &[0; 2][..] } else { &[0] };
+        if keeps_mask { call.raw_write(dataset, &self.grid.origin(index), mask, other_len) } else { Ok(()) }
+    }
+
+    /// A dimension along which the index has room for a second chunk.
+    fn spare_dimension(&self) -> Option<usize> {
+        self.grid.max.iter().zip(&self.grid.chunk).position(|(max, size)| max > size)
+    }
+
+    /// Makes HDF5 look up a chunk other than `index`. It answers from its chunk cache if it can, so unless the other
+    /// chunk is known to be `uncached`, a read must put it out of there.
+    fn look_elsewhere(
+        &self,
+        call: &Isolated,
+        dataset: Handle,
+        index: &[u64],
+        uncached: Option<&Dims>,
+    ) -> Result<(), ChunkError> {
+        let mut other = Dims::from_elem(0, index.len());
+        if other[..] == *index {
+            // Only a fixed array minds being asked for a chunk that can never exist.
+            let Some(d) = self.spare_dimension().or(self.can_overwrite().then_some(0)) else { return Ok(()) };
+            other[d] = 1;
+        }
+        let origin = self.grid.origin(uncached.unwrap_or(&other));
+        let beyond = origin.iter().zip(&self.grid.max).any(|(x, max)| x >= max);
+        match call.chunk_size(dataset, &origin) {
+            Ok(size) if uncached.is_none() && !beyond => match call.chunk_mask(dataset, &origin, size.unwrap_or(0)) {
+                Err(lost @ ChunkError::Lost(_)) => Err(lost),
+                // The lookup is made before the read can fail, or else the chunk is outside the extent and not cached.
+                _ => Ok(()),
+            },
+            Ok(_) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// `bytes` and a zero or two, so that the length is not `unwanted`.
+fn padded(bytes: &[u8], unwanted: usize) -> Result<Vec<u8>, ChunkError> {
+    let len = bytes.len() + if unwanted == bytes.len() + 1 { 2 } else { 1 };
+    let mut padded = h5jet_core::memory::zeros(len).map_err(|error| ChunkError::Failed(error.to_string()))?;
+    padded[..bytes.len()].copy_from_slice(bytes);
+    Ok(padded)
+}

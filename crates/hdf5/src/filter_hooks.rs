@@ -1,0 +1,119 @@
+//! Puts functions of ours in the place of registered filters', for the length of one call.
+//!
+//! Each does exactly one stage, as a function of its input and parameters alone, and passes on to the real filter whatever
+//! it is unsure of. So a wrong guess about what HDF5 will filter costs only time.
+
+use std::cell::Cell;
+use std::ffi::{c_uint, c_void};
+use std::ptr::NonNull;
+use std::slice::from_raw_parts;
+use std::sync::OnceLock;
+
+use super::foreign::Function;
+use super::rescue::hand_back;
+use super::{Call, Rescue, abi};
+use h5jet_core::engine::{FilterCall, HookedWrite};
+use h5jet_guest::Panic;
+
+/// Filter functions carry no context, so each real one keeps a slot, with its id, for good.
+static REAL: [OnceLock<(u32, Function)>; SLOTS.len()] = [const { OnceLock::new() }; _];
+
+macro_rules! slots {
+    ($($slot:literal)*) => { [$(filter::<$slot>),*] };
+}
+const SLOTS: [Function; 32] =
+    slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+
+type Current = (NonNull<HookedWrite>, Option<NonNull<Rescue>>);
+
+thread_local! {
+    static CURRENT: Cell<Option<Current>> = const { Cell::new(None) };
+}
+
+/// The slots that are in HDF5's table, until [`Call::restore_filters`].
+#[derive(Default)]
+pub struct Swapped(Vec<usize>);
+
+impl Call {
+    /// None if this HDF5 does not show its filters, or the slots have run out.
+    pub fn swap_filters(&self, ids: &[u32]) -> Option<Swapped> {
+        let mut swapped = Swapped::default();
+        let complete = ids.iter().try_for_each(|&id| {
+            let real = self.registered_filter(id)?.function;
+            if !SLOTS.iter().any(|ours| std::ptr::fn_addr_eq(*ours, real)) {
+                let is_free_or_same = |slot: &OnceLock<(u32, Function)>| {
+                    let (known, function) = *slot.get_or_init(|| (id, real));
+                    known == id && std::ptr::fn_addr_eq(function, real)
+                };
+                let slot = REAL.iter().position(is_free_or_same)?;
+                self.replace_function(id, real, SLOTS[slot]);
+                swapped.0.push(slot);
+            }
+            Some(())
+        });
+        if complete.is_none() {
+            self.restore_filters(std::mem::take(&mut swapped));
+        }
+        complete.map(|()| swapped)
+    }
+
+    pub fn restore_filters(&self, swapped: Swapped) {
+        for slot in swapped.0 {
+            REAL[slot].get().inspect(|(id, real)| self.replace_function(*id, SLOTS[slot], *real));
+        }
+    }
+
+    /// HDF5 moves its table when it grows, so the entry is found afresh.
+    fn replace_function(&self, id: u32, old: Function, new: Function) {
+        // SAFETY: the class is HDF5's own copy, and only the thread inside HDF5 uses it.
+        if let Some(function) = self.filter_class(id).map(|class| unsafe { &mut (*class.cast_mut()).function })
+            && *function == old as usize
+        {
+            *function = new as usize;
+        }
+    }
+}
+
+/// Runs `work`, during which `hooked_write` answers for the swapped filters on this thread. `work` must not unwind.
+pub fn with_hooks<T>(hooked_write: &mut HookedWrite, rescue: Option<&mut Rescue>, work: impl FnOnce() -> T) -> T {
+    let before = CURRENT.replace(Some((hooked_write.into(), rescue.map(From::from))));
+    let result = work();
+    CURRENT.set(before);
+    result
+}
+
+unsafe extern "C" fn filter<const SLOT: usize>(
+    flags: c_uint,
+    count: usize,
+    parameters: *const c_uint,
+    len: usize,
+    size: *mut usize,
+    buffer: *mut *mut c_void,
+) -> usize {
+    let Some(&(id, real)) = REAL[SLOT].get() else { return 0 };
+    // Any other flag, such as the one that switches checksums off, is for the real filter.
+    let is_plain = flags & !(abi::FILTER_OPTIONAL | abi::FILTER_REVERSE) == 0 && len > 0;
+    let decodes = flags & abi::FILTER_REVERSE != 0;
+    // SAFETY: HDF5 passes what `Function` describes. What is in `CURRENT` outlives its place there, and is taken out of it
+    // while in use.
+    unsafe {
+        let real = |size: &mut usize, buffer: &mut *mut c_void| real(flags, count, parameters, len, size, buffer);
+        let (size, buffer) = (&mut *size, &mut *buffer);
+        let Some((mut hooked_write, rescue)) = CURRENT.take() else { return real(size, buffer) };
+        let answered = Panic::catch(|| {
+            let passed = rescue.and_then(|mut rescue| rescue.as_mut().pass((id, decodes), len, size, buffer));
+            passed.or_else(|| {
+                let parameters = if count == 0 { &[] } else { from_raw_parts(parameters, count) };
+                let call =
+                    is_plain.then(|| FilterCall { id, parameters, decodes, input: from_raw_parts(buffer.cast(), len) });
+                hand_back(hooked_write.as_mut().answer(&call?)?, len, size, buffer)
+            })
+        });
+        let result = answered.ok().flatten().unwrap_or_else(|| match rescue.filter(|_| decodes) {
+            Some(mut rescue) => rescue.as_mut().decode(id, (len, size, buffer), real),
+            None => real(size, buffer),
+        });
+        CURRENT.set(Some((hooked_write, rescue)));
+        result
+    }
+}

@@ -1,0 +1,53 @@
+//! One copy of HDF5 that we serve.
+
+use std::collections::HashMap;
+
+use std::sync::OnceLock;
+
+use h5jet_core::grid::{Conversion, Number};
+use h5jet_loader::{Library, Version};
+use parking_lot::Mutex;
+
+use super::abi::{Class, Hid};
+use super::api::Api;
+
+pub struct Host {
+    pub library: &'static Library,
+    pub(crate) api: Api,
+    /// The native connector's callbacks.
+    pub native: Class,
+    pub version: Version,
+    /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, it is unset until the proof.
+    pub(crate) guards_hold: OnceLock<Result<(), String>>,
+    pub(crate) session_cache: Mutex<SessionCache>,
+}
+
+/// What holds until HDF5 is closed.
+#[derive(Default)]
+pub(crate) struct SessionCache {
+    /// Our error class, and its major and minor message.
+    pub(crate) error_ids: Option<[Hid; 3]>,
+    /// By the types, and the address of HDF5's function for them.
+    pub(crate) conversions: HashMap<(TypePair, usize), Option<Conversion>>,
+}
+
+/// The source and the target, each with whether it is an enumeration.
+pub(crate) type TypePair = [(Number, bool); 2];
+
+impl Host {
+    pub(crate) fn new(library: &'static Library, api: Api, native: Class, version: Version) -> Host {
+        let guards_hold = if version.is_tested() { Ok(()).into() } else { OnceLock::new() };
+        Host { library, api, native, version, guards_hold, session_cache: Mutex::default() }
+    }
+
+    pub(crate) fn guards_hold(&self) -> bool {
+        matches!(self.guards_hold.get(), Some(Ok(())))
+    }
+
+    /// HDF5 is being closed or opened again, which ends every id.
+    pub fn reset(&self) {
+        if let Some(mut session_cache) = self.session_cache.try_lock() {
+            *session_cache = SessionCache::default();
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! All that h5jet asks of a running HDF5: its ABI by version, direct chunk I/O, filters and MPI.
+//!
+//! A [`Call`] is the right to ask, and its methods are safe. Each file here adds those for one part of HDF5.
+
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod api;
+mod attribute;
+mod borrow;
+mod boxes;
+mod call;
+mod chunks;
+mod creation;
+mod dataset;
+mod discover;
+mod errors;
+mod file;
+mod filter_hooks;
+mod filters;
+mod foreign;
+mod handle;
+mod host;
+mod import_shims;
+mod imports;
+mod label;
+mod mpi;
+mod native_class;
+
+mod parallel;
+mod proof;
+mod reason;
+mod request;
+mod rescue;
+mod rewrite;
+mod silence;
+mod space;
+mod types;
+
+pub use api::NEEDED;
+pub use call::{Call, Isolated};
+pub use chunks::{ChunkError, ChunkIndex};
+pub use creation::{ObjectAt, StorageLayout, TypeFacts};
+pub use dataset::{ChunkCache, Chunking, Creation, Identity};
+pub use discover::{RELINK, Unsupported, discover};
+pub use file::{FileNumber, Medium};
+pub use filter_hooks::{Swapped, with_hooks};
+
+pub use borrow::BorrowedFilter;
+use h5jet_loader::Library;
+pub use h5jet_loader::abi;
+use handle::ok;
+pub use handle::{Failed, Handle};
+pub use host::Host;
+use host::TypePair;
+pub use mpi::Mpi;
+pub use parallel::Token;
+pub use parallel::{IndependentMetadata, Refilter};
+pub use reason::Reason;
+pub use request::{BoxLoan, Request};
+pub use rescue::Rescue;
+pub use space::Target;
+pub use types::TypeCache;

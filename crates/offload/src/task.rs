@@ -1,0 +1,97 @@
+//! What another rank needs to run one stage on one chunk: the input, then the filter's parameters, its id, its planes
+//! and the number of parameters. The input comes first so that it stays aligned.
+
+use h5jet_core::codec::{Filter, Stage};
+use h5jet_core::engine::Forecast;
+use h5jet_core::pool::Team;
+use h5jet_guest::Panic;
+
+use crate::cluster::LocalTasks;
+
+/// The bytes that follow the input in a task.
+pub(crate) fn trailer(stage: &Stage) -> Vec<u8> {
+    let planes = if let Filter::Deflate { planes, .. } = stage.filter { planes as u32 } else { 1 };
+    let last = [stage.spec.id, planes, stage.spec.parameters.len() as u32];
+    stage.spec.parameters.iter().chain(&last).flat_map(|word| word.to_ne_bytes()).collect()
+}
+
+/// Makes a task that can be sent to another node; none if there is no memory for it.
+fn pack(stage: &Stage, input: &[u8]) -> Option<Vec<u8>> {
+    let (mut task, trailer) = (Vec::new(), trailer(stage));
+    // The link adds a few bytes.
+    task.try_reserve_exact(input.len() + trailer.len() + 64).ok()?;
+    task.extend_from_slice(input);
+    task.extend_from_slice(&trailer);
+    Some(task)
+}
+
+fn unpack(task: &[u8]) -> Option<(Filter, &[u8])> {
+    let words = |bytes: &[u8]| bytes.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word)).collect::<Vec<_>>();
+    let (rest, last) = task.split_last_chunk::<12>()?;
+    let [id, element, count] = words(last).try_into().ok()?;
+    let (input, parameters) = rest.split_at(rest.len().checked_sub(4 * count as usize)?);
+    let mut filter = Filter::new(id, &words(parameters), Some(input.len()))?;
+    if let Filter::Deflate { planes, .. } = &mut filter {
+        *planes = element as usize;
+    }
+    Some((filter, input))
+}
+
+/// Does a task, and returns the length of its result. Whatever goes wrong is left for the owner to meet.
+pub(crate) fn run_into(task: &[u8], room: &mut [u8]) -> Option<usize> {
+    Panic::catch(|| unpack(task).and_then(|(filter, input)| filter.encode_into(Team::ALONE, input, room).ok())).ok()?
+}
+
+pub fn run(task: &[u8]) -> Option<Vec<u8>> {
+    let (mut result, room) = (Vec::new(), unpack(task).map(|(filter, input)| filter.bound(input.len()))?);
+    result.try_reserve_exact(room).ok()?;
+    result.resize(room, 0);
+    run_into(task, &mut result).map(|len| result.truncate(len)).map(|()| result)
+}
+
+impl LocalTasks for Forecast {
+    fn work(&mut self) -> bool {
+        Forecast::work(self)
+    }
+
+    fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
+        Forecast::lend(self, pack)
+    }
+
+    fn redeem(&mut self, ticket: u64, result: Option<&[u8]>) {
+        Forecast::redeem(self, ticket, result);
+    }
+
+    fn is_done(&mut self) -> bool {
+        Forecast::is_done(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use h5jet_core::codec::{Context, FilterSpec, Pipeline, id};
+    use h5jet_core::memory::Buffers;
+
+    #[test]
+    fn a_task_gives_the_bytes_that_its_owner_would_have() {
+        let input: Vec<u8> = (0..60_000u64).map(|i| (i * i / 977 % (1 + i / 500)) as u8).collect();
+        let stage = |id, parameters: &[u32]| {
+            let spec = FilterSpec::new(id, true, parameters.into());
+            Stage { filter: Filter::new(id, parameters, None).unwrap(), spec }
+        };
+        for last in [stage(id::DEFLATE, &[4]), stage(id::ZSTD, &[]), stage(id::ZSTD, &[7]), stage(id::LZF, &[4, 9, 0])]
+        {
+            let pipeline = Pipeline::new(vec![stage(id::SHUFFLE, &[4]), last], input.len());
+            let ([first, last], mut own) = (pipeline.stages(), Arc::new(Buffers::default()).take(1).unwrap()) else {
+                unreachable!()
+            };
+            assert!(last.is_portable(input.len()) && !last.is_portable(100) && !first.is_portable(input.len()));
+            last.encode(Context::ALONE, &input, &mut own).unwrap();
+            assert_eq!(run(&pack(last, &input).unwrap()).unwrap(), &own[..]);
+        }
+        assert!((0..40).all(|len| run(&vec![0xff; len]).is_none()));
+    }
+}

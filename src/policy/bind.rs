@@ -1,0 +1,156 @@
+//! Decides, at a dataset's first read or write, whether we can do its chunk I/O.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use h5jet_core::codec::{MAX_CHUNK_BYTES, id};
+use h5jet_core::engine::{Id, NativeCache, Plan};
+use h5jet_core::grid::volume;
+use h5jet_hdf5::{ChunkIndex, Chunking, Handle, Reason, TypeCache};
+
+use super::filters::Filters;
+use super::hdf5::Metadata;
+use super::parts::{Binding, Bound, MpiBinding};
+use super::rules::{Record, Rules};
+use super::{Hdf5, State};
+use crate::runtime::report::Subject;
+
+/// The largest chunk cache that any HDF5 has by default. Only a larger one outweighs a budget that the user chose.
+const DEFAULT_CACHE: usize = 8 << 20;
+
+/// What the report calls a dataset. This reads the file, so the state must not be locked.
+pub fn subject(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Subject> {
+    let _independent = hdf5.independent_metadata(dataset)?;
+    let filters = hdf5.filters(dataset).unwrap_or_default().iter().map(|filter| id::name(filter.id)).collect();
+    let rule = Record::of(rules, hdf5, dataset).map(|record| record.rule);
+    Some(Subject { file: hdf5.file_name(dataset), name: hdf5.dataset_name(dataset), filters, rule })
+}
+
+/// Whether a handle's dataset has yet to be bound, and so to get its row in the report.
+pub fn is_unbound(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> bool {
+    state.datasets.attach(hdf5, handle).is_ok_and(|id| state.datasets[id].binding.is_none())
+}
+
+pub fn report_as(state: &mut State, handle: Handle, subject: Subject) {
+    if let Some(id) = state.datasets.id_of(handle) {
+        state.datasets[id].tally = state.runtime.report.tally(subject);
+    }
+}
+
+/// Binds a dataset, unless it is bound already.
+pub fn bind(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) {
+    if state.datasets[id].binding.is_some() {
+        return;
+    }
+    let _independent = hdf5.independent_metadata(handle);
+    let binding = choose(state, hdf5, id, handle);
+    let first_filter = match (binding.bound(), &binding) {
+        (Some(bound), _) => Some(bound.plan.pipeline.stages()[0].spec.id),
+        (_, Binding::Unchunked(_) | Binding::Forward(Reason::NoFilters | Reason::Disabled)) => None,
+        _ => hdf5.filters(handle).ok().and_then(|all| Some(all.first()?.id)),
+    };
+    if let Binding::Accelerate(bound) = &binding {
+        state.engine.open(id, bound.plan.clone());
+        if state.datasets[id].is_shared || state.datasets.has_written_virtually && bound.writable.is_ok() {
+            state.engine.share_with_hdf5(id);
+        }
+    }
+    if first_filter == Some(id::FZ) {
+        state.datasets[id].marks.get_or_insert_default();
+    }
+    state.datasets[id].binding = Some(binding);
+    if state.runtime.report.has_rows() {
+        resolve_layout(state, hdf5, id, handle);
+    }
+}
+
+/// Finds out whether an unchunked dataset is virtual. That takes longer than a small read does.
+pub fn resolve_layout(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) {
+    if let Some(binding) = &mut state.datasets[id].binding
+        && let Binding::Unchunked(reason) = *binding
+    {
+        let is_virtual = reason != Reason::Disabled && hdf5.is_virtual(handle);
+        *binding = Binding::Forward(if is_virtual { Reason::Virtual } else { reason });
+    }
+}
+
+fn choose(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> Binding {
+    let access = if state.runtime.settings.disable {
+        Err(Reason::Disabled)
+    } else if !state.session.may_hold_chunks() {
+        Err(Reason::ShuttingDown)
+    } else {
+        hdf5.file_access(handle)
+    };
+    let Some(index_kind) = hdf5.index_kind(handle) else {
+        return Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked));
+    };
+    if access == Err(Reason::Mpi) {
+        let bound = plan(state, hdf5, id, handle, index_kind, Ok(()));
+        return bind_mpi(hdf5, handle, bound).unwrap_or(Binding::Forward(Reason::Mpi));
+    }
+    match access.and_then(|writable| plan(state, hdf5, id, handle, index_kind, writable)) {
+        Ok(bound) => Binding::Accelerate(Box::new(bound)),
+        Err(reason) => Binding::Forward(reason),
+    }
+}
+
+/// Returns none for a dataset without filters.
+fn bind_mpi(hdf5: &dyn Hdf5, dataset: Handle, bound: Result<Bound, Reason>) -> Option<Binding> {
+    let filters = hdf5.filters(dataset).ok().filter(|filters| !filters.is_empty())?;
+    let (chunk, element_bytes) = hdf5.parallel()?.chunk_shape(dataset).ok()?;
+    let chunk_bytes = volume(&chunk)? as usize * element_bytes;
+    Some(Binding::Mpi(Box::new(MpiBinding { bound, filters, chunk_bytes, was_read: false })))
+}
+
+/// `writable` is whether the file allows direct writes.
+fn plan(
+    state: &mut State,
+    hdf5: &dyn Hdf5,
+    id: Id,
+    handle: Handle,
+    index_kind: c_int,
+    mut writable: Result<(), Reason>,
+) -> Result<Bound, Reason> {
+    let Chunking { grid, extent, chunk_bytes, filters: specs, fill, allocates_late } = hdf5.chunking(handle)?;
+    let marks = state.datasets[id].marks_in_force();
+    let (filters, pipeline) = Filters::bind(hdf5, &state.runtime.settings, &specs, chunk_bytes, marks)?;
+    if pipeline.capacity() > 2 * MAX_CHUNK_BYTES {
+        return Err(Reason::ChunkTooLarge);
+    }
+    let (fill, cache) = (fill?, native_cache(state, hdf5, id, handle)?);
+    let index = ChunkIndex::new(index_kind, grid.clone(), writable != Err(Reason::ReadOnly));
+    let always_encode = specs.iter().all(|spec| spec.id <= id::FLETCHER32);
+    if writable.is_ok() && !always_encode && !hdf5.all_filters_encode(handle) {
+        writable = Err(Reason::MissingFilter);
+    }
+    let tally = state.datasets[id].tally.clone();
+    Ok(Bound {
+        plan: Arc::new(Plan::new(grid, pipeline, fill, cache, tally, state.runtime.helpers.offloads)),
+        index,
+        writable,
+        filters,
+        types: TypeCache::default(),
+        extent: Some(extent.clone()),
+        reach: extent,
+        written: false,
+        allocates_late,
+    })
+}
+
+/// HDF5's chunk cache for a dataset. Asking is slow, and without an access list of its own the dataset has its file's.
+fn native_cache(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> Result<NativeCache, Reason> {
+    let dataset = &state.datasets[id];
+    let file = dataset.may_keep.then_some(dataset.file());
+    let cache = match state.files.default_cache {
+        Some((known, cache)) if Some(known) == file => cache,
+        _ => hdf5.chunk_cache(handle)?,
+    };
+    state.files.default_cache = file.map(|file| (file, cache));
+    Ok(NativeCache {
+        bytes: if cache.slots == 0 { 0 } else { cache.bytes },
+        slots: cache.slots,
+        preemption: cache.preemption,
+        claimable: cache.bytes > DEFAULT_CACHE || state.runtime.chosen_memory().is_none(),
+    })
+}

@@ -1,0 +1,89 @@
+//! Chooses how each of a dataset's filters runs: our version, its own function on the workers, or not by us at all.
+
+use std::sync::Arc;
+
+use h5jet_core::codec::fz::DatasetMarks;
+use h5jet_core::codec::{Filter, FilterSpec, Pipeline, Stage, id};
+use h5jet_hdf5::{BorrowedFilter, Reason};
+
+use super::Hdf5;
+use crate::runtime::settings::{Deflate, Settings};
+
+/// Filters that we have ourselves, each with words that the name of any true one has one of. Nothing stops a program
+/// from registering something else under their ids.
+const OURS: [(u32, &[&str]); 7] = [
+    (id::LZF, &["lzf"]),
+    (id::BLOSC, &["blosc"]),
+    (id::LZ4, &["lz4"]),
+    (id::BITSHUFFLE, &["bitshuffle"]),
+    (id::ZFP, &["zfp"]),
+    (id::ZSTD, &["zstd", "zstandard"]),
+    (id::FZ, &["h5jet"]),
+];
+
+/// The registered filters that a plan rests on, which the program can change.
+pub struct Filters {
+    ids: Vec<u32>,
+    borrowed: Vec<BorrowedFilter>,
+}
+
+impl Filters {
+    /// Makes the pipeline for a dataset's filters. `marks` are the values that FZ must keep.
+    pub fn bind(
+        hdf5: &dyn Hdf5,
+        settings: &Settings,
+        specs: &[FilterSpec],
+        chunk_bytes: usize,
+        marks: Option<&Arc<DatasetMarks>>,
+    ) -> Result<(Filters, Pipeline), Reason> {
+        let ids: Vec<_> = specs.iter().map(|spec| spec.id).collect();
+        // We could often manage without, but the program must behave as it would on stock HDF5.
+        if !ids.iter().all(|id| hdf5.has_filter(*id)) {
+            return Err(Reason::MissingFilter);
+        }
+        if ids.len() > u32::BITS as usize {
+            return Err(Reason::SerialFilter);
+        }
+        let is_exact = settings.deflate == Deflate::Exact && ids.contains(&id::DEFLATE);
+        let (mut borrowed, mut stages) = (Vec::new(), Vec::<Stage>::new());
+        for spec in specs {
+            if !spec.has_all_parameters() {
+                return Err(Reason::SerialFilter);
+            }
+            let input = stages.iter().all(|stage| stage.filter.permutes()).then_some(chunk_bytes);
+            let mut ours = Filter::new(spec.id, &spec.parameters, input);
+            if let Some(Filter::Fz(fz)) = &mut ours {
+                fz.marks_in_force.extend(marks.cloned());
+            }
+            let mut borrow = || {
+                let (foreign, record) =
+                    hdf5.borrow_filter(spec, chunk_bytes, settings.parallel_filters.contains(&spec.id))?;
+                borrowed.push(record);
+                Ok::<_, Reason>(foreign)
+            };
+            let must_be_hosts = |ours: &Filter| is_exact && ours.compresses() && spec.id != id::FZ;
+            let filter = match ours {
+                Some(Filter::Deflate { .. }) if is_exact => Filter::HostDeflate(borrow()?),
+                Some(ours) if !must_be_hosts(&ours) && is_genuine(hdf5, spec.id) => ours,
+                _ => Filter::Foreign(borrow()?),
+            };
+            stages.push(Stage { filter, spec: spec.clone() });
+        }
+        Ok((Filters { ids, borrowed }, Pipeline::new(stages, chunk_bytes)))
+    }
+
+    /// Whether the filters are still those that were bound. HDF5 lets one be replaced at any time, and unregistered once
+    /// the program has closed the datasets that use it.
+    #[inline]
+    pub fn still_hold(&self, hdf5: &(impl Hdf5 + ?Sized), is_new_handle: bool) -> bool {
+        (!is_new_handle || self.ids.iter().all(|id| hdf5.has_filter(*id)))
+            && self.borrowed.iter().all(|filter| hdf5.is_still_usable(filter))
+    }
+}
+
+/// Whether what is registered under `id` is the filter that we know by it. One that we cannot look at is taken to be.
+fn is_genuine(hdf5: &dyn Hdf5, id: u32) -> bool {
+    let has_our_name =
+        |name: String| OURS.iter().any(|(known, words)| *known == id && words.iter().any(|word| name.contains(word)));
+    id::is_built_in(id) || hdf5.filter_name(id).is_none_or(has_our_name)
+}

@@ -1,0 +1,88 @@
+//! What was decided about a dataset at its first read or write.
+
+use std::sync::Arc;
+
+use h5jet_core::codec::FilterSpec;
+use h5jet_core::engine::Plan;
+use h5jet_core::grid::Dims;
+use h5jet_hdf5::{ChunkIndex, Failed, Handle, Reason, TypeCache};
+
+use crate::policy::Hdf5;
+use crate::policy::filters::Filters;
+
+pub enum Binding {
+    /// We do the dataset's chunk I/O.
+    Accelerate(Box<Bound>),
+    Mpi(Box<MpiBinding>),
+    Forward(Reason),
+    /// The dataset is not chunked, and we have had no need to ask whether it is virtual.
+    Unchunked(Reason),
+}
+
+/// A dataset whose filters we can run.
+pub struct Bound {
+    pub plan: Arc<Plan>,
+    pub index: ChunkIndex,
+    pub writable: Result<(), Reason>,
+    pub filters: Filters,
+    pub types: TypeCache,
+    /// The dataset's extent, unless it may have changed. Every change passes through a barrier.
+    pub extent: Option<Dims>,
+    /// The extent within which we may hold chunks. Anything smaller is a shrink.
+    pub reach: Dims,
+    /// Whether the engine has been given any data.
+    pub written: bool,
+    /// Whether HDF5 allocates all of the extent when the first chunk is stored, which then cannot wait for it to grow.
+    pub allocates_late: bool,
+}
+
+/// A dataset with filters on an MPI driver, where only a collective write is ours to speed up.
+pub struct MpiBinding {
+    pub bound: Result<Bound, Reason>,
+    pub filters: Vec<FilterSpec>,
+    pub chunk_bytes: usize,
+    /// Whether this rank has read the dataset, and so may have its chunks in HDF5's cache.
+    pub was_read: bool,
+}
+
+impl Binding {
+    /// The plan and filters, by whichever route they are used.
+    pub fn bound(&self) -> Option<&Bound> {
+        match self {
+            Binding::Accelerate(bound) => Some(bound),
+            Binding::Mpi(mpi) => mpi.bound.as_ref().ok(),
+            Binding::Forward(_) | Binding::Unchunked(_) => None,
+        }
+    }
+}
+
+impl Bound {
+    #[inline]
+    pub fn loses_each_pass(&self) -> bool {
+        self.plan.pipeline.loses_each_pass()
+    }
+
+    pub fn current_extent(&mut self, hdf5: &dyn Hdf5, dataset: Handle) -> Result<Dims, Failed> {
+        if let Some(extent) = &self.extent {
+            return Ok(Dims::from_slice(extent));
+        }
+        let (extent, _) = hdf5.extents(dataset)?;
+        self.extend_reach(&extent);
+        Ok(self.extent.insert(extent).clone())
+    }
+
+    pub fn extend_reach(&mut self, extent: &[u64]) {
+        for (reach, len) in self.reach.iter_mut().zip(extent) {
+            *reach = (*reach).max(*len);
+        }
+    }
+}
+
+impl MpiBinding {
+    /// The binding for a write, or the reason why the write is left to the real filters.
+    pub fn for_writing(&mut self) -> Result<&mut Bound, Reason> {
+        let bound = self.bound.as_mut().map_err(|reason| *reason)?;
+        bound.writable?;
+        Ok(bound)
+    }
+}

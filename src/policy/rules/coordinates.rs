@@ -1,0 +1,91 @@
+//! Tells coordinates, bounds, times and indices from data. A lossy rule changes those only if it names them.
+//!
+//! A dataset is created before its attributes, so at that point there is only its name and shape to go by. One that its
+//! attributes give away later has the filter, but is stored exactly.
+
+use std::ffi::CStr;
+
+use h5jet_hdf5::Handle;
+
+use super::Rules;
+use crate::policy::hdf5::Metadata;
+use crate::runtime::settings::rules::netcdf_path;
+
+/// A dataset is spared if its name has one of these as a word.
+const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes xlat xlong tlat tlon tlong ulat ulon ulong \
+                     rlat rlon clat clon glat glon geolat geolon time times xtime timestamp timestamps date dates datetime \
+                     epoch jd mjd utc bnd bnds bounds vertices edges index indices indexes idx indptr id ids axis coord \
+                     coords coordinate coordinates xc yc zc easting northing";
+/// So is one in a group with one of these names.
+const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
+/// Only a coordinate has one of these attributes, in the CF conventions and Unidata's.
+const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
+/// With these, a dataset lists the names of its coordinates or bounds.
+const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
+
+/// Splits at anything but a letter, and before a capital that follows a small letter.
+fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for letter in name.chars() {
+        spaced.extend((previous.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.push(if letter.is_alphabetic() { letter } else { ' ' });
+        previous = letter;
+    }
+    spaced.to_lowercase().split_whitespace().map(String::from).collect()
+}
+
+/// `is_listed` tells whether some dataset's attributes have given a name as a coordinate.
+pub fn is_named_as_one(path: &str, is_listed: impl Fn(&str) -> bool) -> bool {
+    let path = netcdf_path(path);
+    let (groups, name) = path.rsplit_once('/').unwrap_or(("", &path));
+    words(name).iter().any(|word| WORDS.split(' ').any(|known| known == word))
+        || name.eq_ignore_ascii_case("long")
+        || groups.split('/').any(|group| GROUPS.iter().any(|known| known.eq_ignore_ascii_case(group)))
+        || is_listed(name)
+}
+
+/// The bounds of a coordinate are a list of pairs.
+pub fn is_shaped_as_one(extent: &[u64]) -> bool {
+    matches!(extent, [_, 2])
+}
+
+pub fn is_declared_as_one(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> bool {
+    let text = |name| hdf5.text_attribute(dataset, name).unwrap_or_default().to_lowercase();
+    let (units, standard) = (text(c"units"), text(c"standard_name"));
+    let direction = units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_', ' ']));
+    text(c"CLASS") == "dimension_scale"
+        || OWN_ATTRIBUTES.iter().any(|name| hdf5.has_attribute(dataset, name))
+        || matches!(direction, Some("north" | "east" | "n" | "e"))
+        || units.contains(" since ")
+        || matches!(
+            &*standard,
+            "time" | "depth" | "height" | "altitude" | "forecast_period" | "forecast_reference_time"
+        )
+        || ["latitude", "longitude", "_coordinate"].iter().any(|end| standard.ends_with(end))
+        || is_named_as_one(&hdf5.dataset_name(dataset), |name| rules.is_listed_coordinate(name))
+}
+
+/// Takes in an attribute that the program has just written.
+pub fn note(rules: &Rules, hdf5: &dyn Metadata, attribute: Handle) {
+    if LISTS.contains(&&*hdf5.attribute_name(attribute))
+        && let Ok(text) = hdf5.attribute_text(attribute)
+    {
+        let names = text.split([' ', ',']).filter_map(|path| path.rsplit('/').next()).filter(|name| !name.is_empty());
+        rules.list_coordinates(names);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn coordinates_are_known_by_whole_words_in_any_case() {
+        for path in ["/lat", "/XLAT_U", "/g/time_bnds", "/validTime", "/axis1", "/_nc4_non_coord_lon", "/Coords/x"] {
+            assert!(is_named_as_one(path, |_| false), "{path}");
+        }
+        for path in ["/latent_heat", "/longwave", "/long_wave", "/humidity", "/time/temperature", "/t", "/x"] {
+            assert!(!is_named_as_one(path, |_| false), "{path}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Applies `H5JET_COMPRESS` to the datasets that a program creates.
+
+use std::ffi::{CStr, c_int};
+
+use h5jet_core::codec::{FilterSpec, chunk_bytes, id};
+use h5jet_core::grid::{Dims, volume};
+use h5jet_hdf5::abi::Hid;
+use h5jet_hdf5::{Creation, Failed, Handle, ObjectAt, StorageLayout, TypeFacts};
+
+use super::{Record, Rules, coordinates, forms, record};
+use crate::policy::hdf5::Metadata;
+use crate::runtime::report::rules::{ALREADY, KEPT, Outcome};
+use crate::runtime::settings::rules::Rule;
+use crate::runtime::stderr::warn;
+
+/// What every HDF5's default chunk cache can hold.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// A chunk index takes more than this.
+const MIN_BYTES: u64 = 2048;
+
+/// The arguments of the program's call.
+pub struct NewDataset<'a> {
+    pub parent: Handle,
+    pub parent_kind: c_int,
+    pub name: Option<&'a CStr>,
+    pub datatype: Hid,
+    pub space: Hid,
+    pub creation: Hid,
+}
+
+/// What became of a dataset that a rule matched.
+pub struct Attempt {
+    rule: usize,
+    path: String,
+    pub created: Result<Handle, Obstacle>,
+}
+
+/// Why a dataset is left as the program wants it.
+pub enum Obstacle {
+    Unsuitable(&'static str),
+    /// One that the user would not expect, and so is told of.
+    Fault(String),
+}
+
+impl From<Failed> for Obstacle {
+    fn from(failed: Failed) -> Obstacle {
+        Obstacle::Fault(failed.to_string())
+    }
+}
+
+/// Creates the dataset as the first rule that matches it says. None if no rule does.
+pub fn attempt(
+    rules: &Rules,
+    hdf5: &dyn Metadata,
+    new: &NewDataset,
+    create: impl Fn(Hid) -> Option<Handle>,
+) -> Option<Attempt> {
+    rules.runtime.report.note_writer();
+    let path = new.name.and_then(|name| hdf5.path_of(new.parent, new.parent_kind, name));
+    let (datatype, shown) = (hdf5.type_facts(new.datatype).ok()?, path.as_deref().unwrap_or("a dataset with no name"));
+    let must_stay_exact = match datatype.is_float {
+        false => Some("not of 32- or 64-bit floats"),
+        // Queries compare these with the table's own values.
+        true => shown.contains("/_i_").then_some("in a PyTables index"),
+    };
+    let may_be_coordinate = || match &path {
+        None => Some("without a name, and so perhaps a coordinate"),
+        Some(path) => {
+            let is_pairs = hdf5.extents_of(new.space).is_ok_and(|(extent, _)| coordinates::is_shaped_as_one(&extent));
+            (is_pairs || coordinates::is_named_as_one(path, |name| rules.is_listed_coordinate(name)))
+                .then_some("a coordinate, bound, time or index")
+        }
+    };
+    for (number, rule) in rules.list().iter().enumerate() {
+        if !path.as_ref().map_or_else(|| takes_nameless(rules, number), |path| rule.matches(path)) {
+            continue;
+        }
+        let objection = || must_stay_exact.or_else(|| may_be_coordinate().filter(|_| !rule.names_one()));
+        if let Some(why) = rule.is_lossy().then(objection).flatten() {
+            rules.runtime.report.count_rule(number, Outcome::LeftAlone(why));
+            continue;
+        }
+        let created = prepare(hdf5, rule, new, &datatype).and_then(|(list, record)| {
+            let refused = || Obstacle::Fault(format!("HDF5 refused the filters: {}", hdf5.last_cause()));
+            let dataset = create(list.id()).ok_or_else(refused)?;
+            if hdf5.set_comment(ObjectAt::dataset(dataset), &record.line()).is_err() {
+                warn(format_args!(
+                    "cannot record that a rule changed {shown}; its chunks must not be written directly"
+                ));
+            }
+            Ok(dataset)
+        });
+        return Some(Attempt { rule: number, path: shown.into(), created });
+    }
+    None
+}
+
+/// A dataset that is named later could come to have any name, including one that an earlier rule is there to spare.
+fn takes_nameless(rules: &Rules, number: usize) -> bool {
+    let (rule, mut earlier) = (&rules.list()[number], rules.list()[..number].iter().filter(|rule| !rule.matches_all()));
+    if rule.is_lossy() || !rule.matches_all() {
+        rules.warn_of_nameless();
+    }
+    rule.matches_all() && !earlier.any(|earlier| earlier.filters.is_none())
+}
+
+impl Attempt {
+    /// Counts the outcome, once the dataset exists one way or the other.
+    pub fn report(self, rules: &Rules) {
+        let outcome = match &self.created {
+            Ok(_) => Outcome::Changed,
+            Err(Obstacle::Unsuitable(why)) => Outcome::LeftAlone(why),
+            Err(Obstacle::Fault(why)) => Outcome::LeftAlone(why),
+        };
+        let is_first = rules.runtime.report.count_rule(self.rule, outcome) == 1;
+        if is_first && let Err(Obstacle::Fault(why)) = &self.created {
+            warn(format_args!(
+                "H5JET_COMPRESS rule {} left {} as it was: {why}",
+                rules.list()[self.rule].text,
+                self.path
+            ));
+        }
+    }
+}
+
+fn prepare<'c>(
+    hdf5: &'c dyn Metadata,
+    rule: &Rule,
+    new: &NewDataset,
+    datatype: &TypeFacts,
+) -> Result<(Creation<'c>, Record), Obstacle> {
+    let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Obstacle::Unsuitable(otherwise)) };
+    let filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(KEPT))?;
+    // Ranks could no longer write it independently.
+    require(!hdf5.is_mpi(new.parent, new.parent_kind)?, "on an MPI driver")?;
+    require(datatype.is_plain, "of a variable-length or reference type")?;
+    let (list, (extent, max)) = (hdf5.copy_creation(new.creation)?, hdf5.extents_of(new.space)?);
+    let (layout, listed) = (list.layout()?, list.filters()?);
+    require(layout != StorageLayout::Other, "compact, virtual or external")?;
+    require(!extent.is_empty(), "scalar or null")?;
+    let bytes = |shape: &[u64]| volume(shape).unwrap_or(u64::MAX).saturating_mul(datatype.size as u64);
+    let chunk = if layout == StorageLayout::Contiguous {
+        // HDF5 refuses these, and must go on doing so.
+        require(listed.is_empty() && max == extent, "not valid")?;
+        require(!filters.is_empty(), ALREADY)?;
+        require(bytes(&extent) >= MIN_BYTES, "contiguous and under 2 KiB")?;
+        require(!list.allocates_early()?, "contiguous and allocated early, as for writing around HDF5")?;
+        list.fill_if_set()?;
+        chunk_for(&extent, datatype.size)
+    } else {
+        require(list.filters_edges()?, "with unfiltered edge chunks")?;
+        list.chunk()?
+    };
+    let chunk_bytes = chunk_bytes(&chunk, datatype.size).filter(|bytes| *bytes > 0);
+    let chunk_bytes = chunk_bytes.ok_or(Obstacle::Unsuitable("with chunks over 1 GiB"))?;
+
+    let foreign = Obstacle::Unsuitable("with filters of its own that h5jet cannot undo");
+    let asked = Some(listed).filter(|listed| listed.iter().all(FilterSpec::has_all_parameters));
+    let complete = |filter: &FilterSpec| record::completed(filter, datatype.size, chunk_bytes);
+    let completed = asked.iter().flatten().map(complete).collect::<Option<Vec<_>>>();
+    let (asked, completed) = asked.zip(completed).ok_or(foreign)?;
+    let filters = match layout {
+        StorageLayout::Chunked => {
+            forms::with_checksum(&completed, &filters, |it| complete(it).unwrap_or_else(|| it.clone()))
+        }
+        _ => Some(filters),
+    };
+    let filters = filters.ok_or(Obstacle::Unsuitable("with filters whose chunks could pass for the rule's"))?;
+    require(filters != asked, ALREADY)?;
+    if let Some(missing) = filters.iter().find(|filter| !hdf5.has_filter(filter.id)) {
+        let name = id::name(missing.id);
+        return Err(Obstacle::Fault(format!("this HDF5 lacks the {name} filter; add its folder to HDF5_PLUGIN_PATH")));
+    }
+    list.set_chunk(Some(&chunk))?;
+    list.set_filters(&filters)?;
+    let (asked, given) =
+        ((layout == StorageLayout::Chunked).then_some(completed), filters.iter().map(|f| f.id).collect());
+    Ok((list, Record { rule: rule.text.clone(), asked, given }))
+}
+
+/// Whole rows, then whole planes, and so on, since that is the order in which a contiguous dataset is best used. The
+/// axis that does not fit is cut evenly.
+fn chunk_for(extent: &[u64], element: usize) -> Dims {
+    let (mut chunk, mut room) = (Dims::from_slice(extent), (CHUNK_BYTES / element as u64).max(1));
+    for len in chunk.iter_mut().rev() {
+        (*len, room) = (len.div_ceil(len.div_ceil(room)), (room / *len).max(1));
+    }
+    chunk
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_are_whole_rows_of_up_to_a_mebibyte() {
+        assert_eq!(chunk_for(&[100, 73, 144], 4)[..], [20, 73, 144]);
+        assert_eq!(chunk_for(&[7, 1201, 2401], 4)[..], [1, 101, 2401]);
+        assert_eq!(chunk_for(&[3, 131_073], 8)[..], [1, 65_537]);
+        assert_eq!(chunk_for(&[10, 10], 8)[..], [10, 10]);
+        assert_eq!(chunk_for(&[5], 3 << 20)[..], [1]);
+    }
+}

@@ -1,0 +1,114 @@
+//! The short way for calls that lie within one chunk which is here already, and for those that are plainly HDF5's.
+//!
+//! HDF5 serves a small one in about half a microsecond, less than [the general way](super::transfer) takes to prepare. This one
+//! only copies or counts. It changes nothing that is owed or decided, and leaves every doubt to the general way.
+
+use std::sync::Arc;
+
+use h5jet_core::Direction;
+use h5jet_core::engine::Id;
+use h5jet_core::meter::{Activity, Tally};
+use h5jet_hdf5::{BoxLoan, Reason, Request};
+
+use super::parts::{Binding, Bound};
+use super::{Hdf5, State, limits, route};
+use crate::runtime::Runtime;
+
+/// Reading the clock takes longer than copying this many elements, so such calls are timed only for a report.
+const FEW: u64 = 1024;
+
+pub enum Shortcut {
+    Done,
+    /// Nothing is left but to forward the call, and to give this tally its time.
+    Forward(Option<Arc<Tally>>),
+}
+
+/// Returns none if the call must go the general way.
+#[inline]
+pub fn attempt(state: &mut State, hdf5: &impl Hdf5, request: &mut Request) -> Option<Shortcut> {
+    let (id, is_write) = (state.datasets.id_of(request.dataset())?, request.is_write());
+    let dataset = &state.datasets[id];
+    if state.is_troubled() || dataset.is_reopened || is_write && dataset.marks.is_some() && state.needs_marks(id) {
+        return None;
+    }
+    let is_in_hdf5 = dataset.lossy_cache.is_in_hdf5();
+    let reason = match dataset.binding.as_ref()? {
+        Binding::Accelerate(bound) if !bound.loses_each_pass() => return within_chunk(state, hdf5, id, request),
+        Binding::Accelerate(bound) if is_in_hdf5 && bound.plan.native_chunks() > 0 && !state.engine.knows(id) => {
+            Reason::LossyInCache
+        }
+        Binding::Forward(reason) if *reason != Reason::Virtual => *reason,
+        Binding::Unchunked(reason) if state.engine.is_empty() && !state.rules.uses_marks() => *reason,
+        _ => return None,
+    };
+    // The general way has seen to the first such call.
+    let is_handed_over = !dataset.may_keep && dataset.kept.handle().is_none() && (is_in_hdf5 || !is_write);
+    let is_small = hdf5.request_elements(request).is_some_and(|count| count <= FEW);
+    if !is_handed_over || is_write && state.engine.dirty_bytes() > 0 && (!is_small || state.limits.count_small_write())
+    {
+        return None;
+    }
+    dataset.tally.forwarded(request.direction(), reason.key());
+    Some(Shortcut::Forward((!is_small || state.runtime.report.has_rows()).then(|| dataset.tally.clone())))
+}
+
+/// Does a call that lies within one chunk of a lossless dataset, if that chunk is here or is known to be absent.
+#[inline]
+fn within_chunk(state: &mut State, hdf5: &impl Hdf5, id: Id, request: &mut Request) -> Option<Shortcut> {
+    let (direction, is_write) = (request.direction(), request.is_write());
+    let absorbs = is_write && limits::holding(state, id).absorbs();
+    let State { engine, runtime, session, datasets, .. } = state;
+    let dataset = &mut datasets[id];
+    let Some(Binding::Accelerate(bound)) = &mut dataset.binding else { return None };
+    if dataset.thrashing.is_thrashing() || !bound.filters.still_hold(hdf5, false) {
+        return None;
+    }
+    let mut loan = hdf5.locate_box(request, &bound.plan.grid, bound.extent.as_ref()?)?;
+    let is_timed = loan.piece().elements > FEW || runtime.report.has_rows();
+    let choose_copier = |bound: &mut Bound, loan: &mut BoxLoan| {
+        hdf5.choose_copier(loan, &mut bound.types).ok()?;
+        route::check_transfer_list(session.default_list(), hdf5, &bound.plan, is_write, loan.converts()).ok()
+    };
+    let meter = Meter { tally: is_timed.then_some(&dataset.tally), runtime };
+    if is_write {
+        if !engine.stays_held(id, loan.piece(), &bound.plan, absorbs) {
+            return None;
+        }
+        choose_copier(bound, &mut loan)?;
+        let chunk = engine.write_held(id, loan.piece())?;
+        meter.measure(Activity::Write, || loan.gather(chunk));
+    } else if let Some(chunk) = engine.hit(id, &loan.piece().index) {
+        choose_copier(bound, &mut loan)?;
+        meter.measure(Activity::Read, || loan.scatter(chunk));
+    } else if let Some(element) = engine.fill_of_hole(id, &loan.piece().index) {
+        choose_copier(bound, &mut loan)?;
+        meter.measure(Activity::Read, || loan.fill(element));
+    } else if bound.writable == Err(Reason::ReadOnly) && dataset.kept.handle().is_none() && engine.is_likely_absent(id)
+    {
+        dataset.may_keep = false;
+        dataset.tally.forwarded(Direction::Read, Reason::Sparse.key());
+        return Some(Shortcut::Forward(meter.tally.cloned()));
+    } else {
+        return None;
+    }
+    dataset.tally.accelerated(direction);
+    dataset.thrashing.note_accelerated();
+    Some(Shortcut::Done)
+}
+
+/// Traces a copy, and times it if there is a tally.
+struct Meter<'a> {
+    tally: Option<&'a Arc<Tally>>,
+    runtime: &'a Runtime,
+}
+
+impl Meter<'_> {
+    #[inline]
+    fn measure(&self, activity: Activity, copy: impl FnOnce()) {
+        let _span = self.runtime.meters.tracer.span(activity);
+        match self.tally {
+            Some(tally) => tally.timed(copy),
+            None => copy(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What the user could change, as the figures show it.
+
+use h5jet_hdf5::Reason;
+
+use super::row::Row;
+use super::units::size;
+
+/// Below this, HDF5's own work on each chunk, which only one thread can do, is a large share of the time.
+const SMALL_CHUNK: u64 = 16 << 10;
+/// Fewer chunks than this take no time to speak of.
+const MANY_CHUNKS: u64 = 256;
+
+/// The notice in the report of a process that was left alone.
+pub const DISABLED: &str = "H5JET_DISABLE is on: unset it to use h5jet.";
+
+const REMEDIES: [(Reason, &str); 19] = [
+    (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
+    (
+        Reason::UnknownFilter,
+        "A filter is not known to be thread-safe: if it keeps no state between calls, list it in H5JET_PARALLEL_FILTERS",
+    ),
+    (Reason::SerialFilter, "A filter cannot run on other threads: choose another, such as deflate, Zstandard or ZFP"),
+    (
+        Reason::PartOfLossyChunk,
+        "A filter that may be lossy is accelerated only in whole chunks: shape them like the writes",
+    ),
+    (
+        Reason::LossyInCache,
+        "A lossy dataset was left to HDF5 until it closed: write whole chunks, and reopen it to read",
+    ),
+    (Reason::MissingFilter, "HDF5 lacks a filter: add its plugin's folder to HDF5_PLUGIN_PATH, or import hdf5plugin"),
+    (Reason::ChunkTooLarge, "Chunks over 1 GiB are left to HDF5: make them about 1 MiB"),
+    (Reason::Mpi, "On an MPI driver, only collective writes with filters are accelerated"),
+    (Reason::Driver, "Only HDF5's own serial drivers are accelerated: open the file by its path"),
+    (Reason::Swmr, "SWMR files are left to HDF5: do without it if nobody reads the file as it is written"),
+    (Reason::PageBuffer, "Writes through a page buffer are left to HDF5: open the file without one to write it"),
+    (Reason::OpenNatively, "Calls through a handle opened without h5jet are left to HDF5: use the one opened with it"),
+    (Reason::ShortOfMemory, "The process was near a limit on its memory: allow it more, or make the chunks smaller"),
+    (Reason::UntestedHdf5, "This HDF5 is newer than h5jet, and failed its test: look for a newer h5jet"),
+    (Reason::Transform, "Data transforms are left to HDF5: do the arithmetic in the program"),
+    (Reason::Conversion, "Only plain numbers are converted: read and write in the dataset's own type"),
+    (Reason::SelectionTooLarge, "An irregular selection was too large: split it, or raise H5JET_MEMORY"),
+    (Reason::UnfilteredEdges, "Unfiltered edge chunks are left to HDF5: create the dataset without that option"),
+    (Reason::UndefinedFill, "An undefined fill value is left to HDF5: keep the default, or set one"),
+];
+
+/// `has_one_core` is whether each process had only one thread.
+pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<String> {
+    let mut advice = Vec::new();
+    if !rows.iter().any(Row::is_accelerated) {
+        let why = match rows.iter().all(|row| row.filters.is_empty()) {
+            _ if notices.iter().any(|notice| notice == DISABLED) => "",
+            _ if rows.is_empty() => {
+                " No read or write was seen in this process. If it was not workers that did them, \
+                 `h5jet doctor PROGRAM` may say why."
+            }
+            true => " No dataset is compressed, so there was nothing to speed up.",
+            false => "",
+        };
+        advice.push(format!("Nothing was accelerated.{why}"));
+    } else if has_one_core && rows.iter().all(|row| row.chunks_by_other_ranks == 0) {
+        advice.push(
+            "Only one core was allowed: give each process more (srun --cpus-per-task, mpirun --bind-to none, \
+             a container's CPU limit), or raise H5JET_THREADS. If some MPI ranks write and others wait, set \
+             H5JET_RANKS=node."
+                .into(),
+        );
+    }
+    let mut about = |applies: &dyn Fn(&Row) -> bool, text: &dyn Fn(&Row) -> String| {
+        let mut found = rows.iter().filter(|row| applies(row));
+        if let Some(first) = found.next() {
+            let others = Some(found.count()).filter(|n| *n > 0).map(|n| format!(" and {n} more")).unwrap_or_default();
+            advice.push(format!("{} ({}{others}).", text(first), first.name));
+        }
+    };
+    about(
+        &|row| (1..SMALL_CHUNK).contains(&row.chunk_bytes) && row.chunks_encoded.max(row.chunks_decoded) >= MANY_CHUNKS,
+        &|row| format!("Chunks of {} are too small to share out well: make them about 1 MiB", size(row.chunk_bytes)),
+    );
+    about(&|row| row.chunks_evicted > 0, &|_| {
+        "Partly written chunks did not fit in memory, and were stored early: raise H5JET_MEMORY, or shape the chunks \
+         like the writes"
+            .into()
+    });
+    for (reason, remedy) in REMEDIES {
+        about(&|row| row.forwarded_because.contains_key(reason.key()), &|_| remedy.into());
+    }
+    advice
+}

@@ -1,0 +1,156 @@
+//! Collects this process's figures as it runs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use h5jet_core::meter::{Meters, Tally};
+use parking_lot::Mutex;
+
+use super::row::{PATIENCE, Row, Subject};
+use super::rules::{Outcome, RuleRow};
+use super::summary::Report;
+use crate::runtime::settings::rules::Rule;
+use crate::runtime::stderr;
+
+/// Datasets past this many share one row, which bounds the report's memory. Those that could be accelerated are
+/// counted apart from the rest, so that thousands of small unfiltered ones cannot crowd them out.
+const MAX_ROWS: usize = 4096;
+const OTHERS: &str = "(other datasets)";
+
+pub struct Recorder {
+    meters: Arc<Meters>,
+    rows: Mutex<Rows>,
+    notices: Mutex<Vec<String>>,
+    /// A row for each rule, in their order.
+    rules: Mutex<Vec<RuleRow>>,
+    /// Whether the process has created a file or a dataset. One that only reads has no use for rules.
+    has_written: AtomicBool,
+}
+
+#[derive(Default)]
+struct Rows {
+    /// Each with its place in the order of first use.
+    rows: HashMap<Subject, (usize, Arc<Tally>)>,
+    /// How many rows are of datasets without filters, and with.
+    counts: [usize; 2],
+}
+
+impl Recorder {
+    pub fn new(meters: Arc<Meters>, rules: &[Rule]) -> Recorder {
+        let blank = |rule: &Rule| RuleRow { rule: rule.text.clone(), lossy: rule.is_lossy(), ..RuleRow::default() };
+        let rules = Mutex::new(rules.iter().map(blank).collect());
+        Recorder { meters, rows: Mutex::default(), notices: Mutex::default(), rules, has_written: false.into() }
+    }
+
+    /// Whether datasets get rows. They do not by default, as finding a dataset's name can search its whole file.
+    #[inline]
+    pub fn has_rows(&self) -> bool {
+        self.meters.is_detailed()
+    }
+
+    /// The figures that the report shows for `subject`.
+    pub fn tally(&self, subject: Subject) -> Arc<Tally> {
+        self.rows.lock().tally(subject, &self.meters)
+    }
+
+    /// Records something that concerns no one dataset, once.
+    pub fn notice(&self, text: &str) {
+        let mut notices = self.notices.lock();
+        if !notices.iter().any(|known| known == text) {
+            notices.push(text.into());
+        }
+    }
+
+    /// Records a notice, and prints it on stderr too.
+    pub fn warn(&self, text: &str) {
+        stderr::warn(text);
+        self.notice(text);
+    }
+
+    /// Counts what the rule at this position did with a dataset. Returns how often it has now had this outcome.
+    pub fn count_rule(&self, rule: usize, outcome: Outcome) -> u64 {
+        self.rules.try_lock_for(PATIENCE).map_or(0, |mut rows| rows[rule].count(outcome))
+    }
+
+    /// Takes note that the process has created a file or a dataset.
+    pub fn note_writer(&self) {
+        self.has_written.store(true, Relaxed);
+    }
+
+    /// Says on stderr which rules were in vain.
+    pub fn warn_of_idle_rules(&self) {
+        if self.has_written.load(Relaxed) {
+            for row in copy_of(&self.rules).iter().filter(|row| row.is_idle()) {
+                stderr::warn(row.remark());
+            }
+        }
+    }
+
+    /// Starts a forked child's figures from nothing.
+    pub fn reset(&self) {
+        self.meters.reset_totals();
+        if let Some(mut rules) = self.rules.try_lock() {
+            for row in rules.iter_mut() {
+                row.changed = 0;
+                row.left_alone.clear();
+            }
+        }
+        if let Some(rows) = self.rows.try_lock() {
+            for (_, tally) in rows.rows.values() {
+                tally.reset();
+            }
+        }
+    }
+
+    /// The report so far, without the threads, the device or any advice.
+    pub fn snapshot(&self) -> Report {
+        let all = self.rows.try_lock_for(PATIENCE);
+        let mut rows: Vec<_> = all.iter().flat_map(|all| &all.rows).collect();
+        rows.sort_by_key(|(_, (place, _))| place);
+        let rows = rows.into_iter().map(|(subject, (_, tally))| Row::new(subject.clone(), tally));
+        Report {
+            peak_bytes: self.meters.peak_bytes() as u64,
+            processes: 1,
+            datasets: rows.filter(|row| row.writes.total() + row.reads.total() > 0).collect(),
+            notices: copy_of(&self.notices),
+            rules: copy_of(&self.rules),
+            ..Report::default()
+        }
+    }
+}
+
+fn copy_of<T: Clone>(list: &Mutex<Vec<T>>) -> Vec<T> {
+    list.try_lock_for(PATIENCE).map(|list| list.clone()).unwrap_or_default()
+}
+
+impl Rows {
+    fn tally(&mut self, mut subject: Subject, meters: &Arc<Meters>) -> Arc<Tally> {
+        if !self.rows.contains_key(&subject) {
+            let count = &mut self.counts[usize::from(!subject.filters.is_empty())];
+            *count += 1;
+            if *count > MAX_ROWS {
+                subject = Subject { name: OTHERS.into(), ..Subject::default() };
+            }
+        }
+        let place = self.rows.len();
+        self.rows.entry(subject).or_insert_with(|| (place, Tally::new(meters.clone()))).1.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use h5jet_core::meter::Count;
+
+    use super::*;
+
+    #[test]
+    fn rows_are_bounded_and_still_add_up() {
+        let mut rows = Rows::default();
+        for i in 0..3 * MAX_ROWS {
+            rows.tally(Subject { name: i.to_string(), ..Subject::default() }, &Arc::default()).add(Count::RawBytes, 1);
+        }
+        assert_eq!(rows.rows.len(), MAX_ROWS + 1);
+        assert_eq!(rows.rows.values().map(|(_, t)| t.get(Count::RawBytes)).sum::<u64>(), 3 * MAX_ROWS as u64);
+    }
+}

@@ -1,0 +1,228 @@
+//! `H5JET_COMPRESS`: rules that choose a new dataset's filters.
+
+use std::ops::RangeInclusive;
+
+use wildmatch::WildMatch;
+
+use super::Parsed;
+use h5jet_core::codec::{FilterSpec, fz, id};
+
+const MAX_RULES: usize = 256;
+const MAX_RULE_BYTES: usize = 1024;
+const MAX_FILTERS: usize = 8;
+const FORM: &str = "rules such as /temp*=fz:abs=0.01;/*=shuffle+zstd:3, each a pattern, =, and filters";
+const FILTERS: &str = "filters from fz, shuffle, deflate, zstd, lz4, lzf, bzip2, bitshuffle, blosc and fletcher32, \
+                       with + between them; or none, or keep";
+const FZ: &str = "fz first, with a bound that is finite and above zero: fz:abs=0.01, or fz:abs=0.01,zstd,sentinel=-999";
+
+#[derive(Debug)]
+pub struct Rule {
+    /// As the user wrote it.
+    pub text: String,
+    pattern: WildMatch,
+    /// None keeps the program's.
+    pub filters: Option<Vec<FilterSpec>>,
+}
+
+impl Rule {
+    pub fn is_lossy(&self) -> bool {
+        self.filters.iter().flatten().any(|filter| filter.id == id::FZ)
+    }
+
+    pub fn matches_all(&self) -> bool {
+        matches!(self.pattern.pattern_chars(), ['*'] | ['/', '*'] | ['*', '/', '*'])
+    }
+
+    /// Whether its pattern spells out a dataset's own name, in whatever group.
+    pub fn names_one(&self) -> bool {
+        !self.pattern.pattern_chars().iter().rev().take_while(|c| **c != '/').any(|c| matches!(c, '*' | '?'))
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.pattern.matches(path) || self.pattern.matches(&netcdf_path(path))
+    }
+}
+
+/// A dataset's path as netCDF shows it. A variable that only shares its name with a dimension is stored under another.
+pub fn netcdf_path(path: &str) -> String {
+    path.replace("/_nc4_non_coord_", "/")
+}
+
+/// One bad rule voids all: without it, a later lossy one could take the datasets that it was meant to spare.
+pub fn parse(value: &str) -> Parsed<Vec<Rule>> {
+    let texts: Vec<_> = value.split([';', '\n', '\r']).map(|text| text.trim().trim_start_matches('\u{feff}')).collect();
+    let texts: Vec<_> = texts.into_iter().filter(|text| !text.is_empty()).collect();
+    if texts.len() > MAX_RULES || texts.iter().any(|text| text.len() > MAX_RULE_BYTES) {
+        return Err("at most 256 rules, of up to 1,024 bytes each");
+    }
+    texts.into_iter().map(rule).collect()
+}
+
+fn rule(text: &str) -> Parsed<Rule> {
+    let (pattern, filters) = text.split_once('=').ok_or(FORM)?;
+    let (pattern, filters) = (pattern.trim(), filters.trim().to_ascii_lowercase());
+    if pattern.is_empty() || pattern.eq_ignore_ascii_case("fz:abs") {
+        return Err(FORM);
+    }
+    let filters = match filters.as_str() {
+        "keep" => None,
+        "none" => Some(Vec::new()),
+        _ => Some(split_filters(&filters).into_iter().map(filter).collect::<Parsed<Vec<_>>>()?),
+    };
+    if filters.iter().flatten().skip(1).any(|filter| filter.id == id::FZ) {
+        return Err(FZ);
+    }
+    let ids: Vec<_> = filters.iter().flatten().map(|filter| filter.id).collect();
+    // HDF5 would fill in the parameters of only the first of two.
+    if ids.len() > MAX_FILTERS || (1..ids.len()).any(|i| ids[..i].contains(&ids[i])) {
+        return Err("at most 8 filters in a rule, each of them once");
+    }
+    // It fails on anything but whole elements.
+    if ids.iter().skip_while(|id| **id == id::SHUFFLE).skip(1).any(|id| *id == id::BITSHUFFLE) {
+        return Err("bitshuffle before any other filter");
+    }
+    let anywhere = if pattern.starts_with(['/', '*']) { "" } else { "*/" };
+    Ok(Rule { text: text.into(), pattern: WildMatch::new(&format!("{anywhere}{pattern}")), filters })
+}
+
+/// At each `+` that is not part of a number.
+fn split_filters(text: &str) -> Vec<&str> {
+    let (mut filters, mut start) = (Vec::new(), 0);
+    for (at, _) in text.match_indices('+') {
+        if !text[at + 1..].starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+            filters.push(&text[start..at]);
+            start = at + 1;
+        }
+    }
+    filters.push(&text[start..]);
+    filters
+}
+
+fn filter(text: &str) -> Parsed<FilterSpec> {
+    let (name, rest) = text.split_once(':').unwrap_or((text, ""));
+    let options: Vec<_> = rest.split([':', ',']).map(str::trim).filter(|option| !option.is_empty()).collect();
+    let id = match name.trim() {
+        "gzip" | "zlib" => id::DEFLATE,
+        name => id::parse(name).ok_or(FILTERS)?,
+    };
+    let parameters = match (id, &options[..]) {
+        (id::SHUFFLE | id::FLETCHER32 | id::LZF, []) => Vec::new(),
+        (id::LZ4, []) => vec![0],
+        (id::SHUFFLE | id::FLETCHER32 | id::LZF | id::LZ4, _) => {
+            return Err("shuffle, fletcher32, lzf and lz4 no options");
+        }
+        (id::DEFLATE, _) => vec![level(&options, 0..=9, 4).ok_or("deflate a level from 0 to 9: deflate:4")?],
+        (id::ZSTD, _) => vec![level(&options, 1..=22, 3).ok_or("zstd a level from 1 to 22: zstd:3")?],
+        (id::BZIP2, _) => vec![level(&options, 1..=9, 9).ok_or("bzip2 a level from 1 to 9: bzip2:9")?],
+        (id::BITSHUFFLE, _) => {
+            bitshuffle(&options).ok_or("bitshuffle:lz4, or bitshuffle:zstd:3 with a level up to 22")?
+        }
+        (id::BLOSC, _) => {
+            blosc(&options).ok_or("blosc lz4, lz4hc, blosclz, zlib or zstd, and a level up to 9: blosc:zstd:5")?
+        }
+        (id::FZ, _) => fz(&options).ok_or(FZ)?.keeping_extremes().words().into(),
+        _ => return Err(FILTERS),
+    };
+    // These two fail on data that does not compress.
+    Ok(FilterSpec::new(id, matches!(id, id::DEFLATE | id::SHUFFLE | id::LZF | id::BLOSC), parameters))
+}
+
+fn level(options: &[&str], range: RangeInclusive<u32>, default: u32) -> Option<u32> {
+    match options {
+        [] => Some(default),
+        [level] => level.trim_start_matches("level=").parse().ok().filter(|level| range.contains(level)),
+        _ => None,
+    }
+}
+
+fn bitshuffle(options: &[&str]) -> Option<Vec<u32>> {
+    match options {
+        [] | ["lz4"] => Some(vec![0, 2]),
+        ["zstd", rest @ ..] => Some(vec![0, 3, level(rest, 1..=22, 3)?]),
+        _ => None,
+    }
+}
+
+fn blosc(options: &[&str]) -> Option<Vec<u32>> {
+    const CODECS: [(&str, u32); 5] = [("blosclz", 0), ("lz4", 1), ("lz4hc", 2), ("zlib", 4), ("zstd", 5)];
+    let (name, rest) = options.split_first().unwrap_or((&"lz4", &[]));
+    Some(vec![0, 0, 0, 0, level(rest, 1..=9, 5)?, 1, CODECS.iter().find(|(known, _)| known == name)?.1])
+}
+
+fn fz(options: &[&str]) -> Option<fz::Options> {
+    // Fortran writes 1d-3.
+    let number = |text: &str| text.replace('d', "e").parse::<f64>().ok();
+    let (mut bound, mut zstd, mut sentinel) = (None, None, None);
+    for option in options {
+        let (key, value) = option.split_once('=').unwrap_or((option, "on"));
+        let repeated = match (key.trim(), value.trim()) {
+            ("abs", value) => bound.replace(number(value)?).is_some(),
+            ("sentinel", value) => sentinel.replace(number(value)?).is_some(),
+            ("zstd", value) => zstd.replace(super::switch(value).map(u32::from).or(value.parse()).ok()?).is_some(),
+            _ => return None,
+        };
+        if repeated {
+            return None;
+        }
+    }
+    fz::Options::new(bound?, zstd.unwrap_or(0), sentinel).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filters(text: &str) -> Vec<(u32, Vec<u32>)> {
+        parse(text)
+            .unwrap()
+            .remove(0)
+            .filters
+            .unwrap()
+            .into_iter()
+            .map(|filter| (filter.id, filter.parameters))
+            .collect()
+    }
+
+    #[test]
+    fn filters_are_read_as_people_write_them() {
+        for text in ["/*=shuffle+zstd:3", " /* = Shuffle + ZSTD ;\r\n", "\u{feff}*=shuffle+zstd:level=3"] {
+            assert_eq!(filters(text), [(id::SHUFFLE, vec![]), (id::ZSTD, vec![3])], "{text}");
+        }
+        let expected = fz::Options::new(0.01, 1, Some(1e20)).unwrap().words();
+        for text in ["x=fz:abs=0.01,zstd,sentinel=1e+20+gzip", "x=FZ: sentinel = +1D20 :zstd=true:abs=.1e-1+zlib:4"] {
+            assert_eq!(filters(text), [(id::FZ, expected.into()), (id::DEFLATE, vec![4])], "{text}");
+        }
+    }
+
+    #[test]
+    fn one_mistake_voids_every_rule() {
+        let bounds = ["", ":abs", ":abs=0", ":abs=-1", ":abs=inf", ":abs=nan", ":abs=0,01", ":abs=1,5", ":rel=0.1"];
+        let options = [":abs=1,abs=2", ":abs=1,zstd=23", ":abs=1,sentinel=x"];
+        let others = ["zstd", "=zstd", "x=", "x=zfp", "x=zstd+", "x=zstd:0", "x=gzip:10", "x=lz4:1", "fz:abs=1"];
+        let orders = ["x=shuffle+fz:abs=1", "x=keep+zstd", "x=shuffle+shuffle", "x=zstd,y=lz4", "x=zstd+bitshuffle"];
+        let fz = bounds.iter().chain(&options).map(|options| format!("x=fz{options}"));
+        for text in fz.chain(others.into_iter().chain(orders).map(String::from)) {
+            assert!(parse(&format!("/a=zstd;{text}")).is_err(), "{text}");
+        }
+        assert!(parse(&"x=keep;".repeat(MAX_RULES + 1)).is_err());
+    }
+
+    #[test]
+    fn a_pattern_without_a_slash_in_front_matches_in_any_group() {
+        let matched = |pattern: &str| {
+            let rule = parse(&format!("{pattern}=keep")).unwrap().remove(0);
+            ["/temp", "/temp2/x", "/g/temp", "/attempt", "/Temp"].map(|path| u8::from(rule.matches(path)))
+        };
+        assert_eq!(matched("/temp"), [1, 0, 0, 0, 0]);
+        assert_eq!(matched("/temp*"), [1, 1, 0, 0, 0]);
+        assert_eq!(matched("t?mp"), [1, 0, 1, 0, 0]);
+        assert_eq!(matched("/*"), [1; 5]);
+    }
+
+    #[test]
+    fn a_rule_names_a_dataset_if_the_last_part_of_its_pattern_has_no_wildcard() {
+        let names_one = |pattern: &str| parse(&format!("{pattern}=keep")).unwrap()[0].names_one();
+        assert_eq!(["lat", "/g/lat", "/*/lat"].map(names_one), [true; 3]);
+        assert_eq!(["*", "/*", "la?", "/g/l*", "*lat"].map(names_one), [false; 5]);
+    }
+}

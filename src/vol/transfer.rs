@@ -1,0 +1,160 @@
+//! The read and write callbacks. They turn HDF5's arrays into [`Request`]s, and take the steps that the policy asks for.
+//!
+//! As in `callbacks.rs`, all that is unsafe here rests on HDF5's calling with the arguments that it documents.
+
+#![allow(unsafe_op_in_unsafe_fn, clippy::too_many_arguments)]
+
+use h5jet_core::Direction;
+use h5jet_hdf5::abi::{self, Hid, Object, Status};
+use h5jet_hdf5::{Handle, Request};
+
+use super::callbacks::refresh_marks;
+use super::connector::Connector;
+use crate::policy::shortcut::{self, Shortcut};
+use crate::policy::transfer::{self, Few, Forward, Step};
+use crate::policy::{Failure, bind, collective_write};
+
+/// The arguments of a read or write of `count` datasets.
+struct Arguments {
+    direction: Direction,
+    native: abi::Io,
+    count: usize,
+    datasets: *mut Object,
+    /// The memory types, the memory spaces and the file spaces.
+    ids: [*mut Hid; 3],
+    list: Hid,
+    buffers: *mut Object,
+    token: abi::Request,
+}
+
+impl Arguments {
+    #[inline]
+    unsafe fn request(&self, i: usize) -> Request {
+        let (dataset, buffer) = (Handle::new(*self.datasets.add(i)), *self.buffers.add(i));
+        Request::new(self.direction, dataset, self.ids.map(|all| *all.add(i)), buffer.cast())
+    }
+
+    unsafe fn requests(&self) -> Few<Request> {
+        (0..self.count).map(|i| self.request(i)).collect()
+    }
+
+    #[inline]
+    unsafe fn forward_all(&self) -> Status {
+        let [types, memory, file] = self.ids;
+        (self.native)(self.count, self.datasets, types, memory, file, self.list, self.buffers, self.token)
+    }
+
+    /// Forwards the requests at these positions, in one call.
+    unsafe fn forward(&self, positions: &[usize]) -> Status {
+        let pick = |all: *mut Object| positions.iter().map(|i| *all.add(*i)).collect::<Few<_>>();
+        let mut ids = self.ids.map(|all| positions.iter().map(|i| *all.add(*i)).collect::<Few<_>>());
+        let (mut datasets, mut buffers) = (pick(self.datasets), pick(self.buffers));
+        let (datasets, buffers, ids) =
+            (datasets.as_mut_ptr(), buffers.as_mut_ptr(), ids.each_mut().map(|ids| ids.as_mut_ptr()));
+        Arguments { count: positions.len(), datasets, ids, buffers, ..*self }.forward_all()
+    }
+}
+
+#[inline]
+fn native_io(c: &Connector, is_write: bool) -> (Direction, abi::Io) {
+    if is_write {
+        (Direction::Write, c.host.native.dataset.write)
+    } else {
+        (Direction::Read, c.host.native.dataset.read)
+    }
+}
+
+/// A read or write through a handle that was opened with the native connector.
+pub unsafe fn native<const WRITES: bool>(
+    c: &'static Connector,
+    count: usize,
+    datasets: *mut Object,
+    types: *mut Hid,
+    memory: *mut Hid,
+    file: *mut Hid,
+    list: Hid,
+    buffers: *mut Object,
+    token: abi::Request,
+) -> Status {
+    let (direction, native) = native_io(c, WRITES);
+    let call = Arguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
+    match c.with(list, |state, hdf5| call.requests().iter().try_for_each(|it| transfer::before_native(state, hdf5, it)))
+    {
+        Ok(()) => call.forward_all(),
+        Err(failure) => c.fail(failure),
+    }
+}
+
+/// A read or write through one of our handles.
+pub unsafe fn ours<const WRITES: bool>(
+    c: &'static Connector,
+    count: usize,
+    datasets: *mut Object,
+    types: *mut Hid,
+    memory: *mut Hid,
+    file: *mut Hid,
+    list: Hid,
+    buffers: *mut Object,
+    token: abi::Request,
+) -> Status {
+    let (direction, native) = native_io(c, WRITES);
+    let call = Arguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
+    if count == 1 {
+        match c.ask(list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
+            Some(Shortcut::Done) => return 0,
+            Some(Shortcut::Forward(Some(tally))) => return tally.timed(|| call.forward_all()),
+            Some(Shortcut::Forward(None)) => return call.forward_all(),
+            None => {}
+        }
+    }
+    take_steps(c, &call).unwrap_or_else(|failure| c.fail(failure))
+}
+
+/// Does the call the general way. HDF5 gets the requests that are its own first, in one call. Returns HDF5's status.
+unsafe fn take_steps(c: &'static Connector, call: &Arguments) -> Result<Status, Failure> {
+    // Dropping the requests ends every loan, so that nothing touches the program's buffers once we have returned.
+    let (mut requests, list) = (call.requests(), call.list);
+    if c.runtime.report.has_rows() {
+        for request in &requests {
+            add_to_report(c, request.dataset(), list);
+        }
+    }
+    let mut step = c.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?;
+    loop {
+        step = match step {
+            Step::Done => return Ok(0),
+            Step::ReadMarks(dataset) => {
+                refresh_marks(c, dataset, list)?;
+                c.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?
+            }
+            Step::Collective(mut collective) => {
+                let status = collective.run(|| call.forward_all());
+                c.with(list, |state, hdf5| collective_write::conclude(state, hdf5, *collective, status))?;
+                return Ok(status);
+            }
+            Step::Forward(Forward { positions, tally, probing, then }) => {
+                let mut status = tally.timed(|| call.forward(&positions));
+                // A read that failed may not have come to every source, so it is repeated too.
+                while let Some(id) = probing
+                    && c.with(list, |state, hdf5| transfer::store_sources(state, hdf5, id))?
+                {
+                    c.host.clear_errors();
+                    status = tally.timed(|| call.forward(&positions));
+                }
+                if status < 0 || then.is_empty() {
+                    return Ok(status);
+                }
+                c.with(list, |state, hdf5| transfer::run(state, hdf5, &mut requests, then))?
+            }
+        };
+    }
+}
+
+/// Gives a dataset its row in the report, at its first read or write.
+unsafe fn add_to_report(c: &'static Connector, dataset: Handle, list: Hid) {
+    if c.ask(list, |state, hdf5| bind::is_unbound(state, hdf5, dataset)) == Some(true)
+        && let Ok(Some(subject)) = c.unlocked(list, |hdf5| bind::subject(c.rules, hdf5, dataset))
+    {
+        c.tell(list, move |state, _| bind::report_as(state, dataset, subject));
+    }
+}
