@@ -6,5 +6,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod policy;
+#[cfg(test)]
+mod policy_tests;
 pub mod runtime;
 pub mod vol;

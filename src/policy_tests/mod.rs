@@ -1,0 +1,7 @@
+//! The policy against a fake HDF5. These live outside `policy`, since making handles and requests is unsafe.
+
+mod barriers;
+mod closing;
+mod fake;
+mod program;
+mod routing;
