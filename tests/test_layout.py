@@ -95,3 +95,10 @@ def test_the_fz_plugin_needs_only_the_codec_and_the_loader():
         return {*ours[name]}.union(*map(needs, ours[name]))
 
     assert needs("h5jet-fz") == {"h5jet-fz-filter", "h5jet-fz-codec", "h5jet-loader", "h5jet-guest"}
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_paths_that_a_page_names_exist(page):
+    paths = re.findall(r"`((?:src|crates|plugin|tests|scripts|python)/[\w./-]*)`", (ROOT / page).read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
