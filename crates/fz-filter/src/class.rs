@@ -1,5 +1,5 @@
-//! The filter's class and callbacks. They keep to calls that HDF5 1.10 has, and each finds the HDF5 that is calling it, as
-//! there may be several.
+//! The filter's class and callbacks. The callbacks keep to calls that HDF5 1.10 has, and each finds the HDF5 that is
+//! calling it, as there may be several.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
@@ -9,13 +9,14 @@ use std::sync::{Mutex, OnceLock};
 use h5jet_fz_codec::{Element, FILTER_ID, Filter, Options, Parameters};
 use h5jet_guest::{Panic, in_default_mode};
 use h5jet_loader::abi::{self, FilterClass, Hid, MAX_RANK, Status};
-use h5jet_loader::datatype::{Class, standard_number};
+use h5jet_loader::datatype::{NumberClass, standard_number};
 use h5jet_loader::{Library, Module, hdf5};
 
 use crate::open_marks::filter_for;
 
 type Outcome<T = ()> = Result<T, &'static str>;
 
+/// The filter's id, in the type that HDF5 takes.
 pub const ID: c_int = FILTER_ID as c_int;
 
 /// Returns the address of the filter's `H5Z_class2_t`.
@@ -35,7 +36,7 @@ pub fn class() -> *const c_void {
     *CLASS.get_or_init(|| Box::into_raw(Box::new(new())) as usize) as *const c_void
 }
 
-/// Has this HDF5 use this copy of the filter, until it is closed.
+/// Has an HDF5 use this copy of the filter, until that HDF5 is closed.
 pub fn register(library: &Library) -> Outcome {
     // SAFETY: the class and our library last for ever.
     unsafe { hdf5!(library, H5Zregister(class()) -> Status) }.map(drop)
@@ -62,11 +63,16 @@ pub fn function_address() -> usize {
 
 const NOT_FIRST: &str = "it must be the first filter, and appear once: put no shuffle or checksum before it";
 
-/// The boundary of both callbacks. A failure goes on the error stack of the HDF5 that called.
+/// Runs the body of either callback, and stops any panic. A failure goes on the error stack of the HDF5 that called.
 fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Option<T> {
     let outcome = Panic::catch(|| in_default_mode(work).map_err(String::from));
-    let failed = |cause: &String| drop(Panic::catch(|| caller().and_then(|host| push_error(host, cause))));
-    outcome.unwrap_or_else(|panic| Err(panic.to_string())).inspect_err(failed).ok()
+    let cause = match outcome {
+        Ok(Ok(value)) => return Some(value),
+        Ok(Err(cause)) => cause,
+        Err(panic) => panic.to_string(),
+    };
+    let _ = Panic::catch(|| push_error(caller()?, &cause));
+    None
 }
 
 fn caller() -> Outcome<&'static Library> {
@@ -76,26 +82,28 @@ fn caller() -> Outcome<&'static Library> {
 fn push_error(host: &'static Library, cause: &str) -> Outcome {
     type Text = *const c_char;
     type Push = unsafe extern "C" fn(Hid, Text, Text, c_uint, Hid, Hid, Hid, Text, ...) -> Status;
-    /// A class and two messages for each host. Closing them would clear the stack.
+    /// An error class and two messages for each host. They stay open, since closing them would clear the error stack.
     static IDS: Mutex<BTreeMap<usize, [Hid; 3]>> = Mutex::new(BTreeMap::new());
     let mut known = IDS.try_lock().map_err(|_| "another thread is reporting")?;
-    let (ids, name) = (known.entry(std::ptr::from_ref(host) as usize).or_default(), c"h5jet".as_ptr());
+    let ids = known.entry(std::ptr::from_ref(host) as usize).or_default();
+    let name = c"h5jet".as_ptr();
     let [cause, version] = [cause, env!("CARGO_PKG_VERSION")].map(|text| CString::new(text).unwrap_or_default());
     // SAFETY: HDF5 is calling us; the strings are copied, and the format takes exactly one.
     unsafe {
-        // They end when HDF5 is closed.
+        // The ids end when HDF5 is closed.
         if !ids.iter().all(|id| hdf5!(host, H5Iis_valid(*id) -> c_int) == Ok(1)) {
             let class = hdf5!(host, H5Eregister_class(name, name, version.as_ptr()) -> Hid)?;
             let major = hdf5!(host, H5Ecreate_msg(class, abi::MAJOR_ERROR, c"FZ filter".as_ptr()) -> Hid)?;
             *ids = [class, major, hdf5!(host, H5Ecreate_msg(class, abi::MINOR_ERROR, c"Failed".as_ptr()) -> Hid)?];
         }
-        let (push, [class, major, minor]) = (host.function::<Push>("H5Epush2")?, *ids);
+        let push = host.function::<Push>("H5Epush2")?;
+        let [class, major, minor] = *ids;
         push(abi::DEFAULT_STACK, name, name, 0, class, major, minor, c"h5jet: fz: %s".as_ptr(), cause.as_ptr());
     }
     Ok(())
 }
 
-/// Adds what the dataset decides to the user's parameters.
+/// The `set_local` callback, which adds the dataset's type, chunk shape and fill value to the user's parameters.
 unsafe extern "C" fn set_local(list: Hid, datatype: Hid, _: Hid) -> Status {
     // SAFETY: HDF5 gives a creation list and a type. Each buffer's length is passed with it, or is the type's.
     let done = guarded(|| unsafe {
@@ -117,7 +125,7 @@ unsafe extern "C" fn set_local(list: Hid, datatype: Hid, _: Hid) -> Status {
 
         let mut len = message.len();
         hdf5!(host, H5Tencode(datatype, message.as_mut_ptr(), from_mut(&mut len)) -> Status)?;
-        let number = message.get(..len).and_then(standard_number).filter(|number| number.class == Class::Float);
+        let number = message.get(..len).and_then(standard_number).filter(|number| number.class == NumberClass::Float);
         let number = number.ok_or("the dataset must be of 32- or 64-bit IEEE floats")?;
         let element = Element { is_double: number.bits == 64, is_big_endian: number.is_big_endian };
 
@@ -126,8 +134,10 @@ unsafe extern "C" fn set_local(list: Hid, datatype: Hid, _: Hid) -> Status {
         hdf5!(host, H5Pfill_value_defined(list, from_mut(&mut fill_kind)) -> Status)?;
         // The default, zero, is kept anyway, and is no mark that other values must avoid.
         let fill = match fill_kind {
-            abi::FILL_CHOSEN => hdf5!(host, H5Pget_fill_value(list, datatype, fill.as_mut_ptr()) -> Status)
-                .map(|_| Some(element.value(&fill[..element.size()])))?,
+            abi::FILL_CHOSEN => {
+                hdf5!(host, H5Pget_fill_value(list, datatype, fill.as_mut_ptr()) -> Status)?;
+                Some(element.value(&fill[..element.size()]))
+            }
             _ => None,
         };
         let words = Parameters::new(options, element, &shape[..rank], fill)?.words();
@@ -136,7 +146,8 @@ unsafe extern "C" fn set_local(list: Hid, datatype: Hid, _: Hid) -> Status {
     done.unwrap_or(-1)
 }
 
-/// Replaces HDF5's buffer, which is the C library's, and returns the length in it; or zero, and leaves it alone.
+/// The filter function. It replaces HDF5's buffer, which is from `malloc`, and returns the length of the result. On a
+/// failure it returns zero, and leaves the buffer alone.
 unsafe extern "C" fn filter(
     flags: c_uint,
     count: usize,
@@ -150,9 +161,10 @@ unsafe extern "C" fn filter(
         let fz = Filter::parse(if count == 0 { &[] } else { std::slice::from_raw_parts(words, count) })?;
         let decodes = flags & abi::FILTER_REVERSE != 0;
         let size = if decodes { fz.parameters.raw_bytes() } else { fz.parameters.most_bytes() };
-        let new = Some(libc::calloc(size, 1).cast::<u8>())
-            .filter(|new| !new.is_null())
-            .ok_or("there is not enough memory")?;
+        let new = libc::calloc(size, 1).cast::<u8>();
+        if new.is_null() {
+            return Err("there is not enough memory");
+        }
         let input = if len == 0 { &[] } else { std::slice::from_raw_parts(*buffer, len) };
         let output = std::slice::from_raw_parts_mut(new, size);
         let outcome = if decodes {
@@ -162,8 +174,11 @@ unsafe extern "C" fn filter(
         };
         if outcome.is_ok() {
             *room = size;
+            let old = buffer.replace(new);
+            libc::free(old.cast());
+        } else {
+            libc::free(new.cast());
         }
-        libc::free(if outcome.is_ok() { buffer.replace(new) } else { new }.cast());
         outcome
     });
     done.unwrap_or(0)

@@ -1,10 +1,10 @@
-//! The CPU's floating-point mode. Programs switch on traps and flush-to-zero, and each thread has its own.
+//! The CPU's floating-point mode. Programs switch on traps and flush-to-zero, and each thread has its own mode.
 
 #![allow(unsafe_code)]
 
 use std::arch::asm;
 
-/// The control bits, and the flags that record exceptions.
+/// A thread's floating-point mode: the control bits, and the flags that record exceptions.
 #[derive(Clone, Copy)]
 pub struct FloatMode {
     control: u64,

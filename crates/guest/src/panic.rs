@@ -3,12 +3,13 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// The message of a panic, which travels as a result.
+/// The message of a caught panic, which is returned as an error.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("internal error, please report it: {0}")]
 pub struct Panic(pub String);
 
-/// With less stack than this left, as on a program's small thread, work moves to a stack of `SPARE_STACK` bytes.
+/// The stack that work needs, in bytes. With less left, as on a program's small thread, the work moves to a stack of
+/// `SPARE_STACK` bytes.
 const NEEDED_STACK: usize = 512 << 10;
 const SPARE_STACK: usize = 2 << 20;
 

@@ -5,7 +5,7 @@
 use std::os::unix::thread::JoinHandleExt;
 use std::thread::JoinHandle;
 
-/// The stack of each of our threads, which is what other people's filters are used to from a main thread.
+/// The stack size of each of our threads in bytes, which is what other people's filters are used to from a main thread.
 pub const STACK: usize = 8 << 20;
 
 /// Runs `start` with signals blocked. A new thread inherits the mask, so the program's handlers never run on it.

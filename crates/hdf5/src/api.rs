@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use super::Library;
 use super::abi::{ErrorRecord, FilterClass, Hid, Object, Status};
 
-/// Gives `$receiver` the public functions that every supported HDF5 has.
+/// Passes the macro `$receiver` the signatures of the public functions that every supported HDF5 has.
 #[macro_export]
 #[doc(hidden)]
 macro_rules! with_public_functions {
@@ -82,36 +82,38 @@ macro_rules! with_public_functions {
 
 macro_rules! table {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        /// The addresses of the functions that we call in one host.
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
             pub H5Epush2: unsafe extern "C" fn(Hid, Text, Text, c_uint, Hid, Hid, Hid, Text, ...) -> Status,
-            /// The first API's error printer, which a build may leave out.
+            /// The getter and setter of the version 1 API's error printer, which a build may leave out.
             pub old_printer: Option<OldPrinter>,
             pub contexts: Contexts,
-            /// It is public, but `hdf5-sys` has no declaration to check it against.
+            /// Gives an id's object. The function is public, but `hdf5-sys` has no declaration to check it against.
             pub H5VLobject: unsafe extern "C" fn(Hid) -> Object,
-            /// An HDF5 before 1.14.5 has none.
+            /// The functions that pause the error stack, which an HDF5 before 1.14.5 lacks.
             pub pausing: Option<Pausing>,
             // No public call gives a dataset's file without keeping it open for good, or tells an MPI file from
             // another without a collective. Every build exports these two.
             pub H5VL_native_get_file_struct: unsafe extern "C" fn(Object, c_int, *mut Object) -> Status,
             pub H5F_has_feature: unsafe extern "C" fn(Object, c_uint) -> bool,
-            /// Nor does any give HDF5's own copy of a connector's class.
+            /// Gives HDF5's own copy of a connector's class, which no public call does.
             pub H5I_object: unsafe extern "C" fn(Hid) -> Object,
-            /// Nor ask a dataset's filters whether they can encode. The mask of those that will not came with 2.3.
+            /// Asks a dataset's filters whether they can encode, which no public call does. The mask of the filters
+            /// that will not encode came with HDF5 2.3.
             pub H5Z_can_apply: unsafe extern "C" fn(Hid, Hid, *mut c_uint) -> Status,
-            /// Nor give a filter's function.
+            /// Gives a filter's function, which no public call does.
             pub H5Z_find: Option<unsafe extern "C" fn(c_int, c_int, *mut *const FilterClass) -> usize>,
-            /// Nor tell how often a file is open.
+            /// Tells how many times a file is open, which no public call does.
             pub H5F_get_nrefs: Option<unsafe extern "C" fn(Object) -> c_uint>,
-            pub boxes: Option<Boxes>,
+            pub selections: Option<SelectionFunctions>,
         }
 
-        /// A static program that lacks one of these cannot be accelerated.
+        /// The public functions that we call. A static program that lacks any of them cannot be accelerated.
         pub const NEEDED: &[&str] = &[$(stringify!($name)),*];
 
         impl Api {
-            /// The error is the name of a missing function.
+            /// Looks up every function. The error is the name of a missing one.
             pub fn find(library: &Library, major: c_uint) -> Result<Api, &'static str> {
                 // SAFETY: each type is the one that HDF5 declares for the name.
                 unsafe {
@@ -137,7 +139,7 @@ macro_rules! table {
                         H5Z_can_apply: library.function("H5Z_can_apply")?,
                         H5Z_find: library.function("H5Z_find").ok(),
                         H5F_get_nrefs: library.function("H5F_get_nrefs").ok(),
-                        boxes: Boxes::find(library).ok(),
+                        selections: SelectionFunctions::find(library).ok(),
                     })
                 }
             }
@@ -178,7 +180,7 @@ impl Pausing {
 }
 
 /// The internal functions behind the public calls on a selection. `boxes.rs` says why they are used.
-pub struct Boxes {
+pub struct SelectionFunctions {
     pub H5I_object_verify: unsafe extern "C" fn(Hid, c_int) -> Object,
     pub H5S_get_select_type: unsafe extern "C" fn(Object) -> c_int,
     pub H5S_get_select_npoints: unsafe extern "C" fn(Object) -> u64,
@@ -187,11 +189,11 @@ pub struct Boxes {
     pub H5S_get_simple_extent_dims: unsafe extern "C" fn(Object, *mut u64, *mut u64) -> c_int,
 }
 
-impl Boxes {
-    pub fn find(library: &Library) -> Result<Boxes, &'static str> {
+impl SelectionFunctions {
+    pub fn find(library: &Library) -> Result<SelectionFunctions, &'static str> {
         // SAFETY: each type is the one that HDF5 has declared for the name since 1.8.
         unsafe {
-            Ok(Boxes {
+            Ok(SelectionFunctions {
                 H5I_object_verify: library.function("H5I_object_verify")?,
                 H5S_get_select_type: library.function("H5S_get_select_type")?,
                 H5S_get_select_npoints: library.function("H5S_get_select_npoints")?,

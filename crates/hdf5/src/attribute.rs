@@ -8,12 +8,13 @@ use super::call::{Owned, word};
 use super::file::read_name;
 use super::{Call, Failed, Handle, ok};
 
-/// Longer attributes are not read.
+/// The most elements in an attribute that we read.
 const MAX_ELEMENTS: i64 = 64;
+/// The largest string type that we read, in bytes.
 const MAX_TEXT: usize = 1 << 16;
 
 impl Call {
-    /// Lends `work` one of a dataset's attributes. It fails if there is none of that name.
+    /// Lends `work` one of a dataset's attributes. Fails if the dataset has no attribute of that name.
     fn with_attribute<T>(
         &self,
         dataset: Handle,
@@ -34,6 +35,7 @@ impl Call {
         }
     }
 
+    /// The name of an open attribute, or an empty string if HDF5 cannot give it.
     pub fn attribute_name(&self, attribute: Handle) -> String {
         read_name(|buffer, len| {
             // The first five words are a location, whose kind is zero for the attribute itself.
@@ -50,23 +52,28 @@ impl Call {
         self.own(args.words[0] as Hid)
     }
 
-    /// Its elements, converted to `datatype`.
+    /// Reads an attribute's elements, converted to `datatype`.
     fn read_attribute(&self, attribute: Handle, datatype: &Owned) -> Result<Vec<u8>, Failed> {
         let space = self.attribute_get(attribute, abi::ATTRIBUTE_GET_SPACE)?;
         // SAFETY: the ids are open, and the buffer has room for every element.
         unsafe {
-            let count = Some((self.api().H5Sget_select_npoints)(space.id)).filter(|n| (1..=MAX_ELEMENTS).contains(n));
-            let mut bytes = vec![0u8; count.ok_or(Failed)? as usize * datatype.type_size()];
+            let count = (self.api().H5Sget_select_npoints)(space.id);
+            if !(1..=MAX_ELEMENTS).contains(&count) {
+                return Err(Failed);
+            }
+            let mut bytes = vec![0u8; count as usize * datatype.type_size()];
             let read = self.native().attribute.read;
-            ok(read(attribute.object(), datatype.id, bytes.as_mut_ptr().cast(), self.list, null_mut())).map(|_| bytes)
+            ok(read(attribute.object(), datatype.id, bytes.as_mut_ptr().cast(), self.list, null_mut()))?;
+            Ok(bytes)
         }
     }
 
-    /// An attribute's elements in its dataset's own type, which must be a number.
+    /// The elements of a dataset's attribute, converted to the dataset's own type, which must be a number.
     pub fn attribute_values(&self, dataset: Handle, name: &CStr) -> Result<Vec<u8>, Failed> {
         self.with_attribute(dataset, name, |attribute| self.read_attribute(attribute, &self.datatype(dataset)?))
     }
 
+    /// Whether the dataset has an attribute of this name that can be opened.
     pub fn has_attribute(&self, dataset: Handle, name: &CStr) -> bool {
         self.with_attribute(dataset, name, |_| Ok(())).is_ok()
     }
@@ -76,16 +83,17 @@ impl Call {
         self.with_attribute(dataset, name, |attribute| self.attribute_text(attribute))
     }
 
-    /// The strings of an attribute, with spaces between them. It fails for any other type.
+    /// The strings of an open attribute, with spaces between them. Fails for an attribute of any other type.
     pub fn attribute_text(&self, attribute: Handle) -> Result<String, Failed> {
-        let (api, datatype) = (self.api(), self.attribute_get(attribute, abi::ATTRIBUTE_GET_TYPE)?);
+        let api = self.api();
+        let datatype = self.attribute_get(attribute, abi::ATTRIBUTE_GET_TYPE)?;
         // SAFETY: the type is open. Each variable-length string is null, or a C string that is ours to free.
         unsafe {
             if (api.H5Tget_class)(datatype.id) != abi::TYPE_STRING || datatype.type_size() > MAX_TEXT {
                 return Err(Failed);
             }
-            let (bytes, is_variable) =
-                (self.read_attribute(attribute, &datatype)?, (api.H5Tis_variable_str)(datatype.id));
+            let bytes = self.read_attribute(attribute, &datatype)?;
+            let is_variable = (api.H5Tis_variable_str)(datatype.id);
             let text = |element: &[u8]| {
                 if is_variable <= 0 {
                     return String::from_utf8_lossy(element).replace('\0', " ");

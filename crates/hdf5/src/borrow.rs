@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use h5jet_core::codec::{FilterSpec, Foreign, id};
 
-use super::foreign::Runner;
+use super::foreign::FilterRunner;
 use super::{Call, Reason};
 
 /// Filters whose source we have read: they keep nothing between calls, and call HDF5 only for memory and errors. Each
-/// has a word from its name, and whether it is lossless.
+/// entry has the filter's id, a word from its name, and whether it is lossless.
 const VETTED: [(u32, &str, bool); 7] = [
     (id::SZIP, "szip", true),
     // It drops only bits that are no part of a value.
@@ -22,7 +22,7 @@ const VETTED: [(u32, &str, bool); 7] = [
     (id::SPERR, "sperr", false),
 ];
 
-/// These keep their settings in globals, or ask HDF5 to swap bytes.
+/// Filters that keep their settings in globals, or ask HDF5 to swap bytes.
 const KNOWN_UNSAFE: [u32; 4] = [id::BLOSC, id::ZFP, id::SZ, id::BLOSC2];
 
 /// A filter function that is in use on our threads. The program can replace it at any time.
@@ -33,7 +33,10 @@ pub struct BorrowedFilter {
 }
 
 impl Call {
-    /// Readies the function that is registered for `spec`. `is_vouched_for` is the user's word that it is re-entrant.
+    /// Readies the function that is registered for `spec` to run on our threads, or says why it may not.
+    /// `is_vouched_for` is the user's word that the function is re-entrant.
+    ///
+    /// Returns the stage for a pipeline, and what [`Call::is_still_usable`] needs to check the function later.
     pub fn borrow_filter(
         &self,
         spec: &FilterSpec,
@@ -52,11 +55,11 @@ impl Call {
         if !self.patch_imports(address, id::is_built_in(id)) && id != id::DEFLATE {
             return Err(Reason::SerialFilter);
         }
-        let (calls_hdf5, is_new) = record_of(address);
-        // Its library is patched and stays loaded, and we, its authors or the user have vouched for it.
-        let runner = Runner { function: found.function, spec: spec.clone(), calls_hdf5 };
+        let (calls_hdf5, is_new) = calls_hdf5_flag(address);
+        // The function's library is patched and stays loaded, and we, its authors or the user have vouched for it.
+        let runner = FilterRunner { function: found.function, spec: spec.clone(), calls_hdf5 };
         if is_new && !is_trusted && found.encodes {
-            runner.rehearse(chunk_bytes);
+            runner.trial_run(chunk_bytes);
         }
         if calls_hdf5.load(Relaxed) {
             return Err(Reason::SerialFilter);
@@ -72,10 +75,10 @@ impl Call {
     }
 }
 
-/// Whether the function at `address` has ever called HDF5, and whether we are meeting it for the first time.
-fn record_of(address: usize) -> (&'static AtomicBool, bool) {
-    static RECORDS: Mutex<BTreeMap<usize, &AtomicBool>> = Mutex::new(BTreeMap::new());
-    let mut records = RECORDS.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_new = !records.contains_key(&address);
-    (records.entry(address).or_insert_with(|| Box::leak(Box::default())), is_new)
+/// The flag that says whether the function at `address` has ever called HDF5, and whether the function is new to us.
+fn calls_hdf5_flag(address: usize) -> (&'static AtomicBool, bool) {
+    static FLAGS: Mutex<BTreeMap<usize, &AtomicBool>> = Mutex::new(BTreeMap::new());
+    let mut flags = FLAGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_new = !flags.contains_key(&address);
+    (flags.entry(address).or_insert_with(|| Box::leak(Box::default())), is_new)
 }

@@ -1,19 +1,19 @@
-//! The selections of most calls: all of a box, and nothing else.
+//! A quick way to read the selection that most calls have: one whole box, and nothing else.
 //!
 //! Each public call takes HDF5's lock and sets up a context, and needs the error printer switched off around it. Asking
-//! about two dataspaces in that way takes longer than all of a small read on stock HDF5. The functions behind those calls
-//! do none of that, and cannot fail as they are used here.
+//! about two dataspaces in that way takes longer than all of a small read on stock HDF5. The functions behind those
+//! calls do none of that, and cannot fail as they are used here.
 
 use std::mem::MaybeUninit;
 
 use super::Call;
 use super::abi::{self, Hid, MAX_RANK};
-use super::api::Boxes;
+use super::api::SelectionFunctions;
 use h5jet_core::grid::{flatten, volume};
 
 /// Room for a dataspace's extent, and for two corners.
-type Numbers = [MaybeUninit<[u64; MAX_RANK]>; 3];
-const ROOM: Numbers = [MaybeUninit::uninit(); 3];
+type BoxStorage = [MaybeUninit<[u64; MAX_RANK]>; 3];
+const ROOM: BoxStorage = [MaybeUninit::uninit(); 3];
 
 /// A dataspace that has a box selected.
 pub struct SelectedBox<'a> {
@@ -26,27 +26,28 @@ pub struct SelectedBox<'a> {
 }
 
 impl Call {
-    /// Lends `work` a dataspace's box. None for any other selection, and for an id that is no dataspace.
+    /// Lends `work` a dataspace's box. Returns none for any other selection, and for an id that is no dataspace.
     #[inline]
     pub(crate) fn selected_box<T>(&self, space: Hid, work: impl FnOnce(SelectedBox) -> Option<T>) -> Option<T> {
         let mut room = ROOM;
         // SAFETY: a call is inside HDF5.
-        work(unsafe { self.host.api.boxes.as_ref()?.selected(space, &mut room) }?)
+        work(unsafe { self.host.api.selections.as_ref()?.selected(space, &mut room) }?)
     }
 
-    /// How many elements a call moves. None if neither of its ids is a dataspace.
+    /// The number of elements that a call moves. Returns none if neither of the call's ids is a dataspace.
     #[inline]
     pub(crate) fn count_selected(&self, file: Hid, memory: Hid) -> Option<u64> {
-        let boxes = self.host.api.boxes.as_ref()?;
+        let functions = self.host.api.selections.as_ref()?;
         // SAFETY: a call is inside HDF5, and the first function accepts any id.
         unsafe {
             let space =
-                (boxes.H5I_object_verify)(if file == abi::SPACE_ALL { memory } else { file }, abi::ID_DATASPACE);
-            (!space.is_null()).then(|| (boxes.H5S_get_select_npoints)(space))
+                (functions.H5I_object_verify)(if file == abi::SPACE_ALL { memory } else { file }, abi::ID_DATASPACE);
+            if space.is_null() { None } else { Some((functions.H5S_get_select_npoints)(space)) }
         }
     }
 
-    /// Lends `work` the corners of a box within `extent`, and its offset in memory, if its elements are adjacent there.
+    /// Lends `work` the corners of the box that is selected in the file, and the box's offset in memory. Returns none
+    /// unless the box is within `extent` and its elements are adjacent in memory.
     #[inline]
     pub(crate) fn with_box<T>(
         &self,
@@ -62,7 +63,9 @@ impl Call {
                 return None;
             }
             let start_of = |SelectedBox { extent, first, last, elements, .. }: SelectedBox| {
-                let start = volume(extent).map(|_| flatten(first, extent))?;
+                // Positions in the extent must fit in a number.
+                volume(extent)?;
+                let start = flatten(first, extent);
                 (elements == in_file.elements && flatten(last, extent) - start + 1 == elements).then_some(start)
             };
             let start = if memory == abi::SPACE_BLOCK { 0 } else { self.selected_box(memory, start_of)? };
@@ -71,16 +74,22 @@ impl Call {
     }
 }
 
-impl Boxes {
+impl SelectionFunctions {
+    /// The box that the dataspace `id` has selected, with its numbers kept in `room`.
+    ///
     /// # Safety
     /// This thread must be inside HDF5.
     #[inline]
-    unsafe fn selected<'a>(&self, id: Hid, room: &'a mut Numbers) -> Option<SelectedBox<'a>> {
+    unsafe fn selected<'a>(&self, id: Hid, room: &'a mut BoxStorage) -> Option<SelectedBox<'a>> {
         let [extent, first, last] = room.each_mut().map(|array| array.as_mut_ptr().cast::<u64>());
         // SAFETY: the caller's promise. No dataspace has more dimensions, and HDF5 fills in one number for each.
         unsafe {
-            let space = Some((self.H5I_object_verify)(id, abi::ID_DATASPACE)).filter(|space| !space.is_null())?;
-            let (kind, elements) = ((self.H5S_get_select_type)(space), (self.H5S_get_select_npoints)(space));
+            let space = (self.H5I_object_verify)(id, abi::ID_DATASPACE);
+            if space.is_null() {
+                return None;
+            }
+            let kind = (self.H5S_get_select_type)(space);
+            let elements = (self.H5S_get_select_npoints)(space);
             // The order of several points matters.
             if elements == 0 || kind == abi::SELECT_POINTS && elements > 1 || (self.H5S_select_valid)(space) <= 0 {
                 return None;

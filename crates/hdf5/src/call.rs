@@ -11,14 +11,15 @@ use super::api::{Api, Contexts};
 use super::silence::SilencedErrors;
 use super::{Failed, Host, ok};
 
-/// It is neither `Send` nor `Sync`, which keeps workers out: there native callbacks crash, and public calls deadlock.
+/// The right to call HDF5 during one callback. A `Call` is neither `Send` nor `Sync`, which keeps workers out: on their
+/// threads native callbacks crash, and public calls deadlock.
 ///
-/// From its first use until it is dropped, the program's error stack is set aside and errors are not printed.
+/// From a `Call`'s first use until it is dropped, the program's error stack is set aside and errors are not printed.
 pub struct Call {
     pub(crate) host: &'static Host,
     /// The transfer list of the program's call.
     pub(crate) list: Hid,
-    quiet: OnceCell<SilencedErrors>,
+    silenced: OnceCell<SilencedErrors>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -26,21 +27,23 @@ impl Call {
     /// # Safety
     /// HDF5 must have called us on this thread, and `list` must be a transfer list.
     pub unsafe fn new(host: &'static Host, list: Hid) -> Call {
-        Call { host, list, quiet: OnceCell::new(), on_this_thread: PhantomData }
+        Call { host, list, silenced: OnceCell::new(), on_this_thread: PhantomData }
     }
 
+    /// The host's functions. The first use sets the program's errors aside.
     pub(crate) fn api(&self) -> &'static Api {
         // SAFETY: we are inside a callback.
-        self.quiet.get_or_init(|| unsafe { SilencedErrors::begin(&self.host.api) });
+        self.silenced.get_or_init(|| unsafe { SilencedErrors::begin(&self.host.api) });
         &self.host.api
     }
 
+    /// The native connector's callbacks. The first use sets the program's errors aside.
     pub(crate) fn native(&self) -> &'static abi::Class {
         self.api();
         &self.host.native
     }
 
-    /// Runs one of native's operations, and returns the argument as it left it.
+    /// Runs one of native's operations, and returns the argument as the operation left it.
     ///
     /// # Safety
     /// `object` and `words` must be what the operation expects.
@@ -56,15 +59,17 @@ impl Call {
         ok(unsafe { callback(object, &mut args, self.list, null_mut()) }).map(|_| args)
     }
 
+    /// Takes charge of closing an id that HDF5 has just returned. Fails if the id is negative.
     pub(crate) fn own(&self, id: Hid) -> Result<Owned<'_>, Failed> {
         ok(id).map(|id| Owned { id, call: self })
     }
 
+    /// The transfer property list of the program's call.
     pub fn transfer_list(&self) -> Hid {
         self.list
     }
 
-    /// Asks HDF5 to run `callback` when it begins to close, while all of it still works.
+    /// Asks HDF5 to run `callback` when the library begins to close, while all of it still works.
     pub fn at_close(&self, callback: unsafe extern "C" fn(*mut c_void)) -> Result<(), Failed> {
         // SAFETY: our library is never unloaded.
         ok(unsafe { (self.api().H5atclose)(callback, null_mut()) }).map(drop)
@@ -116,7 +121,7 @@ impl Drop for Isolated<'_> {
     }
 }
 
-/// An id that we close. None outlives its call: the program could see it, and close it.
+/// An id that is closed when dropped. No such id outlives its call, since the program could see it and close it.
 pub struct Owned<'c> {
     pub(crate) id: Hid,
     pub(crate) call: &'c Call,

@@ -3,15 +3,17 @@
 //! **Guard A.** Overwriting a chunk with one of the same size leaves the old filter mask in the index. So if the masks
 //! differ, we first write the chunk with another size.
 //!
-//! **Guard B.** HDF5 remembers the last chunk that it looked up. A direct write updates that memory with the *old* mask,
-//! and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the result. So
-//! after any write that may have left it wrong, we make HDF5 look up another chunk.
+//! **Guard B.** HDF5 remembers the last chunk that it looked up. A direct write updates that memory with the *old*
+//! mask, and even if the write fails. The next read then undoes the wrong filters, and a partial write stores the
+//! result. So after any write that may have left it wrong, we make HDF5 look up another chunk.
 //!
-//! Neither is needed for a chunk without a mask that replaces one without, so we remember the last ones that we stored.
+//! Neither guard is needed when a chunk without a mask replaces another without, so we remember the last such chunks
+//! that we stored.
 //!
-//! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new one.
-//! Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the index as it
-//! is. So the index is *stranded*: it allows nothing but a write of that chunk, which goes in with another size first.
+//! **A failed overwrite** has freed the old block, to which the index still points, and only that memory has the new
+//! one. Looking the chunk up afresh would free the old block twice, and writing the same size again would leave the
+//! index as it is. So the index is *stranded*: it allows nothing but a write of that chunk, which goes in with another
+//! size first.
 
 use std::ffi::c_int;
 
@@ -25,11 +27,13 @@ use h5jet_core::grid::{Dims, Grid};
 /// The most chunks that are remembered to have no mask.
 const MAX_UNMASKED: usize = 256;
 
+/// A failure of direct chunk I/O.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ChunkError {
     /// HDF5 gave no reason, or an answer that makes no sense.
     #[error("HDF5 could not store the chunk")]
     Unexplained,
+    /// The operation failed, with this cause.
     #[error("{0}")]
     Failed(String),
     /// HDF5 could not store a chunk from its own cache to make way, and has dropped it.
@@ -37,11 +41,11 @@ pub enum ChunkError {
     Lost(String),
 }
 
-/// A dataset's chunk index.
+/// A dataset's chunk index, with what the guards need to know about it.
 pub struct ChunkIndex {
     kind: c_int,
     grid: Grid,
-    /// The program's own direct writes may have left HDF5 remembering a wrong mask.
+    /// Whether the program's own direct writes may have left HDF5 remembering a wrong mask.
     suspect: bool,
     /// Chunks that are stored with no mask, and that HDF5 has had no write to since.
     unmasked: FxHashSet<Dims>,
@@ -50,6 +54,8 @@ pub struct ChunkIndex {
 }
 
 impl Call {
+    /// Runs one of native's optional dataset operations.
+    ///
     /// # Safety
     /// `argument` must be what the operation expects.
     unsafe fn chunk_operation<T>(&self, dataset: Handle, operation: c_int, argument: &mut T) -> Result<(), Failed> {
@@ -58,17 +64,19 @@ impl Call {
             .map(drop)
     }
 
-    /// None if the dataset is not chunked. It is much quicker to ask than the creation list is to get.
+    /// The kind of a dataset's chunk index, or none if the dataset is not chunked. Asking this is much quicker than
+    /// getting the creation list.
     pub fn index_kind(&self, dataset: Handle) -> Option<c_int> {
         let mut kind: c_int = 0;
         // SAFETY: the operation stores one enum.
-        unsafe { self.chunk_operation(dataset, abi::DATASET_INDEX_TYPE, &mut word(&mut kind)) }.ok().map(|()| kind)
+        unsafe { self.chunk_operation(dataset, abi::DATASET_INDEX_TYPE, &mut word(&mut kind)) }.ok()?;
+        Some(kind)
     }
 }
 
 impl Isolated<'_> {
-    /// None for a failure that only means that the chunk is absent. That is told from the rest by where it arose: an
-    /// absent chunk is the one failure that `origin` reports without a deeper cause.
+    /// Takes the last failure off the error stack. Returns none if the failure only means that the chunk is absent:
+    /// that is the one failure that the function named `origin` reports without a deeper cause.
     fn failure(&self, origin: &str) -> Option<ChunkError> {
         let trace = self.take_errors();
         match trace.functions.first() {
@@ -81,7 +89,7 @@ impl Isolated<'_> {
         }
     }
 
-    /// The size, or zero if the dataset has no index yet; none for an absent chunk.
+    /// A chunk's stored size as HDF5 gives it: zero if the dataset has no index yet, and none for an absent chunk.
     fn raw_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<u64>, ChunkError> {
         let mut size = 0u64;
         self.clear_errors();
@@ -91,10 +99,14 @@ impl Isolated<'_> {
         };
         match asked {
             Ok(()) => Ok(Some(size)),
-            Err(Failed) => self.failure("H5D__get_chunk_storage_size").map_or(Ok(None), Err),
+            Err(Failed) => match self.failure("H5D__get_chunk_storage_size") {
+                Some(error) => Err(error),
+                None => Ok(None),
+            },
         }
     }
 
+    /// A chunk's stored size, or none for an absent chunk.
     fn chunk_size(&self, dataset: Handle, origin: &[u64]) -> Result<Option<usize>, ChunkError> {
         let mut size = self.raw_size(dataset, origin)?;
         if size == Some(0) {
@@ -114,7 +126,8 @@ impl Isolated<'_> {
         if size == Some(0) { Err(ChunkError::Unexplained) } else { Ok(size.map(|size| size as usize)) }
     }
 
-    /// Returns the mask, or none for an absent chunk. HDF5 2.x reads nothing if `room` is too small.
+    /// Reads a stored chunk, and returns its mask, or none for an absent chunk. HDF5 2.x reads nothing if `room` is too
+    /// small.
     ///
     /// # Safety
     /// `buffer` must have `room` bytes, and on HDF5 1.14 the chunk must fit them.
@@ -129,18 +142,23 @@ impl Isolated<'_> {
         // SAFETY: the caller's promise.
         match unsafe { self.chunk_operation(dataset, abi::DATASET_CHUNK_READ, &mut read) } {
             Ok(()) => Ok(Some(read.mask)),
-            Err(Failed) => self.failure("H5D__chunk_direct_read").map_or(Ok(None), Err),
+            Err(Failed) => match self.failure("H5D__chunk_direct_read") {
+                Some(error) => Err(error),
+                None => Ok(None),
+            },
         }
     }
 
-    /// The mask of a chunk whose size has just been asked. It also takes the chunk out of HDF5's cache.
+    /// The mask of a chunk whose size has just been asked. Reading the mask also takes the chunk out of HDF5's cache.
     fn chunk_mask(&self, dataset: Handle, origin: &[u64], size: usize) -> Result<Option<u32>, ChunkError> {
-        let (mut buffer, mut room) = (Vec::<u8>::new(), if self.host.version.major() == 1 { size } else { 0 });
+        let mut buffer = Vec::<u8>::new();
+        let mut room = if self.host.version.major() == 1 { size } else { 0 };
         buffer.try_reserve(room).map_err(|error| ChunkError::Failed(error.to_string()))?;
         // SAFETY: the buffer has that room, which on 1.14 is the chunk's size.
         unsafe { self.raw_read(dataset, origin, buffer.as_mut_ptr(), &mut room) }
     }
 
+    /// Writes a chunk directly, with no guard.
     fn raw_write(&self, dataset: Handle, origin: &[u64], mask: u32, bytes: &[u8]) -> Result<(), ChunkError> {
         let (origin, buffer, operation) = (origin.as_ptr(), bytes.as_ptr(), abi::DATASET_CHUNK_WRITE);
         self.clear_errors();
@@ -167,7 +185,8 @@ impl ChunkIndex {
         ChunkIndex { kind, grid, suspect: writable, unmasked: FxHashSet::default(), stranded: None }
     }
 
-    /// Comes before any write to the dataset that is not ours. `is_direct` is whether it is the program's direct write.
+    /// Notes that a write that is not ours is about to reach the dataset. `is_direct` is whether that write is a direct
+    /// chunk write by the program.
     pub fn note_other_write(&mut self, is_direct: bool) {
         self.suspect |= is_direct;
         self.unmasked.clear();
@@ -182,6 +201,7 @@ impl ChunkIndex {
         }
     }
 
+    /// Whether an overwrite has failed, so that the index allows nothing but another write of that chunk.
     pub fn is_stranded(&self) -> bool {
         self.stranded.is_some()
     }
@@ -199,6 +219,7 @@ impl ChunkIndex {
         self.kind != abi::INDEX_FIXED_ARRAY || self.spare_dimension().is_some()
     }
 
+    /// The stored size of the chunk at `index`, or none if that chunk is absent. Fails while the index is stranded.
     pub fn size(&mut self, call: &Isolated, dataset: Handle, index: &[u64]) -> Result<Option<usize>, ChunkError> {
         self.refuse_if_stranded()?;
         let origin = self.grid.origin(index);
@@ -211,19 +232,25 @@ impl ChunkIndex {
         Ok(size)
     }
 
-    /// Fills `bytes`, which must have the size that was asked last, and returns the mask.
+    /// Reads a stored chunk into `bytes`, and returns its mask. `bytes` must have the length that [`ChunkIndex::size`]
+    /// has just given.
     pub fn read(&self, call: &Isolated, dataset: Handle, index: &[u64], bytes: &mut [u8]) -> Result<u32, ChunkError> {
-        let (origin, mut room) = (self.grid.origin(index), bytes.len());
+        let origin = self.grid.origin(index);
+        let mut room = bytes.len();
         // HDF5 1.14 would overrun a short buffer, so do not rest on the caller's word.
         if call.host.version.major() == 1 && call.chunk_size(dataset, &origin)? != Some(room) {
             return Err(ChunkError::Unexplained);
         }
         // SAFETY: the chunk fits.
         let mask = unsafe { call.raw_read(dataset, &origin, bytes.as_mut_ptr(), &mut room) }?;
-        mask.filter(|_| room == bytes.len()).ok_or(ChunkError::Unexplained)
+        match mask {
+            Some(mask) if room == bytes.len() => Ok(mask),
+            _ => Err(ChunkError::Unexplained),
+        }
     }
 
-    /// `extent` is the dataset's current one. `previous` is a chunk written since the program last had control.
+    /// Stores a filtered chunk, with both guards. `extent` is the dataset's current extent. `previous` is a chunk that
+    /// has been written since the program last had control.
     pub fn write(
         &mut self,
         call: &Isolated,
@@ -246,25 +273,30 @@ impl ChunkIndex {
             }
         };
         // An index of one chunk has no other to look up, so HDF5 would remember a failed first write too.
-        let is_unforgettable = existed || self.spare_dimension().is_none();
+        let failure_strands = existed || self.spare_dimension().is_none();
         let padded = unwanted_len.map(|unwanted| padded(bytes, unwanted)).transpose()?;
-        let written = padded.as_deref().into_iter().chain([bytes]).try_for_each(|bytes| {
-            let written = call.raw_write(dataset, &origin, mask, bytes);
-            self.stranded = (is_unforgettable && written.is_err()).then(|| (index.into(), bytes.len()));
-            written
-        });
+        let mut written = Ok(());
+        for bytes in padded.as_deref().into_iter().chain([bytes]) {
+            written = call.raw_write(dataset, &origin, mask, bytes);
+            self.stranded = (failure_strands && written.is_err()).then(|| (index.into(), bytes.len()));
+            if written.is_err() {
+                break;
+            }
+        }
         // Guard B. An absent chunk's mask is zero, but an index of a single chunk keeps the mask of a deleted one.
         let may_mislead = written.is_err() || !is_plain && (existed || mask != 0 || self.kind == abi::INDEX_SINGLE);
-        let guarded = match may_mislead && !self.is_stranded() {
-            true => self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index)),
-            false => Ok(()),
+        let guarded = if may_mislead && !self.is_stranded() {
+            self.look_elsewhere(call, dataset, index, previous.filter(|other| other[..] != *index))
+        } else {
+            Ok(())
         };
         let outcome = written.and(guarded);
         self.note_mask(index, outcome.is_ok().then_some(mask));
         outcome
     }
 
-    /// For when a failed overwrite will not be tried again. The dataset is then as after HDF5's own.
+    /// Gives up a failed overwrite that will not be tried again. The dataset is then as it would be after a failed
+    /// overwrite by HDF5 itself.
     pub fn abandon(&mut self, call: &Isolated, dataset: Handle) {
         if let Some((index, _)) = self.stranded.take() {
             let _ = self.look_elsewhere(call, dataset, &index, None);
@@ -289,8 +321,8 @@ impl ChunkIndex {
         }
     }
 
-    /// Guard A, for a write that the program is about to make. On stock HDF5 the chunk would have had another size, or
-    /// not been stored yet.
+    /// Applies guard A for a direct write that the program is about to make. On stock HDF5 the chunk would have had
+    /// another size, or not been stored yet.
     pub fn make_way(
         &mut self,
         call: &Isolated,
@@ -309,8 +341,8 @@ impl ChunkIndex {
         self.grid.max.iter().zip(&self.grid.chunk).position(|(max, size)| max > size)
     }
 
-    /// Makes HDF5 look up a chunk other than `index`. It answers from its chunk cache if it can, so unless the other
-    /// chunk is known to be `uncached`, a read must put it out of there.
+    /// Makes HDF5 look up a chunk other than `index`, for guard B. HDF5 answers from its chunk cache if it can, so
+    /// unless the other chunk is known to be `uncached`, a read must put that chunk out of the cache.
     fn look_elsewhere(
         &self,
         call: &Isolated,
@@ -338,7 +370,7 @@ impl ChunkIndex {
     }
 }
 
-/// `bytes` and a zero or two, so that the length is not `unwanted`.
+/// A copy of `bytes` with a zero or two added, so that its length is not `unwanted`.
 fn padded(bytes: &[u8], unwanted: usize) -> Result<Vec<u8>, ChunkError> {
     let len = bytes.len() + if unwanted == bytes.len() + 1 { 2 } else { 1 };
     let mut padded = h5jet_core::memory::zeros(len).map_err(|error| ChunkError::Failed(error.to_string()))?;

@@ -12,21 +12,26 @@ use super::{Call, Failed, Handle, ok};
 use h5jet_core::codec::FilterSpec;
 use h5jet_core::grid::Dims;
 
+/// How a creation list has a dataset's elements stored.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StorageLayout {
     Contiguous,
     Chunked,
-    /// Compact, virtual, or in external files.
+    /// The dataset is compact, virtual, or in external files.
     Other,
 }
 
+/// What rules need to know about a datatype.
 pub struct TypeFacts {
+    /// The size of an element in bytes.
     pub size: usize,
+    /// Whether an element is only its own bytes, with nothing that points elsewhere.
     pub is_plain: bool,
+    /// Whether the type is an IEEE float of 32 or 64 bits.
     pub is_float: bool,
 }
 
-/// An object, or one that a name leads to from it.
+/// An object as a callback names it: a handle, and a location that is the handle's own object or a way from there.
 #[derive(Clone, Copy)]
 pub struct ObjectAt<'a> {
     handle: Handle,
@@ -35,7 +40,7 @@ pub struct ObjectAt<'a> {
 
 impl<'a> ObjectAt<'a> {
     /// # Safety
-    /// These must be arguments of the current callback.
+    /// `handle` and `location` must be arguments of the current callback.
     pub unsafe fn new(handle: Handle, location: &'a Location) -> ObjectAt<'a> {
         ObjectAt { handle, location }
     }
@@ -46,7 +51,8 @@ impl<'a> ObjectAt<'a> {
 }
 
 impl Call {
-    /// The absolute path of `name`, as seen from an object of type `kind`; none if that has no name yet.
+    /// The absolute path of `name`, as seen from `parent`, whose type of id is `kind`. Returns none if `name` is
+    /// relative and the parent has no name yet.
     pub fn path_of(&self, parent: Handle, kind: c_int, name: &CStr) -> Option<String> {
         let name = escaped(name.to_bytes());
         let base = if name.starts_with('/') { "/".into() } else { self.object_name(parent, kind) };
@@ -54,18 +60,20 @@ impl Call {
         (!base.is_empty()).then(|| parts.map(|part| format!("/{part}")).collect())
     }
 
+    /// Describes one of the program's datatypes, which stays open.
     pub fn type_facts(&self, id: Hid) -> Result<TypeFacts, Failed> {
         let datatype = ManuallyDrop::new(self.own(id)?);
         let is_float = self.number(id).is_some_and(|number| number.is_float());
         Ok(TypeFacts { size: datatype.type_size(), is_plain: datatype.is_plain_type()?, is_float })
     }
 
+    /// Copies a creation list. The copy is closed when it is dropped.
     pub fn copy_creation(&self, list: Hid) -> Result<Creation<'_>, Failed> {
         // SAFETY: it accepts any id.
         self.own(unsafe { (self.api().H5Pcopy)(list) }).map(Creation)
     }
 
-    /// A creation list that belongs to the program.
+    /// Wraps a creation list that belongs to the program, without copying or closing it.
     pub fn borrow_creation(&self, list: Hid) -> Result<ManuallyDrop<Creation<'_>>, Failed> {
         self.own(list).map(|list| ManuallyDrop::new(Creation(list)))
     }
@@ -84,13 +92,14 @@ impl Call {
         .map(drop)
     }
 
-    /// Empty if there is none.
+    /// An object's comment, or an empty string if it has none.
     pub fn comment(&self, object: ObjectAt) -> String {
         read_name(|buffer, len| {
             self.object_optional(object, abi::OBJECT_GET_COMMENT, &mut [buffer.len(), word(buffer), word(len)])
         })
     }
 
+    /// Replaces an object's comment. Fails if `text` contains a NUL.
     pub fn set_comment(&self, object: ObjectAt, text: &str) -> Result<(), Failed> {
         let text = CString::new(text).map_err(|_| Failed)?;
         self.object_optional(object, abi::OBJECT_SET_COMMENT, &mut text.as_ptr())
@@ -105,14 +114,17 @@ impl Creation<'_> {
     pub fn layout(&self) -> Result<StorageLayout, Failed> {
         let api = self.0.call.api();
         // SAFETY: the list is open.
-        Ok(match unsafe { (ok((api.H5Pget_layout)(self.0.id))?, ok((api.H5Pget_external_count)(self.0.id))?) } {
+        let layout = ok(unsafe { (api.H5Pget_layout)(self.0.id) })?;
+        // SAFETY: the list is open.
+        let external_files = ok(unsafe { (api.H5Pget_external_count)(self.0.id) })?;
+        Ok(match (layout, external_files) {
             (abi::LAYOUT_CONTIGUOUS, 0) => StorageLayout::Contiguous,
             (abi::LAYOUT_CHUNKED, 0) => StorageLayout::Chunked,
             _ => StorageLayout::Other,
         })
     }
 
-    /// With none, the dataset is contiguous.
+    /// Sets the shape of the chunks, or with none makes the dataset contiguous.
     pub fn set_chunk(&self, chunk: Option<&Dims>) -> Result<(), Failed> {
         let api = self.0.call.api();
         // SAFETY: the list is open, and the rank is passed with the shape.
@@ -125,8 +137,8 @@ impl Creation<'_> {
         .map(drop)
     }
 
-    /// What was never written reads as zeros in a contiguous dataset, even with filling off. With chunks it would leave
-    /// the program's buffer as it was.
+    /// Changes a fill time of "never" to "if set". What was never written reads as zeros in a contiguous dataset, even
+    /// with filling off. In a chunked dataset such a read would leave the program's buffer as it was.
     pub fn fill_if_set(&self) -> Result<(), Failed> {
         let api = self.0.call.api();
         if self.get(api.H5Pget_fill_time)? == abi::FILL_TIME_NEVER {
@@ -136,7 +148,7 @@ impl Creation<'_> {
         Ok(())
     }
 
-    /// Replaces all that it has.
+    /// Replaces all of the list's filters.
     pub fn set_filters(&self, filters: &[FilterSpec]) -> Result<(), Failed> {
         let (api, list) = (self.0.call.api(), self.0.id);
         // SAFETY: the list is open, and each array's length is passed with it.

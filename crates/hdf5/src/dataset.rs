@@ -12,7 +12,8 @@ use h5jet_core::codec::{FilterSpec, chunk_bytes};
 use h5jet_core::engine::Fill;
 use h5jet_core::grid::{Dims, Grid};
 
-/// The same for every handle to a dataset. A token is reused once its dataset is deleted and no handle is left.
+/// A dataset's file and object token, which are the same for every handle to it. A token is reused once its dataset is
+/// deleted and no handle is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     pub file: FileNumber,
@@ -37,7 +38,7 @@ pub struct Chunking {
     pub chunk_bytes: usize,
     /// The filters as they are after their `set_local`. There is at least one.
     pub filters: Vec<FilterSpec>,
-    /// An error if the fill value is undefined.
+    /// What unwritten elements read as, or an error if the fill value is undefined.
     pub fill: Result<Fill, Reason>,
     /// Whether HDF5 allocates all of the extent when the first chunk is stored.
     pub allocates_late: bool,
@@ -63,25 +64,28 @@ impl Call {
             .map(drop)
     }
 
+    /// The basic fields of a dataset's `H5O_info2_t`.
     pub(crate) fn info(&self, dataset: Handle) -> Result<ObjectInfo, Failed> {
         let mut info = ObjectInfo::default();
         self.object_get(dataset, abi::ID_DATASET, abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, word(&mut info)])?;
         Ok(info)
     }
 
+    /// Identifies the dataset that a handle refers to. On an MPI driver, or a driver that is not HDF5's own, each
+    /// handle gets an identity of its own.
     pub fn identity(&self, dataset: Handle) -> Result<Identity, Failed> {
         let file = self.file_of(dataset, abi::ID_DATASET)?;
         if self.driver_has(file, abi::DRIVER_MPI) || !self.driver_has(file, abi::DRIVER_SIEVES) {
-            // Reading the object's header can be collective, or run the program's code. We hold nothing for such a file.
+            // Reading the header can be collective, or run the program's code. We hold nothing for such a file.
             let token = (dataset.0 as u128).to_ne_bytes();
             return Ok(Identity { file: self.file_number(file, abi::ID_FILE)?, token });
         }
         self.info(dataset).map(|info| Identity { file: info.file, token: info.token })
     }
 
-    /// The one file that `H5Ocopy` will read, with these `options`. None if it may read any.
+    /// The one file that `H5Ocopy` will read, with these `options`. Returns none if the copy may read any file.
     ///
-    /// It follows the name, which may run the program's code, so the state must not be locked.
+    /// This method follows the name, which may run the program's code, so the state must not be locked.
     pub fn copied_file(&self, (parent, kind): (Handle, c_int), name: &CStr, options: Hid) -> Option<FileNumber> {
         let (mut flags, mut info): (c_uint, _) = (0, ObjectInfo::default());
         let follows = abi::COPY_FOLLOWS_SOFT_LINKS | abi::COPY_FOLLOWS_EXTERNAL_LINKS | abi::COPY_FOLLOWS_REFERENCES;
@@ -97,21 +101,25 @@ impl Call {
         Some(info.file)
     }
 
+    /// Whether the dataset has the virtual layout. On an MPI file, this rank asks by itself.
     pub fn is_virtual(&self, dataset: Handle) -> bool {
         let _independent = self.independent_metadata(dataset);
         self.index_kind(dataset).is_none() && self.creation(dataset).is_ok_and(|list| list.is_virtual())
     }
 
+    /// Whether any hard link leads to the dataset, so that it will outlast its handles. A failed query counts as no.
     pub fn is_linked(&self, dataset: Handle) -> bool {
         self.info(dataset).is_ok_and(|info| info.links > 0)
     }
 
-    /// This can search the whole file, so it is only for reports and errors.
+    /// A dataset's path, or "(no name)". Finding the path can search the whole file, so this is only for reports and
+    /// errors.
     pub fn dataset_name(&self, dataset: Handle) -> String {
         let name = self.object_name(dataset, abi::ID_DATASET);
         if name.is_empty() { "(no name)".into() } else { name }
     }
 
+    /// An object's path, or an empty string if it has none.
     pub(crate) fn object_name(&self, object: Handle, kind: c_int) -> String {
         read_name(|buffer, len| {
             self.object_get(object, kind, abi::OBJECT_GET_NAME, &[buffer.len(), word(buffer), word(len)])
@@ -124,20 +132,22 @@ impl Call {
         self.own(args.words[0] as Hid)
     }
 
-    /// The current and the largest extent.
+    /// A dataset's current extent and its maximum extent.
     pub fn extents(&self, dataset: Handle) -> Result<(Dims, Dims), Failed> {
         self.extents_of(self.dataset_get(dataset, abi::DATASET_GET_SPACE)?.id)
     }
 
+    /// A copy of a dataset's creation list.
     pub fn creation(&self, dataset: Handle) -> Result<Creation<'_>, Failed> {
         self.dataset_get(dataset, abi::DATASET_GET_CREATION_LIST).map(Creation)
     }
 
+    /// A dataset's filters, in the order in which they encode.
     pub fn filters(&self, dataset: Handle) -> Result<Vec<FilterSpec>, Failed> {
         self.creation(dataset)?.filters()
     }
 
-    /// Describes a chunked dataset, unless its layout or type rules direct chunk I/O out.
+    /// Describes a chunked dataset, or says why its layout, filters or type rule direct chunk I/O out.
     pub fn chunking(&self, dataset: Handle) -> Result<Chunking, Reason> {
         let creation = self.creation(dataset)?;
         let filters = creation.filters()?;
@@ -151,12 +161,14 @@ impl Call {
         if !datatype.is_plain_type()? {
             return Err(Reason::VariableLength);
         }
-        let ((extent, max), chunk) = (self.extents(dataset)?, creation.chunk()?);
+        let (extent, max) = self.extents(dataset)?;
+        let chunk = creation.chunk()?;
         let chunk_bytes = chunk_bytes(&chunk, datatype.type_size()).ok_or(Reason::ChunkTooLarge)?;
         if chunk_bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
             return Err(Reason::UnusualChunk);
         }
-        let (fill, allocates_late) = (creation.fill(&datatype), creation.allocates_late()?);
+        let fill = creation.fill(&datatype);
+        let allocates_late = creation.allocates_late()?;
         Ok(Chunking { grid: Grid { chunk, max }, extent, chunk_bytes, filters, fill, allocates_late })
     }
 
@@ -173,8 +185,10 @@ impl Call {
         unsafe { (self.api().H5Z_can_apply)(creation.0.id, datatype.id, &mut skipped) >= 0 && skipped == 0 }
     }
 
+    /// The settings of HDF5's own chunk cache for a dataset.
     pub fn chunk_cache(&self, dataset: Handle) -> Result<ChunkCache, Failed> {
-        let (list, mut cache) = (self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?, ChunkCache::default());
+        let list = self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?;
+        let mut cache = ChunkCache::default();
         // SAFETY: each pointer is to a local of the right type.
         ok(unsafe {
             (self.api().H5Pget_chunk_cache)(list.id, &mut cache.slots, &mut cache.bytes, &mut cache.preemption)
@@ -192,20 +206,23 @@ impl Call {
     pub(crate) fn transfer_property(&self, name: &CStr) -> Option<usize> {
         let mut value = [0usize; 8];
         // SAFETY: the properties that we ask for are at most two words, and own nothing.
-        ok(unsafe { (self.api().H5Pget)(self.list, name.as_ptr(), value.as_mut_ptr().cast()) }).ok().map(|_| value[0])
+        ok(unsafe { (self.api().H5Pget)(self.list, name.as_ptr(), value.as_mut_ptr().cast()) }).ok()?;
+        Some(value[0])
     }
 
-    /// Whether HDF5 may use the program's buffer as scratch space in a write.
+    /// Whether the transfer list lets HDF5 use the program's buffer as scratch space in a write.
     pub fn may_modify_buffer(&self) -> bool {
         self.transfer_property(c"modify_write_buf").is_some_and(|value| value != 0)
     }
 
-    /// Whether the transfer list has HDF5 call the program about a value or a chunk.
+    /// Whether the transfer list may have HDF5 call the program, about a failed filter or a value that does not
+    /// convert.
     pub fn has_callbacks(&self) -> bool {
         [c"filter_cb", c"type_conv_cb"].into_iter().any(|name| self.transfer_property(name) != Some(0))
     }
 
-    /// Checks that the transfer list asks for nothing that direct chunk I/O would skip.
+    /// Checks that the transfer list asks for nothing that direct chunk I/O would skip. `verifies` is whether the call
+    /// may verify checksums, and `converts` whether it converts elements to another type.
     pub fn check_transfer_list(&self, verifies: bool, converts: bool) -> Result<(), Reason> {
         let is_set = |name| self.transfer_property(name).is_some_and(|value| value != 0);
         // SAFETY: with no buffer it gives a length, or fails if there is no transform.
@@ -243,7 +260,8 @@ impl Creation<'_> {
     ) -> Result<T, Failed> {
         let mut value = T::default();
         // SAFETY: the list is open, and the getter stores one `T`.
-        ok(unsafe { getter(self.0.id, &mut value) }).map(|_| value)
+        ok(unsafe { getter(self.0.id, &mut value) })?;
+        Ok(value)
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -251,6 +269,7 @@ impl Creation<'_> {
         unsafe { (self.0.call.api().H5Pget_layout)(self.0.id) == abi::LAYOUT_VIRTUAL }
     }
 
+    /// The shape of a chunk.
     pub fn chunk(&self) -> Result<Dims, Failed> {
         let mut dims = [0; MAX_RANK];
         // SAFETY: the array's length is passed with it.
@@ -266,6 +285,7 @@ impl Creation<'_> {
         Ok(self.get(self.0.call.api().H5Pget_alloc_time)? == abi::ALLOCATE_EARLY)
     }
 
+    /// Whether the chunks that stick out of the extent are filtered like the rest.
     pub fn filters_edges(&self) -> Result<bool, Failed> {
         Ok(self.get(self.0.call.api().H5Pget_chunk_opts)? & abi::UNFILTERED_EDGES == 0)
     }

@@ -10,6 +10,7 @@ use super::{Host, Library};
 /// What to tell the user of a static HDF5 whose functions cannot be found.
 pub const RELINK: &str = "do not strip the program, or link it with -rdynamic";
 
+/// The address of the native connector's class. The error names what is missing.
 fn native_class(library: &Library) -> Result<*const u8, &'static str> {
     type Find = unsafe extern "C" fn(c_int) -> Hid;
     type Introspect = unsafe extern "C" fn(*mut c_void, Hid, c_int, *mut *const u8) -> Status;
@@ -29,9 +30,11 @@ fn native_class(library: &Library) -> Result<*const u8, &'static str> {
 pub struct Unsupported {
     /// What to tell the user.
     pub message: String,
+    /// The native connector's class, or null if it was not found.
     native: *const u8,
 }
 
+/// Checks a library's version and looks up its functions, to make a [`Host`] of it.
 pub fn discover(library: &'static Library) -> Result<Host, Unsupported> {
     let (version, native) = library.keeping_errors(|| (library.version(), native_class(library)));
     let too_old = version.ok().and_then(|version| Some(format!("{version} {}", version.objection()?)));
@@ -63,12 +66,13 @@ impl Unsupported {
         Unsupported { message, native: std::ptr::from_ref(Box::leak(Box::new(host.native))).cast() }
     }
 
+    /// Whether the native connector was found, so that the program can still open files.
     pub fn runs_as_native(&self) -> bool {
         !self.native.is_null()
     }
 
-    /// The address of a class that is native in all but name, or that has no callbacks if native was not found. Refusing
-    /// to load is no option: HDF5 2.x then crashes.
+    /// The address of a class that is native in all but name, or that has no callbacks if native was not found.
+    /// Refusing to load is no option: HDF5 2.x then crashes.
     pub fn class(&self, name: &'static CStr, value: c_int) -> usize {
         const PAGE: usize = 4096;
         /// HDF5 1.12's; later ones are larger.

@@ -8,20 +8,20 @@ use super::Reason;
 use super::call::word;
 use super::{Call, Failed, Handle, abi, ok};
 
-/// The same for every handle to one open file, and never reused.
+/// HDF5's number for an open file, which is the same for every handle to that file and is never reused.
 pub type FileNumber = c_ulong;
 
 /// Where a driver keeps a file's bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Medium {
-    /// The descriptor is HDF5's, and open for as long as the file is.
+    /// A file descriptor, which is HDF5's, and open for as long as the file is.
     Descriptor(RawFd),
     Memory,
     Unknown,
 }
 
 impl Call {
-    /// The file of an object of type `kind`, valid for as long as the object is.
+    /// The file of an object whose type of id is `kind`. The handle is valid for as long as the object is open.
     pub fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
         let mut file = null_mut();
         // SAFETY: the handle is open, and of this type.
@@ -36,6 +36,7 @@ impl Call {
         Ok(value)
     }
 
+    /// The number of the file that holds an object whose type of id is `kind`.
     pub fn file_number(&self, object: Handle, kind: c_int) -> Result<FileNumber, Failed> {
         self.file_get(self.file_of(object, kind)?, abi::FILE_GET_NUMBER)
     }
@@ -45,29 +46,34 @@ impl Call {
         unsafe { (self.api().H5F_has_feature)(file.object(), feature) }
     }
 
+    /// Whether an object's file is open on an MPI driver. The query is not collective.
     pub fn is_mpi(&self, object: Handle, kind: c_int) -> Result<bool, Failed> {
         Ok(self.driver_has(self.file_of(object, kind)?, abi::DRIVER_MPI))
     }
 
-    /// How often a dataset's file is open: once for each handle, external link and virtual dataset that has it.
+    /// How many times a dataset's file is open: once for each handle, external link and virtual dataset that has it.
+    /// Returns none if this HDF5 cannot tell.
     pub fn times_open(&self, dataset: Handle) -> Option<usize> {
-        let (count, file) = (self.api().H5F_get_nrefs?, self.file_of(dataset, abi::ID_DATASET).ok()?);
+        let count = self.api().H5F_get_nrefs?;
+        let file = self.file_of(dataset, abi::ID_DATASET).ok()?;
         // SAFETY: the file is open.
         Some(unsafe { count(file.object()) } as usize)
     }
 
+    /// Whether a dataset's file is open for writing.
     pub fn is_writable(&self, dataset: Handle) -> Result<bool, Failed> {
         let intent: c_uint = self.file_get(self.file_of(dataset, abi::ID_DATASET)?, abi::FILE_GET_INTENT)?;
         Ok(intent & abi::INTENT_WRITE != 0)
     }
 
-    /// Whether direct chunk I/O is safe on a dataset's file, and if so whether writes are.
+    /// Checks that direct chunk I/O is safe on a dataset's file. The outer error rules out reads and writes, and the
+    /// inner error only writes.
     pub fn file_access(&self, dataset: Handle) -> Result<Result<(), Reason>, Reason> {
         let file = self.file_of(dataset, abi::ID_DATASET)?;
         if !self.host.guards_hold() {
             return Err(Reason::UntestedHdf5);
         }
-        // There a direct write hangs, or stores garbage.
+        // On an MPI file a direct write hangs, or stores garbage.
         if self.driver_has(file, abi::DRIVER_MPI) {
             return Err(Reason::Mpi);
         }
@@ -95,7 +101,7 @@ impl Call {
         unsafe { self.operate(optional, file.object(), operation, &[word(&mut places)]) }.is_ok()
     }
 
-    /// The name of a dataset's file.
+    /// The name by which a dataset's file was opened, or an empty string if HDF5 cannot give it.
     pub fn file_name(&self, dataset: Handle) -> String {
         read_name(|buffer, len| {
             let words = [abi::ID_DATASET as usize, buffer.len(), word(buffer), word(len)];
@@ -104,13 +110,14 @@ impl Call {
         })
     }
 
-    /// Saves what can be saved of a file that has already lost data.
+    /// Flushes a file and ignores any failure, to save what can be saved of a file that has already lost data.
     pub fn flush_file(&self, file: Handle) {
         // SAFETY: the file is open; the word holds its type, and zero for a local flush.
         let _ =
             unsafe { self.operate(self.native().file.specific, file.object(), abi::FILE_FLUSH, &[abi::ID_FILE as _]) };
     }
 
+    /// Where the file's driver keeps its bytes.
     pub fn medium(&self, file: Handle) -> Medium {
         if self.driver_has(file, abi::DRIVER_IN_MEMORY) {
             return Medium::Memory;
@@ -118,11 +125,15 @@ impl Call {
         let mut place = std::ptr::null::<RawFd>();
         let mut argument = [abi::DEFAULT_LIST as usize, word(&mut place)];
         let (optional, operation) = (self.native().file.optional, abi::FILE_DRIVER_HANDLE);
-        // SAFETY: these are the fields of the operation's argument. A driver with this feature gives a descriptor's address.
+        // SAFETY: these are the fields of the operation's argument. A driver with this feature gives a descriptor's
+        // address.
         unsafe {
             let is_given = self.driver_has(file, abi::DRIVER_HAS_DESCRIPTOR)
                 && self.operate(optional, file.object(), operation, &[word(&mut argument)]).is_ok();
-            place.as_ref().filter(|_| is_given).map_or(Medium::Unknown, |descriptor| Medium::Descriptor(*descriptor))
+            match place.as_ref() {
+                Some(descriptor) if is_given => Medium::Descriptor(*descriptor),
+                _ => Medium::Unknown,
+            }
         }
     }
 
@@ -134,7 +145,7 @@ impl Call {
         evicts
     }
 
-    /// The program's id for one of its file handles.
+    /// The program's id for a file handle, or none if the program has no such id open.
     pub fn file_id(&self, file: Handle) -> Option<abi::Hid> {
         let api = self.api();
         // SAFETY: the buffer's length is passed with it, and the ids are open.
@@ -145,14 +156,15 @@ impl Call {
         }
     }
 
-    /// Closes one of the program's ids, which comes back to our callbacks.
+    /// Closes one of the program's ids. The close comes back to our callbacks.
     pub fn close_id(&self, id: abi::Hid) -> Result<(), Failed> {
         // SAFETY: it accepts any id.
         ok(unsafe { (self.api().H5Idec_ref)(id) }).map(drop)
     }
 }
 
-/// Calls `get`, which fills a buffer and gives the full length, until the name fits. Bytes that are not UTF-8 are escaped.
+/// Calls `get`, which fills a buffer and gives the full length, until the name fits. Bytes that are not UTF-8 are
+/// escaped.
 pub(crate) fn read_name(mut get: impl FnMut(&mut [u8], &mut usize) -> Result<(), Failed>) -> String {
     let (mut buffer, mut len) = (Vec::new(), 255);
     while len >= buffer.len() {
@@ -164,6 +176,7 @@ pub(crate) fn read_name(mut get: impl FnMut(&mut [u8], &mut usize) -> Result<(),
     escaped(&buffer[..len])
 }
 
+/// `bytes` as text, with `\xNN` for each byte that is not UTF-8.
 pub(crate) fn escaped(bytes: &[u8]) -> String {
     let mut name = String::new();
     for chunk in bytes.utf8_chunks() {

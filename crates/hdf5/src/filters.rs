@@ -10,27 +10,32 @@ use super::foreign::Function;
 /// A copy of a filter's class. The program can register another under the same id at any time.
 pub struct Registered {
     pub function: Function,
-    /// In lower case.
+    /// The filter's name, in lower case.
     pub name: String,
     pub encodes: bool,
-    /// It says that it is thread-safe, and calls HDF5 only for memory and errors.
+    /// Whether the filter says that it is thread-safe, and calls HDF5 only for memory and errors.
     pub declares_safety: bool,
 }
 
 impl Call {
-    /// Loads it from the plugin path if need be.
+    /// Whether a filter is available. HDF5 loads the filter from the plugin path if need be.
     pub fn has_filter(&self, id: u32) -> bool {
         // SAFETY: no preconditions.
         unsafe { (self.api().H5Zfilter_avail)(id as c_int) > 0 }
     }
 
-    /// None if it is not registered, this HDF5 hides the internal function that tells, or its layout is a new one.
+    /// A filter's class in HDF5's table. Returns none if the filter is not registered, if this HDF5 hides the internal
+    /// function that finds the class, or if the class has a layout that we do not know.
     pub(crate) fn filter_class(&self, id: u32) -> Option<*const FilterClass> {
-        let (find, mut stored) = (self.api().H5Z_find?, null());
+        let find = self.api().H5Z_find?;
+        if !self.has_filter(id) {
+            return None;
+        }
+        let mut stored = null();
         // SAFETY: until about 1.14.5 it took the id and returned the class. Since then it takes a flag, the id and a
         // place for the class. These arguments suit both, given that the filter is there and the flag is not looked at.
         unsafe {
-            let returned = self.has_filter(id).then(|| find(id as c_int, id as c_int, &mut stored))?;
+            let returned = find(id as c_int, id as c_int, &mut stored);
             let class = if stored.is_null() { returned as *const FilterClass } else { stored };
             // The new form returns an `int`, which is no address.
             let is_address = !stored.is_null() || !matches!(returned as u32, 0 | u32::MAX);
@@ -39,12 +44,13 @@ impl Call {
         }
     }
 
+    /// The address of a registered filter's function, or none if this HDF5 does not show it.
     pub fn filter_function(&self, id: u32) -> Option<usize> {
         // SAFETY: the class is in HDF5's table.
         self.filter_class(id).map(|class| unsafe { (*class).function })
     }
 
-    /// Has HDF5 use this library's copy of the FZ filter.
+    /// Has HDF5 use this library's copy of the FZ filter, in place of any other such as the stand-alone plugin's.
     pub fn use_our_fz(&self) {
         if self.filter_function(h5jet_core::codec::id::FZ) != Some(h5jet_fz_filter::function_address()) {
             let _ = h5jet_fz_filter::register(self.host.library);

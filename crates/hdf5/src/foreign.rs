@@ -1,7 +1,8 @@
 //! Other people's filters, run through their own functions.
 //!
-//! Away from HDF5's own thread, a call into HDF5 would deadlock or race. So [shims](super::import_shims) stand in place of the
-//! functions that such a filter imports. A shim is called from C with no context of ours, so it asks [`mode`] what to do.
+//! Away from HDF5's own thread, a call into HDF5 would deadlock or race. So [shims](super::import_shims) stand in place
+//! of the functions that such a filter imports. A shim is called from C with no context of ours, so it asks [`mode`]
+//! what to do.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_uint, c_void};
@@ -14,50 +15,52 @@ use h5jet_core::memory::{Buffer, OutOfMemory, zeros};
 pub type Function = unsafe extern "C" fn(c_uint, usize, *const c_uint, usize, *mut usize, *mut *mut c_void) -> usize;
 
 const REVERSE: c_uint = 0x100;
-/// Bytes after a filter's input. Some read a little past the end, which `malloc` would usually have forgiven.
+/// The spare bytes after a filter's input. Some filters read a little past the end, which `malloc` would usually have
+/// forgiven.
 const SLACK: usize = 64;
 
-/// What becomes of this thread's calls to the stand-ins.
+/// What becomes of this thread's calls to the shims.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    /// They reach HDF5.
+pub enum ShimMode {
+    /// The calls reach HDF5.
     Pass,
-    /// They reach HDF5, and are noted.
+    /// The calls reach HDF5, and those that a shim could not have served are noted.
     Watch,
-    /// They never reach HDF5.
+    /// The shims answer the calls, which never reach HDF5.
     Serve,
 }
 
-/// A filter's first complaint, as a C string.
-pub type Message = [u8; 200];
+/// A filter's first error message, as a C string.
+pub type ErrorMessage = [u8; 200];
 
-// None has a destructor, so they outlast the thread's other variables, as HDF5's work at exit needs.
+// None of these has a destructor, so they outlast the thread's other variables, as HDF5's work at exit needs.
 thread_local! {
-    static MODE: Cell<Mode> = const { Cell::new(Mode::Pass) };
+    static MODE: Cell<ShimMode> = const { Cell::new(ShimMode::Pass) };
     static CALLED_HDF5: Cell<bool> = const { Cell::new(false) };
-    static MESSAGE: Cell<Option<Message>> = const { Cell::new(None) };
+    static MESSAGE: Cell<Option<ErrorMessage>> = const { Cell::new(None) };
 }
 
-pub fn mode() -> Mode {
+pub fn mode() -> ShimMode {
     MODE.get()
 }
 
-/// The running filter has made a call that only HDF5 can answer.
+/// Notes that the running filter has made a call that only HDF5 can answer.
 pub fn note_hdf5_call() {
     CALLED_HDF5.set(true);
 }
 
-pub fn note_complaint(message: Message) {
+/// Keeps the running filter's error message, unless it has given one already.
+pub fn note_error_message(message: ErrorMessage) {
     MESSAGE.set(MESSAGE.get().or(Some(message)));
 }
 
 /// A filter's function with one dataset's parameters. The function must stay loaded, accept these parameters on several
 /// threads at once, and reach HDF5 only through the shims.
 #[derive(Debug)]
-pub(crate) struct Runner {
+pub(crate) struct FilterRunner {
     pub function: Function,
     pub spec: FilterSpec,
-    /// Set once the function is found to need HDF5's own thread.
+    /// Whether the function has been found to need HDF5's own thread.
     pub calls_hdf5: &'static AtomicBool,
 }
 
@@ -81,19 +84,21 @@ impl Drop for Allocation {
     }
 }
 
-impl Runner {
-    /// Tries a chunk of zeros both ways, to see whether the filter strays. Call it only on the thread inside HDF5.
-    pub fn rehearse(&self, chunk_bytes: usize) {
+impl FilterRunner {
+    /// Encodes and decodes a chunk of zeros, to see whether the filter calls HDF5. Only the thread inside HDF5 may call
+    /// this.
+    pub fn trial_run(&self, chunk_bytes: usize) {
         if let Ok(raw) = zeros(chunk_bytes)
-            && let Ok(stored) = self.run(Mode::Watch, 0, &raw, 0)
+            && let Ok(stored) = self.run(ShimMode::Watch, 0, &raw, 0)
         {
-            let _ = self.run(Mode::Watch, REVERSE, stored.bytes(), chunk_bytes);
+            let _ = self.run(ShimMode::Watch, REVERSE, stored.bytes(), chunk_bytes);
         }
     }
 
-    /// The filter may read up to `reach` bytes of its buffer, whatever the input's length.
-    fn run(&self, mode: Mode, direction: c_uint, input: &[u8], reach: usize) -> Result<Allocation, Error> {
-        if input.is_empty() || mode == Mode::Serve && self.calls_hdf5.load(Relaxed) {
+    /// Runs the filter on a copy of `input`. The filter may read up to `reach` bytes of its buffer, whatever the
+    /// input's length.
+    fn run(&self, mode: ShimMode, direction: c_uint, input: &[u8], reach: usize) -> Result<Allocation, Error> {
+        if input.is_empty() || mode == ShimMode::Serve && self.calls_hdf5.load(Relaxed) {
             return Err(Error::NeedsHdf5);
         }
         let (mut size, room) = (input.len(), input.len().max(reach) + SLACK);
@@ -102,7 +107,8 @@ impl Runner {
         if data.start.is_null() {
             return Err(OutOfMemory(room).into());
         }
-        let (count, values, before) = (self.spec.parameters.len(), self.spec.parameters.as_ptr(), MODE.replace(mode));
+        let (count, values) = (self.spec.parameters.len(), self.spec.parameters.as_ptr());
+        let before = MODE.replace(mode);
         // SAFETY: the allocation has room, and whoever made this answers for the function.
         unsafe {
             data.start.copy_from_nonoverlapping(input.as_ptr().cast(), size);
@@ -124,10 +130,10 @@ impl Runner {
     }
 }
 
-impl ForeignFunction for Runner {
+impl ForeignFunction for FilterRunner {
     fn encode(&self, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<(), Error> {
-        let stored = match self.run(Mode::Serve, 0, input, 0) {
-            Err(Error::NeedsHdf5) if in_host => self.run(Mode::Pass, 0, input, 0),
+        let stored = match self.run(ShimMode::Serve, 0, input, 0) {
+            Err(Error::NeedsHdf5) if in_host => self.run(ShimMode::Pass, 0, input, 0),
             served => served,
         }?;
         output.make_room(stored.len)?;
@@ -137,7 +143,7 @@ impl ForeignFunction for Runner {
 
     fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
         // HDF5's own filters, given a chunk that was cut short, may go on reading for as long as a whole one would be.
-        let raw = self.run(Mode::Serve, REVERSE, input, output.len())?;
+        let raw = self.run(ShimMode::Serve, REVERSE, input, output.len())?;
         output.get_mut(..raw.len).ok_or(Error::NeedsHdf5)?.copy_from_slice(raw.bytes());
         Ok(raw.len)
     }

@@ -3,7 +3,7 @@
 use super::Reason;
 use super::abi::Object;
 
-/// One of native's open objects. Each open gives another, and addresses are reused after a close.
+/// One of native's open objects. Each open gives another handle, and addresses are reused after a close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Handle(pub(crate) usize);
 
@@ -33,7 +33,7 @@ impl From<Failed> for Reason {
     }
 }
 
-/// HDF5 signals failure with a negative number.
+/// Turns a negative number, which is how HDF5 signals failure, into an error.
 pub(crate) fn ok<T: Default + PartialOrd>(result: T) -> Result<T, Failed> {
     if result < T::default() { Err(Failed) } else { Ok(result) }
 }

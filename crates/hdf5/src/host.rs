@@ -1,7 +1,6 @@
 //! One copy of HDF5 that we serve.
 
 use std::collections::HashMap;
-
 use std::sync::OnceLock;
 
 use h5jet_core::grid::{Conversion, Number};
@@ -11,27 +10,29 @@ use parking_lot::Mutex;
 use super::abi::{Class, Hid};
 use super::api::Api;
 
+/// A supported copy of HDF5, with its functions and what we have learnt about it.
 pub struct Host {
     pub library: &'static Library,
     pub(crate) api: Api,
     /// The native connector's callbacks.
     pub native: Class,
     pub version: Version,
-    /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, it is unset until the proof.
+    /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, this is unset until
+    /// [`Call::prove_guards`](crate::Call::prove_guards) has run.
     pub(crate) guards_hold: OnceLock<Result<(), String>>,
     pub(crate) session_cache: Mutex<SessionCache>,
 }
 
-/// What holds until HDF5 is closed.
+/// What stays valid until HDF5 is closed.
 #[derive(Default)]
 pub(crate) struct SessionCache {
     /// Our error class, and its major and minor message.
     pub(crate) error_ids: Option<[Hid; 3]>,
-    /// By the types, and the address of HDF5's function for them.
+    /// Our equivalents of HDF5's conversions, by the pair of types and the address of HDF5's function for that pair.
     pub(crate) conversions: HashMap<(TypePair, usize), Option<Conversion>>,
 }
 
-/// The source and the target, each with whether it is an enumeration.
+/// The source and the target type of a conversion, each with whether it is an enumeration.
 pub(crate) type TypePair = [(Number, bool); 2];
 
 impl Host {
@@ -44,7 +45,7 @@ impl Host {
         matches!(self.guards_hold.get(), Some(Ok(())))
     }
 
-    /// HDF5 is being closed or opened again, which ends every id.
+    /// Forgets what was cached, as HDF5 is being closed or opened again, which ends every id.
     pub fn reset(&self) {
         if let Some(mut session_cache) = self.session_cache.try_lock() {
             *session_cache = SessionCache::default();

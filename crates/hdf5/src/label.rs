@@ -1,4 +1,5 @@
-//! A text of ours on a creation list. It is a property that HDF5 copies with the list, and never stores.
+//! The label: a text of ours on a creation list. The label is a property that HDF5 copies with the list, and never
+//! stores.
 
 use std::ffi::{CStr, c_int};
 use std::ptr::null;
@@ -15,6 +16,7 @@ impl Creation<'_> {
         unsafe { (self.0.call.api().H5Pget_nfilters)(self.0.id) > 0 }
     }
 
+    /// Gives the list a label, in place of any that it has.
     pub fn set_label(&self, text: &str) -> Result<(), Failed> {
         let (library, list, no) = (self.0.call.host.library, self.0.id, null::<()>());
         // SAFETY: HDF5 copies the bytes, and all six callbacks are optional.
@@ -29,11 +31,14 @@ impl Creation<'_> {
         Ok(())
     }
 
+    /// The list's label, or none if it has none.
     pub fn label(&self) -> Option<String> {
         let (library, list, mut len) = (self.0.call.host.library, self.0.id, 0usize);
         // SAFETY: the buffer has the property's size.
         unsafe {
-            hdf5!(library, H5Pexist(list, NAME.as_ptr()) -> c_int).ok().filter(|exists| *exists > 0)?;
+            if hdf5!(library, H5Pexist(list, NAME.as_ptr()) -> c_int).ok()? == 0 {
+                return None;
+            }
             hdf5!(library, H5Pget_size(list, NAME.as_ptr(), &raw mut len) -> Status).ok()?;
             let mut text = vec![0u8; len];
             hdf5!(library, H5Pget(list, NAME.as_ptr(), text.as_mut_ptr()) -> Status).ok()?;

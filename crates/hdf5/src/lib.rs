@@ -1,6 +1,7 @@
 //! All that h5jet asks of a running HDF5: its ABI by version, direct chunk I/O, filters and MPI.
 //!
-//! A [`Call`] is the right to ask, and its methods are safe. Each file here adds those for one part of HDF5.
+//! A [`Call`] is the right to call HDF5, and its methods are safe. Each file here adds the methods for one part of
+//! HDF5.
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 
@@ -25,7 +26,6 @@ mod imports;
 mod label;
 mod mpi;
 mod native_class;
-
 mod parallel;
 mod proof;
 mod reason;

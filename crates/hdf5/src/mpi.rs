@@ -1,7 +1,7 @@
 //! The MPI that HDF5 is linked to, as a [`Transport`].
 //!
-//! We are not linked to it. MPICH's handles are `int`s and Open MPI's are pointers; both travel in a register or a stack
-//! slot of one word, and on a little-endian machine either can be stored in a word that was zero.
+//! We are not linked to MPI. MPICH's handles are `int`s and Open MPI's are pointers; both are passed in a register or a
+//! stack slot of one word, and on a little-endian machine either can be stored in a word that was zero.
 
 #![allow(non_snake_case)]
 
@@ -10,20 +10,20 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use super::Library;
 use h5jet_core::transport::{Broken, Transport};
 
-type Handle = usize;
+type MpiHandle = usize;
 /// Room for either family's `MPI_Status`.
 #[repr(C, align(8))]
 #[derive(Default)]
-struct Status([c_int; 16]);
+struct MpiStatus([c_int; 16]);
 
-/// The definition that HDF5's own calls reach.
+/// The address of the definition of `name` that HDF5's own calls reach.
 fn find(library: &Library, name: &str) -> Option<usize> {
     // SAFETY: the name ends in NUL.
     let global = CString::new(name).map(|name| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize);
     global.ok().filter(|at| *at != 0).or_else(|| library.exported(name))
 }
 
-/// Calls one of MPI's functions that we need but once.
+/// Looks up and calls one of MPI's functions that we need only once. Gives none if the function is missing.
 macro_rules! once {
     ($library:expr, $name:ident($($argument:expr => $type:ty),*) -> $result:ty) => {
         find($library, stringify!($name))
@@ -50,18 +50,18 @@ macro_rules! functions {
 }
 
 functions! {
-    MPI_Comm_dup(Handle, *mut Handle);
-    MPI_Comm_free(*mut Handle);
-    MPI_Comm_rank(Handle, *mut c_int);
-    MPI_Comm_size(Handle, *mut c_int);
+    MPI_Comm_dup(MpiHandle, *mut MpiHandle);
+    MPI_Comm_free(*mut MpiHandle);
+    MPI_Comm_rank(MpiHandle, *mut c_int);
+    MPI_Comm_size(MpiHandle, *mut c_int);
     MPI_Finalized(*mut c_int);
-    MPI_Get_count(*const Status, Handle, *mut c_int);
-    MPI_Iallgather(*const u64, c_int, Handle, *mut u64, c_int, Handle, Handle, *mut Handle);
-    MPI_Iprobe(c_int, c_int, Handle, *mut c_int, *mut Status);
-    MPI_Issend(*const u8, c_int, Handle, c_int, c_int, Handle, *mut Handle);
-    MPI_Recv(*mut c_void, c_int, Handle, c_int, c_int, Handle, *mut Status);
-    MPI_Test(*mut Handle, *mut c_int, *mut Status);
-    MPI_Type_size(Handle, *mut c_int);
+    MPI_Get_count(*const MpiStatus, MpiHandle, *mut c_int);
+    MPI_Iallgather(*const u64, c_int, MpiHandle, *mut u64, c_int, MpiHandle, MpiHandle, *mut MpiHandle);
+    MPI_Iprobe(c_int, c_int, MpiHandle, *mut c_int, *mut MpiStatus);
+    MPI_Issend(*const u8, c_int, MpiHandle, c_int, c_int, MpiHandle, *mut MpiHandle);
+    MPI_Recv(*mut c_void, c_int, MpiHandle, c_int, c_int, MpiHandle, *mut MpiStatus);
+    MPI_Test(*mut MpiHandle, *mut c_int, *mut MpiStatus);
+    MPI_Type_size(MpiHandle, *mut c_int);
 }
 
 /// Calls one of the [`Functions`].
@@ -74,17 +74,18 @@ macro_rules! mpi {
     };
 }
 
+/// The functions and constants of an MPI whose ABI we know.
 #[derive(Clone, Copy)]
 pub struct Mpi {
     functions: Functions,
-    byte: Handle,
+    byte: MpiHandle,
     any_source: c_int,
-    /// Where a status has the sender.
+    /// The position of the sender's rank in an [`MpiStatus`].
     source_at: usize,
 }
 
 impl Mpi {
-    /// The error is the MPI's name for itself.
+    /// Finds the MPI that `library` uses. If we do not know its ABI, the error is that MPI's name for itself.
     pub fn find(library: &Library) -> Result<Mpi, String> {
         let (mut text, mut len, mut abi) = (vec![0u8; 1 << 14], 0, [0; 2]);
         let [major, minor] = abi.each_mut();
@@ -96,23 +97,25 @@ impl Mpi {
         let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
         let name = text.lines().next().unwrap_or("an unnamed MPI").split_whitespace().collect::<Vec<_>>().join(" ");
         let known = || {
+            let functions = Functions::find(library)?;
             // The standard ABI has other handles again, whoever implements it.
-            let functions = Functions::find(library).filter(|_| abi[0] <= 0)?;
+            if abi[0] > 0 {
+                return None;
+            }
             let mpi = if name.starts_with("Open MPI") && find(library, "ompi_mpi_byte").is_some() {
                 // SAFETY: Fortran's numbers are part of its ABI, and spare us a symbol that the program may have moved.
-                let byte = unsafe { once!(library, MPI_Type_f2c(1 => c_int) -> Handle) }.filter(|byte| *byte != 0)?;
+                let byte =
+                    unsafe { once!(library, MPI_Type_f2c(1 => c_int) -> MpiHandle) }.filter(|byte| *byte != 0)?;
                 Mpi { functions, byte, any_source: -1, source_at: 0 }
+            } else if name.starts_with("MPICH") {
+                Mpi { functions, byte: 0x4c00_010d, any_source: -2, source_at: 2 }
             } else {
-                name.starts_with("MPICH").then_some(Mpi {
-                    functions,
-                    byte: 0x4c00_010d,
-                    any_source: -2,
-                    source_at: 2,
-                })?
+                return None;
             };
             let mut size = 0;
             // SAFETY: the handle is a type of this family's.
-            (unsafe { mpi!(mpi, MPI_Type_size(mpi.byte, &mut size)) }.is_ok() && size == 1).then_some(mpi)
+            unsafe { mpi!(mpi, MPI_Type_size(mpi.byte, &mut size)) }.ok()?;
+            (size == 1).then_some(mpi)
         };
         known().ok_or(name)
     }
@@ -123,11 +126,12 @@ impl Mpi {
         unsafe { mpi!(self, MPI_Finalized(&mut flag)) }.is_err() || flag != 0
     }
 
-    /// Collective. Our messages go on a duplicate, where no other can be taken for them.
+    /// Connects the ranks of `group`, in a collective call. Our messages go on a duplicate of that communicator, where
+    /// no other message can be taken for one of ours.
     ///
     /// # Safety
     /// `group` must be a communicator, and the result used only by a thread that may call MPI.
-    pub unsafe fn connect(self, group: Handle) -> Result<Box<dyn Transport>, Broken> {
+    pub unsafe fn connect(self, group: MpiHandle) -> Result<Box<dyn Transport>, Broken> {
         let (mut own, mut rank, mut size) = (0, 0, 0);
         // SAFETY: the caller's promise.
         unsafe {
@@ -139,21 +143,23 @@ impl Mpi {
         Ok(Box::new(Communicator { mpi: self, own, rank, size, sending: Vec::new(), gathering: None }))
     }
 
-    fn is_complete(&self, request: &mut Handle) -> Result<bool, Broken> {
+    fn is_complete(&self, request: &mut MpiHandle) -> Result<bool, Broken> {
         let mut flag = 0;
         // SAFETY: the request is one of ours, and not yet known to be complete.
-        unsafe { mpi!(self, MPI_Test(request, &mut flag, &mut Status::default())) }.map(|()| flag != 0)
+        unsafe { mpi!(self, MPI_Test(request, &mut flag, &mut MpiStatus::default())) }?;
+        Ok(flag != 0)
     }
 }
 
 struct Communicator {
     mpi: Mpi,
-    own: Handle,
+    own: MpiHandle,
     rank: usize,
     size: usize,
-    /// Requests, each with the memory that MPI is using for it.
-    sending: Vec<(Handle, Vec<u8>)>,
-    gathering: Option<(Handle, [Vec<u64>; 2])>,
+    /// The sends under way: each request, with the memory that MPI is using for it.
+    sending: Vec<(MpiHandle, Vec<u8>)>,
+    /// The gather under way: its request, with this rank's words and the room for all ranks' words.
+    gathering: Option<(MpiHandle, [Vec<u64>; 2])>,
 }
 
 fn count(len: usize) -> Result<c_int, Broken> {
@@ -172,7 +178,8 @@ impl Transport for Communicator {
     fn send(&mut self, to: usize, round: u16, message: Vec<u8>) -> Result<(), Broken> {
         // Frees what has arrived.
         self.is_delivered()?;
-        let (mut request, len, mpi) = (0, count(message.len())?, &self.mpi);
+        let len = count(message.len())?;
+        let (mpi, mut request) = (&self.mpi, 0);
         // SAFETY: the bytes stay put until the request is complete.
         unsafe {
             mpi!(mpi, MPI_Issend(message.as_ptr(), len, mpi.byte, to as _, round.into(), self.own, &mut request))
@@ -191,7 +198,8 @@ impl Transport for Communicator {
     }
 
     fn receive(&mut self, round: u16) -> Result<Option<(usize, Vec<u8>)>, Broken> {
-        let (mpi, tag, mut found, mut len, mut status) = (&self.mpi, round.into(), 0, 0, Status::default());
+        let (mpi, tag) = (&self.mpi, round.into());
+        let (mut found, mut len, mut status) = (0, 0, MpiStatus::default());
         // SAFETY: only this thread uses the communicator, so the message received is the one probed, and fills `len`.
         unsafe {
             mpi!(mpi, MPI_Iprobe(mpi.any_source, tag, self.own, &mut found, &mut status))?;
@@ -208,7 +216,8 @@ impl Transport for Communicator {
     }
 
     fn begin_gather(&mut self, words: &[u64]) -> Result<(), Broken> {
-        let (mpi, len, mut request) = (&self.mpi, count(size_of_val(words))?, 0);
+        let len = count(size_of_val(words))?;
+        let (mpi, mut request) = (&self.mpi, 0);
         let (own, mut all) = (words.to_vec(), vec![0; words.len() * self.size]);
         // SAFETY: both stay put until the request is complete.
         unsafe {
@@ -222,8 +231,11 @@ impl Transport for Communicator {
     }
 
     fn gathered(&mut self) -> Result<Option<Vec<u64>>, Broken> {
-        let is_complete = self.gathering.as_mut().map_or(Ok(false), |(request, _)| self.mpi.is_complete(request))?;
-        Ok(self.gathering.take_if(|_| is_complete).map(|(_, [_, all])| all))
+        let Some((request, _)) = &mut self.gathering else { return Ok(None) };
+        if !self.mpi.is_complete(request)? {
+            return Ok(None);
+        }
+        Ok(self.gathering.take().map(|(_, [_, all])| all))
     }
 }
 

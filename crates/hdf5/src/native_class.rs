@@ -1,4 +1,4 @@
-//! HDF5's own copy of the native connector's class, through which it calls for every handle that is not ours.
+//! HDF5's own copy of the native connector's class, through which HDF5 calls for every handle that is not ours.
 
 use super::abi::{self, Class};
 use super::{Call, Failed};
@@ -10,7 +10,8 @@ impl Call {
     /// Each callback must do what native's does.
     pub unsafe fn hook_native(&self, callbacks: Class) -> Result<(), Failed> {
         let (api, native) = (self.api(), self.native());
-        // SAFETY: the id's object is the class in 1.14, and begins with its address in 2.x. Only this thread is in HDF5.
+        // SAFETY: the id's object is the class in 1.14, and begins with its address in 2.x. Only this thread is in
+        // HDF5.
         unsafe {
             let connector = self.own((api.H5VLget_connector_id_by_value)(abi::NATIVE_CONNECTOR))?;
             let object = (api.H5I_object)(connector.id).cast::<*mut Class>().as_mut().ok_or(Failed)?;

@@ -15,14 +15,15 @@ use h5jet_loader::hdf5;
 const COLLECTIVE: c_int = 1;
 const NEVER_COLLECTIVE: c_int = -1;
 
-/// What names a dataset in its file, on every rank.
+/// An object token, which names a dataset in its file and is the same on every rank.
 pub type Token = [u64; 2];
 
-/// Sets a file's flag and the API context's, and leaves their old values in their place.
+/// `H5F_set_coll_metadata_reads`, which sets a file's flag and the API context's, and leaves their old values in its
+/// arguments.
 type SwapMode = unsafe extern "C" fn(Object, *mut c_int, *mut bool);
 
-/// While it lives, this rank reads a file's metadata by itself. The program may have asked for that to be collective, and
-/// the other ranks are not asking what we are.
+/// A guard that makes this rank read a file's metadata by itself. The program may have asked for such reads to be
+/// collective, and the other ranks are not making the queries that we are.
 #[derive(Default)]
 pub struct IndependentMetadata<'c> {
     swap: Option<(SwapMode, Handle)>,
@@ -32,8 +33,10 @@ pub struct IndependentMetadata<'c> {
 
 impl IndependentMetadata<'_> {
     fn swap(&mut self) {
-        // SAFETY: the file is open, and we are inside a call.
-        self.swap.inspect(|(swap, file)| unsafe { swap(file.object(), &mut self.flags.0, &mut self.flags.1) });
+        if let Some((swap, file)) = self.swap {
+            // SAFETY: the file is open, and we are inside a call.
+            unsafe { swap(file.object(), &mut self.flags.0, &mut self.flags.1) };
+        }
     }
 }
 
@@ -44,7 +47,8 @@ impl Drop for IndependentMetadata<'_> {
 }
 
 impl Call {
-    /// None if this is an MPI file whose metadata we cannot safely read.
+    /// Makes this rank read the metadata of a dataset's file by itself, while the result lives. The guard does nothing
+    /// for a serial file. Returns none for an MPI file whose metadata we cannot safely read.
     pub fn independent_metadata(&self, dataset: Handle) -> Option<IndependentMetadata<'_>> {
         self.independent_metadata_in(self.file_of(dataset, abi::ID_DATASET).ok())
     }
@@ -55,20 +59,23 @@ impl Call {
             Some(file) => Some((unsafe { self.host.library.function("H5F_set_coll_metadata_reads") }.ok()?, file)),
             None => None,
         };
-        let mut alone = IndependentMetadata { swap, flags: (NEVER_COLLECTIVE, false), call: std::marker::PhantomData };
-        alone.swap();
-        Some(alone)
+        let mut independent =
+            IndependentMetadata { swap, flags: (NEVER_COLLECTIVE, false), call: std::marker::PhantomData };
+        independent.swap();
+        Some(independent)
     }
 
+    /// Whether the transfer list asks for collective I/O.
     pub fn is_collective(&self) -> bool {
         self.transfer_property(c"io_xfer_mode") == Some(COLLECTIVE as usize)
     }
 
+    /// The MPI that this HDF5 is linked to. If we do not know its ABI, the error is that MPI's name for itself.
     pub fn mpi(&self) -> Result<Mpi, String> {
         Mpi::find(self.host.library)
     }
 
-    /// Collective: a link between the ranks that have a file open.
+    /// Makes a link between the ranks that have an MPI file open. The call is collective.
     pub fn connect_ranks(&self, mpi: Mpi, file: Handle) -> Result<Box<dyn Transport>, Broken> {
         // SAFETY: the file is open on an MPI driver, and the function returns its communicator.
         unsafe {
@@ -78,49 +85,59 @@ impl Call {
         }
     }
 
-    /// Why HDF5 is certain to refuse a write, before it has joined the other ranks.
+    /// The reason why HDF5 is certain to refuse a write before it has joined the other ranks, or none if we see no such
+    /// reason.
     pub fn objection(&self, request: &Request) -> Option<&'static str> {
         let Request { dataset, memory_type: datatype, memory_space: memory, file_space: file, buffer, .. } = *request;
         let in_file = match file {
             abi::SPACE_ALL => self.selected_count(self.dataset_get(dataset, abi::DATASET_GET_SPACE).ok()?.id)?,
             _ => self.selected_count(file)?,
         };
-        let (stored, mut data) = (self.datatype(dataset).ok()?, null_mut::<u8>());
+        let stored = self.datatype(dataset).ok()?;
+        let mut data = null_mut::<u8>();
         // SAFETY: each accepts any id; the second returns a function's address, or null.
         let (is_outside, converts) = unsafe {
             let is_outside = |space| self.selected_count(space).is_some() && (self.api().H5Sselect_valid)(space) == 0;
             let path = hdf5!(self.host.library, H5Tfind(datatype, stored.id, &raw mut data) -> isize);
             (is_outside(memory) || is_outside(file), path != Ok(0))
         };
-        [
-            (is_outside, "a selection is not within its extent"),
-            (self.selected_count(memory).is_some_and(|count| count != in_file), "the two selections differ in size"),
-            (buffer.is_null() && in_file > 0, "there is no buffer"),
-            (!converts, "the memory type cannot be converted to the dataset's"),
-        ]
-        .into_iter()
-        .find_map(|(applies, why)| applies.then_some(why))
+        let sizes_differ = self.selected_count(memory).is_some_and(|count| count != in_file);
+        if is_outside {
+            Some("a selection is not within its extent")
+        } else if sizes_differ {
+            Some("the two selections differ in size")
+        } else if buffer.is_null() && in_file > 0 {
+            Some("there is no buffer")
+        } else if !converts {
+            Some("the memory type cannot be converted to the dataset's")
+        } else {
+            None
+        }
     }
 
+    /// A dataset's object token, which this rank reads by itself.
     pub fn token(&self, dataset: Handle) -> Result<Token, Failed> {
         let _independent = self.independent_metadata(dataset).ok_or(Failed)?;
         self.info(dataset).map(|info| bytemuck::cast(info.token))
     }
 
-    /// It fails for a dataset that has none.
+    /// A dataset's path in its file, which this rank reads by itself. Fails for a dataset that has no path.
     pub fn path(&self, dataset: Handle) -> Result<String, Failed> {
         let _independent = self.independent_metadata(dataset).ok_or(Failed)?;
-        Some(self.object_name(dataset, abi::ID_DATASET)).filter(|name| !name.is_empty()).ok_or(Failed)
+        let name = self.object_name(dataset, abi::ID_DATASET);
+        if name.is_empty() { Err(Failed) } else { Ok(name) }
     }
 
-    /// A handle, which is ours to close. A deleted object's token still leads to its header, so it must first be found by
-    /// a link: at `path` or, more slowly, anywhere.
+    /// Opens the dataset that has this token, and returns a handle that the caller must close. A deleted object's token
+    /// still leads to its header, so the dataset must first be found by a link: at `path` or, more slowly, anywhere.
     pub fn open_if_linked(&self, file: Handle, path: &str, mut token: Token) -> Result<Handle, Failed> {
         // In the context of the program's call, without which HDF5 cannot search.
         let _independent = self.independent_metadata_in(Some(file)).ok_or(Failed)?;
-        let (path, wanted) = (CString::new(path).or(Err(Failed))?, bytemuck::cast::<_, [u8; 16]>(token));
+        let path = CString::new(path).or(Err(Failed))?;
+        let wanted = bytemuck::cast::<_, [u8; 16]>(token);
         let at = |by, word| Location { object_type: abi::ID_FILE, by, words: [word, 0, 0, 0] };
-        let (by_name, by_token) = (at(abi::BY_NAME, path.as_ptr() as usize), at(abi::BY_TOKEN, word(&mut token)));
+        let by_name = at(abi::BY_NAME, path.as_ptr() as usize);
+        let by_token = at(abi::BY_TOKEN, word(&mut token));
         let get = |at: &Location, operation, words: &[usize]| {
             // SAFETY: the file is open, and each operation is given what it expects.
             unsafe {
@@ -135,21 +152,26 @@ impl Call {
             is_at_path || get(&by_token, abi::OBJECT_GET_NAME, &[0, 0, word(&mut name_len)]) && name_len > 0;
         let is_dataset =
             is_linked && get(&by_token, abi::OBJECT_GET_TYPE, &[word(&mut kind)]) && kind == abi::OBJECT_IS_DATASET;
-        let (_context, open) = (self.isolate()?, self.native().object.open);
+        let _context = self.isolate()?;
+        let open = self.native().object.open;
+        if !is_dataset {
+            return Err(Failed);
+        }
         // SAFETY: the token is a living dataset's.
-        let object = is_dataset.then(|| unsafe { open(file.object(), &by_token, &mut kind, self.list, null_mut()) });
-        object.filter(|object| !object.is_null()).map(|object| Handle(object as usize)).ok_or(Failed)
+        let object = unsafe { open(file.object(), &by_token, &mut kind, self.list, null_mut()) };
+        if object.is_null() { Err(Failed) } else { Ok(Handle(object as usize)) }
     }
 
-    /// The space that a file takes, holes included.
+    /// A file's size in bytes, holes included.
     pub fn file_size(&self, file: Handle) -> Result<u64, Failed> {
         let mut size = 0u64;
         let (mut place, optional) = (word(&mut size), self.native().file.optional);
         // SAFETY: the operation's argument is the address of a size.
-        unsafe { self.operate(optional, file.object(), abi::FILE_SIZE, &[word(&mut place)]) }.map(|_| size)
+        unsafe { self.operate(optional, file.object(), abi::FILE_SIZE, &[word(&mut place)]) }?;
+        Ok(size)
     }
 
-    /// Whether the program may have.
+    /// Whether the program may have any dataset of this file open. A failed query counts as yes.
     pub fn has_open_datasets(&self, file: Handle) -> bool {
         let mut count = 1usize;
         let words = [abi::DATASET_IDS as usize, word(&mut count)];
@@ -158,11 +180,12 @@ impl Call {
             || count > 0
     }
 
-    /// Prepares to read one element of each of some chunks and to write it back, which makes HDF5 filter them again.
-    /// `list` is HDF5's default.
+    /// Prepares to read one element of each chunk at `origins` and to write it back, which makes HDF5 filter those
+    /// chunks again. `list` is HDF5's default transfer list.
     pub fn prepare_refilter(&self, dataset: Handle, list: Hid, origins: &[Dims]) -> Result<Refilter<'_>, Failed> {
         let (api, library) = (self.api(), self.host.library);
-        let (datatype, file) = (self.datatype(dataset)?, self.dataset_get(dataset, abi::DATASET_GET_SPACE)?);
+        let datatype = self.datatype(dataset)?;
+        let file = self.dataset_get(dataset, abi::DATASET_GET_SPACE)?;
         let (extent, _) = self.extents_of(file.id)?;
         let points: Vec<u64> =
             origins.iter().filter(|at| at.iter().zip(&extent).all(|(x, len)| x < len)).flatten().copied().collect();
@@ -170,7 +193,8 @@ impl Call {
         let values = vec![0; volume(&[count.max(1) as u64, datatype.type_size() as u64]).ok_or(Failed)? as usize];
         // SAFETY: the ids are ours, and there are `count` points of the dataset's rank.
         unsafe {
-            let (memory, list) = ((api.H5Screate_simple)(1, &(count as u64), null()), (api.H5Pcopy)(list));
+            let memory = (api.H5Screate_simple)(1, &(count as u64), null());
+            let list = (api.H5Pcopy)(list);
             let (memory, list) = (self.own(memory)?, self.own(list)?);
             hdf5!(library, H5Pset_dxpl_mpio(list.id, COLLECTIVE) -> c_int).or(Err(Failed))?;
             match count {
@@ -183,19 +207,22 @@ impl Call {
     }
 }
 
+/// A read and a write of one element in each of some chunks, which make HDF5 filter those chunks again.
 pub struct Refilter<'c> {
     dataset: Handle,
+    /// The datatype, the memory space, the file space and the transfer list.
     ids: [Owned<'c>; 4],
     values: Vec<u8>,
 }
 
 impl Refilter<'_> {
-    /// Collective. The error is HDF5's cause.
+    /// Reads the elements, in a collective call. The error is HDF5's cause.
     pub fn read(&mut self) -> Result<(), String> {
         self.run(self.ids[0].call.native().dataset.read)
     }
 
-    /// The same, and only for after a read that succeeded.
+    /// Writes the elements back, in a collective call that may only follow a read that succeeded. The error is HDF5's
+    /// cause.
     pub fn write(&mut self) -> Result<(), String> {
         self.run(self.ids[0].call.native().dataset.write)
     }

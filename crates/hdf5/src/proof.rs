@@ -1,4 +1,5 @@
-//! Tries direct chunk I/O, and its guards, on an in-memory file. An HDF5 newer than any tested must pass before it is trusted.
+//! Tries direct chunk I/O, and its guards, on an in-memory file. An HDF5 newer than any tested must pass before it is
+//! trusted.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null;
@@ -11,14 +12,18 @@ use h5jet_loader::hdf5;
 
 type Outcome = Result<(), &'static str>;
 
-/// The dataset has four chunks of three elements of two bytes, and shuffles, so that a mask leaves a chunk's size the same.
+/// The extent of the scratch dataset, which has four chunks of three elements of two bytes. Its filter is shuffle, so
+/// that a mask leaves a chunk's size the same.
 const EXTENT: u64 = 12;
 const CHUNK: u64 = 3;
 const RAW: [u8; 6] = [1, 2, 3, 4, 5, 6];
 const SHUFFLED: [u8; 6] = [1, 3, 5, 2, 4, 6];
 
 impl Call {
-    /// Tries the guards, only once. The error is a notice for the user. Its calls go to native, and must not come back to us.
+    /// Checks that direct chunk I/O and its guards work on this HDF5. Only an HDF5 newer than any tested is tried, and
+    /// only once. The error is a notice for the user.
+    ///
+    /// The test's calls go to native, and must not come back to us.
     pub fn prove_guards(&self) -> Result<(), String> {
         let prove = || {
             let outcome = self.with_scratch_dataset(|dataset, datatype| self.exercise(dataset, datatype));
@@ -29,6 +34,7 @@ impl Call {
         self.host.guards_hold.get_or_init(prove).clone()
     }
 
+    /// Lends `work` the ids of a new dataset in memory and of its datatype.
     fn with_scratch_dataset(&self, work: impl FnOnce(Hid, Hid) -> Outcome) -> Outcome {
         let (library, api) = (self.host.library, self.api());
         let own = |id| self.own(id).or(Err("an id is not valid"));
@@ -51,6 +57,7 @@ impl Call {
         })
     }
 
+    /// Overwrites a chunk with one mask after another, and checks what HDF5 reads each time.
     fn exercise(&self, id: Hid, datatype: Hid) -> Outcome {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let library = self.host.library;
@@ -61,7 +68,8 @@ impl Call {
         let grid = Grid { chunk: Dims::from_slice(&[CHUNK]), max: Dims::from_slice(&[EXTENT]) };
         let mut index = ChunkIndex::new(self.index_kind(dataset).ok_or("it gives no chunk index")?, grid, true);
         for (mask, bytes) in [(1, RAW), (0, SHUFFLED), (1, RAW)] {
-            let (call, mut stored) = (self.isolate().or(Err("it gives no API context"))?, [0; RAW.len()]);
+            let call = self.isolate().or(Err("it gives no API context"))?;
+            let mut stored = [0; RAW.len()];
             require(matches!(index.size(&call, dataset, &[2]), Ok(None)), "an absent chunk is not seen as such")?;
             let written = index.write(&call, dataset, (&[1], mask, &bytes), (&[EXTENT], None));
             let is_stored = written.is_ok()

@@ -1,5 +1,6 @@
 //! Why a read or write was left to HDF5.
 
+/// A reason to forward a call. [`Reason::key`] gives each one's wording in the report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Disabled,

@@ -1,7 +1,7 @@
 //! One dataset's part of the program's read or write, and the loan of the program's buffer for it.
 //!
-//! Only a callback can make a [`Request`], and it keeps it. Whoever is lent one can copy through the buffer safely, as
-//! the size of every copy comes from HDF5's own account of the call.
+//! Only a callback can make a [`Request`], and the callback keeps it. Whoever borrows a request can copy through the
+//! buffer safely, as the size of every copy comes from HDF5's own account of the call.
 
 use h5jet_core::Direction;
 use h5jet_core::grid::{Copier, Grid, Lent, Loan, Mapping, Nest, Piece, volume};
@@ -10,6 +10,7 @@ use h5jet_core::meter::Tracer;
 use super::abi::{self, Hid};
 use super::{Call, Handle, Reason, Target, TypeCache};
 
+/// The arguments of the program's read or write, for one dataset.
 pub struct Request {
     pub(crate) dataset: Handle,
     pub(crate) direction: Direction,
@@ -21,10 +22,10 @@ pub struct Request {
 }
 
 impl Request {
-    /// `ids` are the memory type, the memory space and the file space.
+    /// Makes a request. `ids` are the memory type, the memory space and the file space.
     ///
     /// # Safety
-    /// These must be the arguments of the current callback, and the request must be dropped before that returns.
+    /// The arguments must be those of the current callback, and the request must be dropped before that returns.
     #[inline]
     pub unsafe fn new(direction: Direction, dataset: Handle, ids: [Hid; 3], buffer: *mut u8) -> Request {
         let [memory_type, memory_space, file_space] = ids;
@@ -71,7 +72,7 @@ pub struct BoxLoan<'r> {
     piece: Piece,
     nest: Nest,
     chunk_elements: usize,
-    /// None until [`Call::choose_copier`].
+    /// How elements pass between the two types, once [`Call::choose_copier`] has decided.
     copier: Option<Copier>,
 }
 
@@ -120,9 +121,10 @@ impl BoxLoan<'_> {
 }
 
 impl Call {
-    /// Interprets a request, and lends its buffer. Whatever HDF5 would refuse is left for it to refuse.
+    /// Interprets a request's selections and types, and lends its buffer. Whatever HDF5 would refuse is left for HDF5
+    /// to refuse.
     pub fn lend(&self, request: &mut Request, target: Target, types: &mut TypeCache) -> Result<Lent, Reason> {
-        // Then the buffer's size follows from the extent, so the caller's word is not enough.
+        // With `H5S_ALL` the buffer's size follows from the extent, so the caller's word is not enough.
         if request.file_space == abi::SPACE_ALL && self.extents(request.dataset)?.0 != *target.extent {
             return Err(Reason::QueryFailed);
         }
@@ -136,7 +138,8 @@ impl Call {
         Ok(unsafe { request.lend(Mapping { grid: target.grid, selection, layout, copier }, target.tracer) })
     }
 
-    /// Returns none unless the request is a box within `extent` and within one chunk, whose elements are adjacent in memory.
+    /// Finds a request's place in its chunk, and lends its buffer to this thread. Returns none unless the request is a
+    /// box within `extent` and within one chunk, whose elements are adjacent in memory.
     #[inline]
     pub fn locate_box<'r>(&self, request: &'r mut Request, grid: &Grid, extent: &[u64]) -> Option<BoxLoan<'r>> {
         if request.buffer.is_null()
@@ -151,7 +154,8 @@ impl Call {
         Some(BoxLoan { request, piece, nest, chunk_elements: grid.volume() as usize, copier: None })
     }
 
-    /// Finds how the box's elements pass between the two types. This takes a while, so it is left until a copy is certain.
+    /// Finds how the box's elements pass between the two types. This takes a while, so it is left until a copy is
+    /// certain.
     #[inline]
     pub fn choose_copier(&self, loan: &mut BoxLoan, types: &mut TypeCache) -> Result<(), Reason> {
         let Request { dataset, memory_type, direction, .. } = *loan.request;
@@ -159,13 +163,13 @@ impl Call {
         Ok(())
     }
 
-    /// How many elements a request moves, if that is quick to tell.
+    /// The number of elements that a request moves, or none if that is not quick to tell.
     #[inline]
     pub fn request_elements(&self, request: &Request) -> Option<u64> {
         self.count_selected(request.file_space, request.memory_space)
     }
 
-    /// About how many bytes a request moves.
+    /// An estimate of the bytes that a request moves, as they are in the program's memory.
     pub fn request_bytes(&self, request: &Request) -> u64 {
         let selected =
             if request.file_space == abi::SPACE_ALL { None } else { self.selected_count(request.file_space) };

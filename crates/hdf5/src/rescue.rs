@@ -1,28 +1,32 @@
 //! Carries a collective write past a damaged chunk, so that the ranks can fail it together afterwards.
 //!
-//! Left to itself, HDF5 returns on the rank where a filter fails, and the others wait for it for good. Here a chunk that
-//! cannot be decoded is given a blank to be updated, and gets its old bytes back when HDF5 brings that blank to be encoded.
+//! Left to itself, HDF5 returns on the rank where a filter fails, and the others wait for it for good. Here a chunk
+//! that cannot be decoded is replaced by a *blank* of zeros for HDF5 to update, and gets its old bytes back when HDF5
+//! brings that blank to be encoded.
 //!
-//! Nothing safe can stand in for a chunk that cannot be encoded. If it went without the filter, HDF5 would not record that
-//! unless its size changed, and would otherwise skip the filter for good.
+//! Nothing can safely replace a chunk that cannot be encoded. If the chunk went without the filter, HDF5 would not
+//! record that unless its size changed, and would otherwise skip the filter for good.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::slice::from_raw_parts;
 
 use super::Call;
 use h5jet_core::codec::id;
 use h5jet_core::memory::zeros;
-use std::ptr::NonNull;
 
+/// The damaged chunks that one collective write has met.
 pub struct Rescue {
     chunk_bytes: usize,
-    /// The address of each blank, and the filter that failed with what it was given.
+    /// For each blank: its address, the id of the filter that failed, and the bytes that the filter was given.
     blanks: Vec<(usize, u32, Vec<u8>)>,
+    /// The message for the last chunk that could not be decoded.
     pub failure: Option<String>,
 }
 
 impl Call {
-    /// For a call whose largest chunk has `chunk_bytes`. None if the program has a callback for such failures.
+    /// Prepares to carry a collective write past damaged chunks, the largest of which may have `chunk_bytes`. Returns
+    /// none if the program has its own callback for a filter's failures.
     pub fn rescue(&self, chunk_bytes: usize) -> Option<Rescue> {
         let is_ours = self.transfer_property(c"filter_cb") == Some(0);
         is_ours.then_some(Rescue { chunk_bytes, blanks: Vec::new(), failure: None })
@@ -30,10 +34,10 @@ impl Call {
 }
 
 impl Rescue {
-    /// The result of a filter on a blank; none if `buffer` is not one.
+    /// Answers a filter call on a blank, and returns the filter's result. Returns none if `buffer` is not a blank.
     ///
     /// # Safety
-    /// The last three must be a filter's arguments.
+    /// `len`, `size` and `buffer` must be a filter's arguments.
     pub(crate) unsafe fn pass(
         &mut self,
         (id, decodes): (u32, bool),
@@ -46,10 +50,10 @@ impl Rescue {
             return Some(len);
         }
         // SAFETY: the caller's promise.
-        Some(unsafe { hand_back(&self.blanks.swap_remove(position).2, len, size, buffer) }.unwrap_or(0))
+        Some(unsafe { put_output(&self.blanks.swap_remove(position).2, len, size, buffer) }.unwrap_or(0))
     }
 
-    /// Decodes with the `real` filter, and stands in if that fails.
+    /// Decodes with the `real` filter, and gives HDF5 a blank if that fails.
     ///
     /// # Safety
     /// As for [`Rescue::pass`].
@@ -66,17 +70,20 @@ impl Rescue {
             return decoded;
         }
         self.failure = Some(format!("filter returned failure during read: {}", id::name(id)));
+        let Ok(blank) = zeros(self.chunk_bytes) else { return 0 };
         // SAFETY: HDF5 frees whatever a filter leaves, even after a failure.
-        let blank = zeros(self.chunk_bytes).ok().and_then(|blank| unsafe { hand_back(&blank, 0, size, buffer) });
-        blank.inspect(|_| self.blanks.push((*buffer as usize, id, stored))).unwrap_or(0)
+        let Some(blank_len) = (unsafe { put_output(&blank, 0, size, buffer) }) else { return 0 };
+        self.blanks.push((*buffer as usize, id, stored));
+        blank_len
     }
 }
 
-/// Puts `output` in a filter's buffer, which is replaced if it is too small, and returns the length.
+/// Puts `output` in a filter's buffer, which is replaced if it is too small, and returns the length. Returns none if
+/// `output` is empty or memory is short.
 ///
 /// # Safety
 /// `buffer` must be from `malloc`, with at least `room` bytes.
-pub(crate) unsafe fn hand_back(
+pub(crate) unsafe fn put_output(
     output: &[u8],
     room: usize,
     size: &mut usize,
@@ -93,5 +100,5 @@ pub(crate) unsafe fn hand_back(
         }
         buffer.copy_from_nonoverlapping(output.as_ptr().cast(), output.len());
     }
-    Some(output.len()).filter(|len| *len > 0)
+    if output.is_empty() { None } else { Some(output.len()) }
 }

@@ -3,13 +3,16 @@
 use super::abi::{DEFAULT_STACK, Hid, Status};
 use super::api::Api;
 
-/// While it lives, the program's errors are set aside, and ours are recorded but not printed.
+/// A guard that sets the program's errors aside. While it lives, our own errors are recorded but not printed.
 pub struct SilencedErrors {
     api: &'static Api,
+    /// The program's error stack, if anything was on it.
     errors: Option<Hid>,
-    /// How many times the program has paused the error stack. We tell an absent chunk from a fault by what is on it.
+    /// How many times the program has paused the error stack. We resume it, since we tell an absent chunk from a fault
+    /// by what is on the stack.
     pauses: usize,
-    /// The function that sets the printer, if it is the first API's; then the printer and its data.
+    /// The function that sets the printer, if the program uses the version 1 API; then the program's printer and its
+    /// data.
     printer: (Option<unsafe extern "C" fn(usize, usize) -> Status>, usize, usize),
 }
 
@@ -20,7 +23,7 @@ impl SilencedErrors {
         let (mut current_api, mut function, mut data) = (1, 0, 0);
         // SAFETY: the caller's promise; each pointer is to a local of the right type.
         unsafe {
-            let errors = ((api.H5Eget_num)(DEFAULT_STACK) > 0).then(|| (api.H5Eget_current_stack)());
+            let errors = if (api.H5Eget_num)(DEFAULT_STACK) > 0 { Some((api.H5Eget_current_stack)()) } else { None };
             let (mut pauses, mut is_paused) = (0, false);
             while let Some(pausing) = api.pausing
                 && (pausing.is_paused)(DEFAULT_STACK, &mut is_paused) >= 0
@@ -30,14 +33,14 @@ impl SilencedErrors {
                 pauses += 1;
             }
             (api.H5Eauto_is_v2)(DEFAULT_STACK, &mut current_api);
-            let old = api.old_printer.filter(|_| current_api == 0);
+            let old = if current_api == 0 { api.old_printer } else { None };
             match old {
                 Some((get, _)) => get(&mut function, &mut data),
                 None => (api.H5Eget_auto2)(DEFAULT_STACK, &mut function, &mut data),
             };
-            let quiet = SilencedErrors { api, errors, pauses, printer: (old.map(|(_, set)| set), function, data) };
-            quiet.print_with(0, 0);
-            quiet
+            let silenced = SilencedErrors { api, errors, pauses, printer: (old.map(|(_, set)| set), function, data) };
+            silenced.print_with(0, 0);
+            silenced
         }
     }
 
@@ -58,8 +61,10 @@ impl Drop for SilencedErrors {
         self.print_with(self.printer.1, self.printer.2);
         // SAFETY: the saved stack is ours, and setting it closes it.
         unsafe {
-            for _ in 0..self.pauses {
-                self.api.pausing.map(|pausing| (pausing.pause)(DEFAULT_STACK));
+            if let Some(pausing) = self.api.pausing {
+                for _ in 0..self.pauses {
+                    (pausing.pause)(DEFAULT_STACK);
+                }
             }
             match self.errors {
                 Some(errors) => (self.api.H5Eset_current_stack)(errors),

@@ -12,12 +12,12 @@ use h5jet_core::meter::Tracer;
 struct Selected {
     id: Hid,
     extent: Dims,
-    form: Form,
-    /// Whether `H5Soffset_simple` has moved it.
+    form: SelectionForm,
+    /// Whether `H5Soffset_simple` has moved the selection.
     moved: bool,
 }
 
-enum Form {
+enum SelectionForm {
     All(Axes),
     Slab(Axes),
     Irregular,
@@ -29,11 +29,12 @@ pub struct Target<'a> {
     pub grid: Grid,
     pub extent: &'a Dims,
     pub tracer: Tracer,
-    /// The most memory that a list of runs may take.
+    /// The most bytes that a list of runs may take.
     pub limit: usize,
 }
 
 impl Call {
+    /// A dataspace's current extent and its maximum extent.
     pub fn extents_of(&self, space: Hid) -> Result<(Dims, Dims), Failed> {
         let (mut current, mut max) = ([0; MAX_RANK], [0; MAX_RANK]);
         // SAFETY: no dataspace has more dimensions.
@@ -42,7 +43,7 @@ impl Call {
         Ok((Dims::from_slice(&current[..rank as usize]), Dims::from_slice(&max[..rank as usize])))
     }
 
-    /// Interprets a call's two dataspaces. Whatever HDF5 would refuse is left for it to refuse.
+    /// Interprets a call's two dataspaces. Whatever HDF5 would refuse is left for HDF5 to refuse.
     pub(crate) fn selections(
         &self,
         memory: Hid,
@@ -69,7 +70,7 @@ impl Call {
         if layout.elements() == selection.elements() { Ok((selection, layout)) } else { Err(Reason::InvalidCall) }
     }
 
-    /// None unless `space` is a dataspace.
+    /// The number of elements that are selected in `space`, or none if that id is not a dataspace.
     pub fn selected_count(&self, space: Hid) -> Option<u64> {
         // SAFETY: it accepts any id.
         unsafe { (self.api().H5Sget_select_npoints)(space) }.try_into().ok()
@@ -79,12 +80,14 @@ impl Call {
         // A program may use a dataspace from before the extent changed.
         let within = |last: &[u64]| last.len() == extent.len() && last.iter().zip(*extent).all(|(x, len)| x < len);
         match &space.form {
-            Form::All(axes) if space.extent == **extent => Ok(Selection::Slab(axes.clone())),
-            Form::Slab(axes) if within(&axes.iter().map(Axis::last).collect::<Dims>()) => {
+            SelectionForm::All(axes) if space.extent == **extent => Ok(Selection::Slab(axes.clone())),
+            SelectionForm::Slab(axes) if within(&axes.iter().map(Axis::last).collect::<Dims>()) => {
                 Ok(Selection::Slab(axes.clone()))
             }
-            Form::Irregular | Form::Points if within(&self.bounds(space.id, space.extent.len())?.1) => {
-                let mut listed = RunList::new(matches!(space.form, Form::Points));
+            SelectionForm::Irregular | SelectionForm::Points
+                if within(&self.bounds(space.id, space.extent.len())?.1) =>
+            {
+                let mut listed = RunList::new(matches!(space.form, SelectionForm::Points));
                 self.runs(space.id, |position, len| {
                     listed.push(grid, &space.extent, position, len, *limit);
                     listed.bytes() <= *limit
@@ -99,13 +102,13 @@ impl Call {
         let mut runs = Vec::new();
         volume(&space.extent).ok_or(Reason::Selection)?;
         match &space.form {
-            Form::All(axes) | Form::Slab(axes) => return Ok(MemoryLayout::slab(axes, &space.extent)),
-            Form::Irregular | Form::Points => self.runs(space.id, |position, len| {
+            SelectionForm::All(axes) | SelectionForm::Slab(axes) => return Ok(MemoryLayout::slab(axes, &space.extent)),
+            SelectionForm::Irregular | SelectionForm::Points => self.runs(space.id, |position, len| {
                 runs.push((position, len));
                 2 * size_of_val(&runs[..]) <= target.limit
             })?,
         }
-        if matches!(space.form, Form::Points) && direction == Direction::Read {
+        if matches!(space.form, SelectionForm::Points) && direction == Direction::Read {
             // Workers must not write to the same element.
             let mut sorted = runs.clone();
             sorted.sort_unstable();
@@ -116,23 +119,31 @@ impl Call {
         Ok(MemoryLayout::runs(runs))
     }
 
+    /// Describes a dataspace's selection, in the quick way if it is a box.
     fn selected(&self, id: Hid, limit: usize) -> Result<Selected, Reason> {
         let boxed = self.selected_box(id, |SelectedBox { extent, first, last, is_all, .. }| {
             let mut axes = Axes::new();
             for (first, last) in first.iter().zip(last) {
                 axes.push(Axis::new(*first, 1, 1, last - first + 1)?);
             }
-            let form = if is_all { Form::All(axes) } else { Form::Slab(axes) };
+            let form = if is_all { SelectionForm::All(axes) } else { SelectionForm::Slab(axes) };
             Some(Selected { id, extent: Dims::from_slice(extent), form, moved: false })
         });
-        boxed.map_or_else(|| self.examined(id, limit), Ok)
+        match boxed {
+            Some(selected) => Ok(selected),
+            None => self.examined(id, limit),
+        }
     }
 
+    /// Describes a dataspace's selection through HDF5's public calls.
     fn examined(&self, id: Hid, limit: usize) -> Result<Selected, Reason> {
         let api = self.api();
-        // SAFETY: each accepts any id.
-        let (valid, elements, kind) =
-            unsafe { ((api.H5Sselect_valid)(id) > 0, (api.H5Sget_select_npoints)(id), (api.H5Sget_select_type)(id)) };
+        // SAFETY: it accepts any id.
+        let valid = unsafe { (api.H5Sselect_valid)(id) } > 0;
+        // SAFETY: it accepts any id.
+        let elements = unsafe { (api.H5Sget_select_npoints)(id) };
+        // SAFETY: it accepts any id.
+        let kind = unsafe { (api.H5Sget_select_type)(id) };
         if !valid || elements <= 0 {
             return Err(if valid && elements == 0 { Reason::EmptySelection } else { Reason::InvalidCall });
         }
@@ -147,25 +158,27 @@ impl Call {
             abi::SELECT_POINTS if elements as usize > limit / 16 => return Err(Reason::SelectionTooLarge),
             // Positions in the extent must fit in a number.
             _ if volume(&extent).is_none() || self.has_offset(id, rank)? => return Err(Reason::Selection),
-            abi::SELECT_POINTS => (Form::Points, false),
-            _ => (Form::Irregular, false),
+            abi::SELECT_POINTS => (SelectionForm::Points, false),
+            _ => (SelectionForm::Irregular, false),
         };
         Ok(Selected { id, extent, form, moved })
     }
 
-    fn slab(&self, id: Hid, rank: usize, elements: u64) -> Result<(Form, bool), Reason> {
+    /// Describes a regular hyperslab, and tells whether an offset has moved it.
+    fn slab(&self, id: Hid, rank: usize, elements: u64) -> Result<(SelectionForm, bool), Reason> {
         let mut fields = [[0; MAX_RANK]; 4];
         let [start, stride, count, block] = fields.each_mut().map(|field| field.as_mut_ptr());
         // SAFETY: no dataspace has more dimensions.
         ok(unsafe { (self.api().H5Sget_regular_hyperslab)(id, start, stride, count, block) })?;
-        let ([start, stride, count, block], (first, last)) = (&fields, self.bounds(id, rank)?);
+        let [start, stride, count, block] = &fields;
+        let (first, last) = self.bounds(id, rank)?;
         // Only the bounds include the selection's offset.
         let axis = |d: usize| Axis::new(first[d], stride[d], count[d], block[d]).filter(|axis| axis.last() == last[d]);
         let axes: Axes = (0..rank).map(axis).collect::<Option<_>>().ok_or(Reason::Selection)?;
         if volume(&axes.iter().map(Axis::len).collect::<Dims>()) != Some(elements) {
             return Err(Reason::Selection);
         }
-        Ok((Form::Slab(axes), start[..rank] != first[..]))
+        Ok((SelectionForm::Slab(axes), start[..rank] != first[..]))
     }
 
     fn bounds(&self, id: Hid, rank: usize) -> Result<(Dims, Dims), Failed> {
@@ -175,7 +188,7 @@ impl Call {
         Ok((Dims::from_slice(&first[..rank]), Dims::from_slice(&last[..rank])))
     }
 
-    /// There is no getter, so this compares with a copy that has no offset.
+    /// Whether a selection has an offset. HDF5 has no getter for that, so this compares with a copy that has no offset.
     fn has_offset(&self, id: Hid, rank: usize) -> Result<bool, Failed> {
         // SAFETY: the id is a dataspace, with no more dimensions than the offset.
         let copy = unsafe {
@@ -210,17 +223,19 @@ impl Call {
             if found == 0 {
                 return Ok(());
             }
-            if !positions.iter().zip(&lengths[..found]).all(|(position, len)| visit(*position, *len as u64)) {
-                return Err(Reason::SelectionTooLarge);
+            for (position, len) in positions.iter().zip(&lengths[..found]) {
+                if !visit(*position, *len as u64) {
+                    return Err(Reason::SelectionTooLarge);
+                }
             }
         }
     }
 }
 
-fn all(extent: &[u64]) -> Result<Form, Reason> {
+fn all(extent: &[u64]) -> Result<SelectionForm, Reason> {
     if extent.contains(&0) {
         return Err(Reason::EmptySelection);
     }
     let axes = volume(extent).and_then(|_| extent.iter().map(|len| Axis::whole(*len)).collect());
-    axes.map(Form::All).ok_or(Reason::Selection)
+    axes.map(SelectionForm::All).ok_or(Reason::Selection)
 }

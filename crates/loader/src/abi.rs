@@ -4,7 +4,9 @@ use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 
 pub type Hid = i64;
 pub type Status = c_int;
+/// A connector's pointer to an open object.
 pub type Object = *mut c_void;
+/// The place for an asynchronous operation's token, which is the last argument of most callbacks.
 pub type Request = *mut *mut c_void;
 
 macro_rules! constants {
@@ -168,14 +170,14 @@ constants! {
     OBJECT_NATIVE_INFO: c_int = 5, H5VL_NATIVE_OBJECT_GET_NATIVE_INFO;
 }
 
-/// The classes of property lists, as `H5Pencode` numbers them. No public header has these.
+/// This and the next three are classes of property lists, as `H5Pencode` numbers them. No public header has them.
 pub const FILE_ACCESS_LIST: u8 = 4;
 pub const CREATION_LIST: u8 = 5;
 pub const TRANSFER_LIST: u8 = 7;
 pub const ATTRIBUTE_ACCESS_LIST: u8 = 18;
 /// The version of `H5Z_class2_t`, which every HDF5 takes.
 pub const FILTER_CLASS: c_int = 1;
-/// Datatypes are left out, as most belong to no file.
+/// The kinds of id that keep a file open. Datatypes are left out, as most belong to no file.
 pub const IDS_THAT_HOLD_FILES: c_uint = FILE_IDS | DATASET_IDS | GROUP_IDS | ATTRIBUTE_IDS;
 
 /// The shape of every `get`, `specific` and `optional` argument: an operation, then a union of word-sized fields.
@@ -194,7 +196,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// The dataset itself.
+    /// The location of a dataset itself.
     pub const DATASET: Location = Location { object_type: ID_DATASET, by: BY_SELF, words: [0; 4] };
 }
 
@@ -240,14 +242,17 @@ pub struct ChunkWrite<Size> {
 type Name = *const c_char;
 type Where = *const Location;
 /// A callback that we neither call nor replace.
-type Other = usize;
+type UnusedCallback = usize;
+/// A `get`, `specific` or `optional` callback.
 pub type Operate = unsafe extern "C" fn(Object, *mut Args, Hid, Request) -> Status;
+/// A `get`, `specific` or `optional` callback that also takes a location.
 pub type OperateAt = unsafe extern "C" fn(Object, Where, *mut Args, Hid, Request) -> Status;
 pub type Close = unsafe extern "C" fn(Object, Hid, Request) -> Status;
+/// The callback that reads or writes several datasets.
 pub type Io =
     unsafe extern "C" fn(usize, *mut Object, *mut Hid, *mut Hid, *mut Hid, Hid, *mut Object, Request) -> Status;
 
-/// `H5Z_class3_t`. Before HDF5 2.3 it ends at `function`.
+/// `H5Z_class3_t`. Before HDF5 2.3 the class ends at `function`.
 #[repr(C)]
 pub struct FilterClass {
     pub version: c_int,
@@ -263,12 +268,12 @@ pub struct FilterClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AttributeClass {
-    pub create: Other,
+    pub create: UnusedCallback,
     pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
     pub read: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub write: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub get: Operate,
-    pub specific_optional: [Other; 2],
+    pub specific_optional: [UnusedCallback; 2],
     pub close: Close,
 }
 
@@ -299,17 +304,17 @@ pub struct FileClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct GroupClass {
-    pub create_open_get: [Other; 3],
+    pub create_open_get: [UnusedCallback; 3],
     pub specific: Operate,
-    pub optional_close: [Other; 2],
+    pub optional_close: [UnusedCallback; 2],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct LinkClass {
-    pub create_copy_move_get: [Other; 4],
+    pub create_copy_move_get: [UnusedCallback; 4],
     pub specific: OperateAt,
-    pub optional: Other,
+    pub optional: UnusedCallback,
 }
 
 #[repr(C)]
@@ -328,21 +333,21 @@ pub struct ObjectClass {
 pub struct Class {
     pub version: c_uint,
     pub value: c_int,
-    /// The address of a C string.
+    /// The address of the connector's name, which is a C string.
     pub name: usize,
     pub connector_version: c_uint,
     pub capabilities: u64,
     pub initialize: Option<unsafe extern "C" fn(Hid) -> Status>,
     pub terminate: Option<unsafe extern "C" fn() -> Status>,
-    pub info_wrap: [Other; 11],
+    pub info_wrap: [UnusedCallback; 11],
     pub attribute: AttributeClass,
     pub dataset: DatasetClass,
-    pub datatype: [Other; 6],
+    pub datatype: [UnusedCallback; 6],
     pub file: FileClass,
     pub group: GroupClass,
     pub link: LinkClass,
     pub object: ObjectClass,
-    pub services: [Other; 17],
+    pub services: [UnusedCallback; 17],
 }
 
 impl Args {

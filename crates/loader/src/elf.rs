@@ -11,26 +11,31 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
 
-/// Every HDF5 has these words in its writable data, followed by its version.
+/// The words that every HDF5 has in its writable data, followed by its version.
 pub const VERSION_MARK: &[u8] = b"HDF5 library version: ";
 
+/// An ELF file, mapped into memory.
 pub struct Image(Mmap);
 
 /// A function whose address the dynamic linker puts in a module's table.
 pub struct Import {
     pub name: String,
-    /// The address of its place in the table.
+    /// The address of the function's place in the table, before the module's load bias is added.
     pub slot: u64,
     /// Whether the module has a function of that name itself.
     pub is_defined: bool,
 }
 
 impl Image {
-    /// None for anything but a whole 64-bit ELF file.
+    /// Maps a file. Returns none for anything but a whole 64-bit ELF file.
     pub fn open(path: &Path) -> Option<Image> {
-        let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+        if !path.is_file() {
+            return None;
+        }
+        let file = File::open(path).ok()?;
         // SAFETY: programs and libraries are replaced, not rewritten in place; the dynamic linker relies on that too.
-        Some(Image(unsafe { Mmap::map(&file) }.ok()?)).filter(|image| image.parsed().is_some())
+        let image = Image(unsafe { Mmap::map(&file) }.ok()?);
+        image.parsed().is_some().then_some(image)
     }
 
     fn parsed(&self) -> Option<ElfFile64<'_, NativeEndian>> {
@@ -48,7 +53,7 @@ impl Image {
         Some(Path::new(OsStr::from_bytes(name)))
     }
 
-    /// The parts that are loaded into memory.
+    /// The parts of the file that are loaded into memory.
     pub fn segments(&self) -> Vec<&[u8]> {
         self.parsed().map(|elf| elf.segments().filter_map(|segment| segment.data().ok()).collect()).unwrap_or_default()
     }
@@ -74,20 +79,23 @@ impl Image {
         functions.find(|symbol| address.wrapping_sub(symbol.address()) < symbol.size())?.name_bytes().ok()
     }
 
-    /// The imports with a `wanted` name. None if the file has lost the sections that list them.
+    /// The imports with a `wanted` name. Returns none if the file has lost the sections that list them.
     pub fn imports(&self, wanted: impl Fn(&str) -> bool) -> Option<Vec<Import>> {
         let elf = self.parsed()?;
         let symbols = elf.dynamic_symbol_table()?;
         let imports = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
             let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-            let symbol = symbols.symbol_by_index(index).ok().filter(|_| relocation.addend() == 0)?;
+            let symbol = symbols.symbol_by_index(index).ok()?;
+            if relocation.addend() != 0 {
+                return None;
+            }
             let name = symbol.name().ok().filter(|name| wanted(name))?;
             Some(Import { name: name.into(), slot, is_defined: symbol.is_definition() })
         });
         Some(imports.collect())
     }
 
-    /// Whether it exports anything with a `wanted` name.
+    /// Whether the file exports anything with a `wanted` name.
     pub fn defines(&self, wanted: impl Fn(&str) -> bool) -> bool {
         let defines =
             |elf: ElfFile64<_>| elf.dynamic_symbols().any(|s| s.is_definition() && s.name().is_ok_and(&wanted));

@@ -14,6 +14,7 @@ pub const CONNECTOR: &str = "h5jet";
 pub const PLUGIN: &str = "libh5jet_vol.so";
 pub const PRELOAD: &str = "libh5jet_preload.so";
 
+/// The names and values of environment variables to set.
 pub type Variables = Vec<(&'static str, OsString)>;
 
 /// The connector that the environment names. Asking `getenv` would bring the preloaded library back to us.
@@ -27,12 +28,14 @@ pub fn is_selected() -> bool {
     selected().as_deref() == Some(CONNECTOR)
 }
 
+/// The folders that `HDF5_PLUGIN_PATH` lists.
 pub fn plugin_path() -> Vec<PathBuf> {
     let value = std::env::var_os(PATH_VARIABLE).unwrap_or_default();
     std::env::split_paths(&value).filter(|folder| !folder.as_os_str().is_empty()).collect()
 }
 
-/// HDF5's variable overrides the preloaded library, so it must be unset, or select a connector of ours that HDF5 can find.
+/// Checks that `HDF5_VOL_CONNECTOR` is unset, or selects a connector of ours that HDF5 can find, since that variable
+/// overrides the preloaded library. The error is a message for the user.
 pub fn check_selection() -> Result<(), String> {
     let can_load = || {
         std::env::var_os("HDF5_PLUGIN_PRELOAD").is_none_or(|value| value != "::")
@@ -77,7 +80,8 @@ fn preloading_over(library: &Path, current: impl Fn(&str) -> OsString) -> Result
         return Ok(vec![(PRELOAD_VARIABLE, list(path, &others))]);
     }
     // A space ends an entry of LD_PRELOAD, but not one of LD_LIBRARY_PATH. There an empty entry is the current folder.
-    let (folder, searched) = (library.parent().unwrap_or(library).as_os_str().as_bytes(), current(LIBRARIES_VARIABLE));
+    let folder = library.parent().unwrap_or(library).as_os_str().as_bytes();
+    let searched = current(LIBRARIES_VARIABLE);
     let entries = searched.as_bytes().split(|byte| *byte == b':');
     let folders: Vec<_> = entries.filter(|entry| !searched.is_empty() && *entry != folder).collect();
     Ok(vec![(PRELOAD_VARIABLE, list(PRELOAD.as_bytes(), &others)), (LIBRARIES_VARIABLE, list(folder, &folders))])

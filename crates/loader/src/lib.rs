@@ -1,4 +1,5 @@
-//! Finds the copies of HDF5 in a process and their functions, and has them load h5jet. Nothing here is linked to libhdf5.
+//! Finds the copies of HDF5 in a process and their functions, and has them load h5jet. Nothing here is linked to
+//! libhdf5.
 
 #![warn(clippy::undocumented_unsafe_blocks)]
 

@@ -27,7 +27,7 @@ macro_rules! hdf5 {
     };
 }
 
-/// A loaded library or the executable. It is never closed, so its functions stay put.
+/// A loaded library or the executable, which we never close, so that its functions stay put.
 pub struct Library {
     pub module: Module,
     handle: usize,
@@ -36,11 +36,12 @@ pub struct Library {
     pub(crate) folders: OnceLock<Folders>,
 }
 
-/// What an HDF5 would search if `HDF5_PLUGIN_PATH` were not set.
+/// The plugin folders that an HDF5 would search if `HDF5_PLUGIN_PATH` were not set.
 pub struct Folders {
+    /// The HDF5's default folders, and its own wheel's.
     pub own: Vec<std::path::PathBuf>,
-    /// The netCDF4 wheel's, for an HDF5 that is not the wheel's. If hdf5plugin saw it, it would take those filters,
-    /// which call another HDF5, in place of its own.
+    /// The netCDF4 wheel's folder, for an HDF5 that is not the wheel's. If hdf5plugin saw this folder, it would take
+    /// the filters there, which call another HDF5, in place of its own.
     pub borrowed: Option<std::path::PathBuf>,
 }
 
@@ -58,7 +59,7 @@ impl Library {
         known[known.len() - 1]
     }
 
-    /// The one whose own code is at `address`.
+    /// The library whose own code is at `address`.
     pub fn containing(address: usize) -> Option<&'static Library> {
         Module::containing(address).map(Library::of)
     }
@@ -66,9 +67,16 @@ impl Library {
     /// The HDF5 that the code at `address` is linked to or, failing that, the only one there is.
     pub fn used_by(address: usize) -> Option<&'static Library> {
         let user = Library::containing(address)?;
-        let linked = || Library::containing(user.exported("H5get_libversion")?);
-        let only = || <[_; 1]>::try_from(Library::all()).ok().map(|[only]| only);
-        Some(user).filter(|user| user.address("H5_init_library").is_some()).or_else(linked).or_else(only)
+        if user.address("H5_init_library").is_some() {
+            return Some(user);
+        }
+        if let Some(linked) = user.exported("H5get_libversion").and_then(Library::containing) {
+            return Some(linked);
+        }
+        match Library::all()[..] {
+            [only] => Some(only),
+            _ => None,
+        }
     }
 
     /// Every shared HDF5 that is loaded.
@@ -83,20 +91,24 @@ impl Library {
         self.module.path()
     }
 
-    /// A symbol of the module or of one that it is linked to.
+    /// The address of a symbol that is exported by the module, or by a library that the module is linked to.
     pub fn exported(&self, name: &str) -> Option<usize> {
-        let name = CString::new(name).ok().filter(|_| self.handle != 0)?;
+        let name = CString::new(name).ok()?;
+        if self.handle == 0 {
+            return None;
+        }
         // SAFETY: the handle is open, and the name ends in NUL.
         Some(unsafe { libc::dlsym(self.handle as _, name.as_ptr()) } as usize).filter(|at| *at != 0)
     }
 
-    /// A symbol of the module itself.
+    /// The address of a symbol of the module itself, from its exports or else from its file's symbol table.
     pub fn address(&self, name: &str) -> Option<usize> {
         let listed =
             || Some(self.module.bias.wrapping_add(*self.table.get_or_init(|| self.read_table()).get(name)? as _));
         self.exported(name).filter(|at| self.module.contains(*at)).or_else(listed)
     }
 
+    /// The library's file, unless that is no longer the file that was loaded.
     pub fn image(&self) -> Option<Image> {
         // SAFETY: we hold the module open.
         unsafe { self.module.image() }
@@ -106,7 +118,7 @@ impl Library {
         self.image().map(|image| image.hdf5_symbols()).unwrap_or_default()
     }
 
-    /// The error is the name.
+    /// Looks up one of the library's own functions. If the function is missing, the error is its name.
     ///
     /// # Safety
     /// `F` must be the function's pointer type.
@@ -116,7 +128,8 @@ impl Library {
         self.address(name).map(|at| unsafe { std::mem::transmute_copy(&at) }).ok_or(name)
     }
 
-    /// The same, but a preloaded library's replacement if HDF5's own calls would reach that.
+    /// Looks up a function as [`Library::function`] does, but returns a preloaded library's replacement if HDF5's own
+    /// calls would reach that.
     ///
     /// # Safety
     /// As for [`Library::function`].
@@ -124,25 +137,30 @@ impl Library {
         // SAFETY: the caller's promise.
         let own = unsafe { self.function(name) }?;
         let is_global = global_symbol("H5get_libversion").is_some_and(|at| self.module.contains(at));
-        // SAFETY: a replacement has the same type.
-        Ok(global_symbol(name).filter(|_| is_global).map_or(own, |at| unsafe { std::mem::transmute_copy(&at) }))
+        match global_symbol(name) {
+            // SAFETY: a replacement has the same type.
+            Some(at) if is_global => Ok(unsafe { std::mem::transmute_copy(&at) }),
+            _ => Ok(own),
+        }
     }
 
     pub fn version(&self) -> Result<Version, &'static str> {
         let mut version = [0; 3];
         let [major, minor, release] = version.each_mut().map(std::ptr::from_mut);
         // SAFETY: the signature has never changed.
-        unsafe { hdf5!(self, H5get_libversion(major, minor, release) -> i32) }.map(|_| Version(version))
+        unsafe { hdf5!(self, H5get_libversion(major, minor, release) -> i32) }?;
+        Ok(Version(version))
     }
 }
 
-/// A symbol of the executable, or of a library whose symbols all can see.
+/// The address of a symbol of the executable, or of a library whose symbols are global.
 pub fn global_symbol(name: &str) -> Option<usize> {
     let name = CString::new(name).ok()?;
     // SAFETY: the name ends in NUL.
     Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize).filter(|at| *at != 0)
 }
 
+/// An HDF5's major, minor and release numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Version(pub [c_uint; 3]);
 
@@ -151,7 +169,8 @@ impl Version {
         self.0[0]
     }
 
-    /// Chunk arguments and error handling have changed in minor releases, so a later one must pass a proof first.
+    /// Whether this version is no newer than those that we test. Chunk arguments and error handling have changed in
+    /// minor releases, so a later version must pass a proof first.
     pub fn is_tested(self) -> bool {
         self.0 < [2, 4, 0]
     }

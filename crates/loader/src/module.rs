@@ -4,19 +4,20 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-
-use crate::elf::{Image, Import};
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
+use crate::elf::{Image, Import};
+
+/// The executable or a library, as it lies in memory.
 pub struct Module {
-    /// As the dynamic linker knows it; empty for the executable.
+    /// The module's name as the dynamic linker knows it, which is empty for the executable.
     pub(crate) name: CString,
-    /// What to add to an address in the file.
+    /// The load bias: what to add to an address in the file to get the address in memory.
     pub(crate) bias: usize,
-    /// In order, each with its `PF_*` flags.
+    /// The loaded segments in order, each with its `PF_*` flags.
     segments: Vec<(Range<usize>, u32)>,
-    /// What the dynamic linker made read-only once it had filled it in.
-    pub(crate) sealed: Range<usize>,
+    /// The addresses that the dynamic linker made read-only once it had filled them in.
+    pub(crate) relro: Range<usize>,
 }
 
 impl Module {
@@ -25,8 +26,8 @@ impl Module {
             // SAFETY: the linker describes a module, and passes on our own pointer.
             unsafe {
                 let (info, all) = (&*info, &mut *all.cast::<Vec<Module>>());
-                let (bias, headers) =
-                    (info.dlpi_addr, std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()));
+                let bias = info.dlpi_addr;
+                let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
                 let of_kind = |kind| {
                     headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
                         let start = bias.wrapping_add(header.p_vaddr) as usize;
@@ -35,9 +36,9 @@ impl Module {
                     })
                 };
                 let name = if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) };
-                let sealed = of_kind(libc::PT_GNU_RELRO).next().unwrap_or_default().0;
+                let relro = of_kind(libc::PT_GNU_RELRO).next().unwrap_or_default().0;
                 let segments = of_kind(libc::PT_LOAD).collect();
-                all.push(Module { name: name.into(), bias: bias as usize, segments, sealed });
+                all.push(Module { name: name.into(), bias: bias as usize, segments, relro });
             }
             0
         }
@@ -51,7 +52,7 @@ impl Module {
         Module::all().into_iter().find(|module| module.contains(address))
     }
 
-    /// The one that holds this code.
+    /// The module that holds this code.
     pub fn own() -> Option<Module> {
         Module::containing(Module::own as *const () as usize)
     }
@@ -71,6 +72,7 @@ impl Module {
         self.segments.iter().any(|(range, flags)| flags & libc::PF_X != 0 && range.contains(&address))
     }
 
+    /// Whether the module's file name begins with `prefix`.
     pub fn is_named(&self, prefix: &str) -> bool {
         self.path().file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
@@ -79,7 +81,8 @@ impl Module {
         Path::new(OsStr::from_bytes(if self.name.is_empty() { b"/proc/self/exe" } else { self.name.to_bytes() }))
     }
 
-    /// The module's file, unless that is no longer the one that was loaded. The first page has its layout and build id.
+    /// The module's file, unless that is no longer the one that was loaded. The first page, which is compared, has the
+    /// layout and build id.
     ///
     /// # Safety
     /// The module must stay loaded during this call.
@@ -92,7 +95,7 @@ impl Module {
     /// The segments that never change, in order, each with whether it holds code.
     ///
     /// # Safety
-    /// The module must stay loaded while they are used.
+    /// The module must stay loaded while the segments are used.
     pub(crate) unsafe fn constant_segments(&self) -> impl Iterator<Item = (&[u8], bool)> {
         let constant = self.segments.iter().filter(|(_, flags)| flags & (libc::PF_R | libc::PF_W) == libc::PF_R);
         constant.map(|(range, flags)| {
@@ -102,7 +105,7 @@ impl Module {
     }
 }
 
-/// Those of the innermost calls on this thread.
+/// The return addresses of the innermost calls on this thread.
 pub fn return_addresses() -> Vec<usize> {
     let mut frames = [std::ptr::null_mut(); 24];
     // SAFETY: the array's length is passed with it.
@@ -116,16 +119,22 @@ impl Module {
         self.bias.wrapping_add(import.slot as usize) as _
     }
 
+    /// Points an import at the function `value`. Returns false if the protection of its page could not be changed, or
+    /// changed back.
+    ///
     /// # Safety
     /// `import` must be this module's, and `value` a function that can stand for it.
-    pub unsafe fn overwrite(&self, import: &Import, value: usize) -> Option<()> {
-        let (slot, page, sealed) = (self.slot(import), h5jet_guest::page_size(), &self.sealed);
+    pub unsafe fn overwrite(&self, import: &Import, value: usize) -> bool {
+        let slot = self.slot(import);
+        let page = h5jet_guest::page_size();
         let start = slot as usize / page * page;
-        let is_sealed = (sealed.start / page * page..sealed.end / page * page).contains(&start);
+        let is_read_only = (self.relro.start / page * page..self.relro.end / page * page).contains(&start);
         // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.
         unsafe {
-            let allow = |access| (!is_sealed || libc::mprotect(start as _, page, access) == 0).then_some(());
-            allow(libc::PROT_READ | libc::PROT_WRITE)?;
+            let allow = |access| !is_read_only || libc::mprotect(start as _, page, access) == 0;
+            if !allow(libc::PROT_READ | libc::PROT_WRITE) {
+                return false;
+            }
             AtomicUsize::from_ptr(slot).store(value, Release);
             allow(libc::PROT_READ)
         }

@@ -18,7 +18,8 @@ pub enum Opener {
 }
 
 impl Library {
-    /// Runs `work` as HDF5 runs a callback. In a build for concurrent threads, only there may a public call be nested.
+    /// Runs `work` as HDF5 runs a callback. In a build for concurrent threads, a public call may be nested only in a
+    /// callback.
     pub fn as_callback<T>(&self, work: impl FnOnce() -> T) -> T {
         type Bracket = unsafe extern "C" fn(*mut [usize; 32]) -> Status;
         // SAFETY: HDF5 2.x has both, and they keep three words in their argument.
@@ -28,7 +29,8 @@ impl Library {
                 return work();
             };
             let mut saved = [0; 32];
-            let (is_prepared, result) = (prepare(&mut saved) >= 0, work());
+            let is_prepared = prepare(&mut saved) >= 0;
+            let result = work();
             if is_prepared {
                 restore(&mut saved);
             }
@@ -43,8 +45,9 @@ impl Library {
         unsafe {
             let save = self.function::<unsafe extern "C" fn() -> Hid>("H5Eget_current_stack");
             let restore = self.function::<unsafe extern "C" fn(Hid) -> Status>("H5Eset_current_stack");
-            let Ok((save, restore)) = save.and_then(|save| Ok((save, restore?))) else { return work() };
-            let (errors, result) = (save(), work());
+            let (Ok(save), Ok(restore)) = (save, restore) else { return work() };
+            let errors = save();
+            let result = work();
             restore(errors);
             result
         }
@@ -57,6 +60,7 @@ impl Library {
         self.closing(list, work)
     }
 
+    /// Lends `work` an id of ours, and then closes the id.
     fn closing<T>(&self, id: Hid, work: impl FnOnce(Hid) -> Outcome<T>) -> Outcome<T> {
         let result = work(id);
         // SAFETY: the id is ours.
@@ -64,7 +68,7 @@ impl Library {
         result
     }
 
-    /// Returns an id for the connector, which lasts until it is released or HDF5 is closed.
+    /// Registers a connector, and returns an id that lasts until it is released or HDF5 is closed.
     ///
     /// # Safety
     /// `class` must be the address of a connector class for this HDF5.
@@ -73,6 +77,8 @@ impl Library {
         unsafe { hdf5!(self, H5VLregister_connector(class, abi::DEFAULT_LIST) -> Hid) }
     }
 
+    /// Registers a connector, and lends `work` its id.
+    ///
     /// # Safety
     /// As for [`Library::register_connector`].
     unsafe fn with_connector(&self, class: usize, work: impl FnOnce(Hid) -> Outcome) -> Outcome {
@@ -80,8 +86,10 @@ impl Library {
         self.closing(unsafe { self.register_connector(class) }?, work)
     }
 
+    /// Selects the connector with this `class` on a file access list.
+    ///
     /// # Safety
-    /// As for [`Library::with_connector`].
+    /// As for [`Library::register_connector`].
     pub unsafe fn select_on(&self, access_list: Hid, class: usize) -> Outcome {
         // SAFETY: the caller's promise; HDF5 checks the list.
         unsafe {
@@ -95,7 +103,7 @@ impl Library {
     /// Makes HDF5 read `HDF5_VOL_CONNECTOR` again, with `class` registered. No public call does that.
     ///
     /// # Safety
-    /// As for [`Library::with_connector`], and no other thread may be inside HDF5.
+    /// As for [`Library::register_connector`], and no other thread may be inside HDF5.
     pub unsafe fn select_by_default(&self, class: usize) -> Outcome {
         // SAFETY: the caller's promise.
         unsafe { self.with_connector(class, |_| hdf5!(self, H5VL__set_def_conn() -> Status).map(drop)) }
@@ -119,11 +127,13 @@ impl Library {
         unsafe { hdf5!(self, H5Fget_obj_count(abi::ALL_FILES, abi::IDS_THAT_HOLD_FILES) -> isize) }.map(|n| n > 0)
     }
 
+    /// Whether `id` has the type of id `kind`.
     pub fn is_id_of(&self, id: Hid, kind: c_int) -> bool {
         // SAFETY: it accepts any id.
         (unsafe { hdf5!(self, H5Iget_type(id) -> c_int) }) == Ok(kind)
     }
 
+    /// The connector that an object was opened through.
     pub fn opener(&self, object: Hid) -> Outcome<Opener> {
         let mut name = [0u8; 8];
         // SAFETY: the buffer's length is passed with it.
@@ -135,6 +145,8 @@ impl Library {
         })
     }
 
+    /// Writes a whole dataset with `H5Dwrite`.
+    ///
     /// # Safety
     /// `values` must hold the whole dataset, as `memory_type`.
     pub unsafe fn write_all(&self, dataset: Hid, memory_type: Hid, values: *const c_void) -> Outcome {
@@ -160,13 +172,16 @@ impl Library {
         let _ = self.keeping_errors(|| self.with_list(abi::TRANSFER_LIST, iterate));
     }
 
-    /// Runs `work` with HDF5's lock held, unless another thread has it. None if this HDF5 is not thread-safe.
+    /// Runs `work` with HDF5's lock held, unless another thread has the lock. Returns whether `work` ran, or none if
+    /// this HDF5 is not thread-safe.
     pub fn if_free(&self, work: impl FnOnce()) -> Option<bool> {
         let (mut is_held, mut count): (bool, c_uint) = (false, 0);
         // SAFETY: each stores one value. A release undoes this thread's earlier holds too, so they are taken again.
         unsafe {
-            let mut acquire =
-                |n: c_uint| hdf5!(self, H5TSmutex_acquire(n, &raw mut is_held) -> Status).map(|_| is_held);
+            let mut acquire = |n: c_uint| -> Outcome<bool> {
+                hdf5!(self, H5TSmutex_acquire(n, &raw mut is_held) -> Status)?;
+                Ok(is_held)
+            };
             if !acquire(1).ok()? {
                 return Some(false);
             }
@@ -195,7 +210,8 @@ impl Library {
         self.with_list(abi::TRANSFER_LIST, |list| unsafe {
             let object_of = self.function::<unsafe extern "C" fn(Hid) -> Object>("H5VLobject");
             let object = object_of.ok().map(|get| get(dataset)).filter(|object| !object.is_null());
-            let (object, work) = (object.ok_or("HDF5's H5VLobject failed")?, &mut work);
+            let object = object.ok_or("HDF5's H5VLobject failed")?;
+            let work = &mut work;
             let mut run: &mut dyn FnMut() -> Status = &mut || work(object, list);
             let (visit, by_name, ascending): (_, c_int, c_int) = (visit as *const (), 0, 0);
             let fields: c_uint = abi::INFO_BASIC;

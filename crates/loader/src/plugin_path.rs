@@ -12,20 +12,23 @@ use crate::launch::{PLUGIN, plugin_path};
 use crate::library::Folders;
 use crate::{Library, Module};
 
+/// When the plugin path is being restored.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
+    /// HDF5 is loading the connector.
     Loading,
-    /// netCDF has reset the path since then, and hdf5plugin has usually registered its filters.
+    /// The program has opened its first file. netCDF has reset the path since the connector was loaded, and hdf5plugin
+    /// has usually registered its filters.
     FirstFile,
 }
 
-/// Appends the [`Folders`] to HDF5's plugin path.
+/// Appends to HDF5's plugin path the folders that it would search if `HDF5_PLUGIN_PATH` were not set.
 ///
 /// # Safety
 /// This thread must be inside this HDF5.
 pub unsafe fn restore_plugin_path(library: &Library, moment: Moment) -> Result<(), &'static str> {
     let Folders { own, borrowed } = library.folders.get_or_init(|| Folders {
-        own: wheel_folder_of(library.path()).into_iter().chain(scan(library)).collect(),
+        own: wheel_folder_of(library.path()).into_iter().chain(default_folders(library)).collect(),
         borrowed: set_by_wheel(),
     });
     // SAFETY: the caller's promise, and the signatures have not changed since 1.10. These stand behind the public
@@ -39,7 +42,8 @@ pub unsafe fn restore_plugin_path(library: &Library, moment: Moment) -> Result<(
             return Ok(());
         }
         let entry = |i: c_uint| Some(get(i)).filter(|path| !path.is_null()).map(|path| CStr::from_ptr(path));
-        for folder in own.iter().chain(borrowed.iter().filter(|_| moment == Moment::FirstFile)) {
+        let borrowed = if moment == Moment::FirstFile { borrowed.as_ref() } else { None };
+        for folder in own.iter().chain(borrowed) {
             let Ok(name) = CString::new(folder.as_os_str().as_bytes()) else { continue };
             if !(0..count()).any(|i| entry(i) == Some(&name)) && folder.is_dir() {
                 append(name.as_ptr());
@@ -49,8 +53,9 @@ pub unsafe fn restore_plugin_path(library: &Library, moment: Moment) -> Result<(
     Ok(())
 }
 
-/// The default differs with each build, and no call gives it: it is only a string among the library's constants.
-fn scan(library: &Library) -> Vec<PathBuf> {
+/// Finds an HDF5's default plugin folders. The default differs with each build, and no call gives it: it is only a
+/// string among the library's constants.
+fn default_folders(library: &Library) -> Vec<PathBuf> {
     // SAFETY: we hold the module open.
     let segments: Vec<_> = unsafe { library.module.constant_segments() }.collect();
     // Older linkers put constants and code in one segment.
@@ -70,14 +75,16 @@ fn folders_in(bytes: &[u8]) -> impl Iterator<Item = &Path> {
     lists.flatten().map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
-/// The folder that the wheel would have put in the variable by now: it does that when imported, if it finds it unset.
+/// The folder that the netCDF4 wheel would have put in `HDF5_PLUGIN_PATH` by now. The wheel sets that variable when it
+/// is imported, if the variable is unset.
 fn set_by_wheel() -> Option<PathBuf> {
     let is_ours = |folder: &PathBuf| folder.join(PLUGIN).exists();
     let netcdf = Module::all().into_iter().filter(|module| module.is_named("libnetcdf"));
-    netcdf.filter_map(|module| wheel_folder_of(module.path())).next().filter(|_| plugin_path().iter().all(is_ours))
+    let folder = netcdf.filter_map(|module| wheel_folder_of(module.path())).next()?;
+    if plugin_path().iter().all(is_ours) { Some(folder) } else { None }
 }
 
-/// The netCDF4 wheel's filters, for a library of that wheel.
+/// The folder of the netCDF4 wheel's filters, if `library` belongs to that wheel.
 fn wheel_folder_of(library: &Path) -> Option<PathBuf> {
     let libraries = library.parent()?.canonicalize().ok()?;
     let folder = libraries.with_file_name("netCDF4").join("plugins");

@@ -8,7 +8,7 @@ use crate::elf::Image;
 use crate::launch::PRELOAD;
 use crate::{Library, Module};
 
-/// The copy that was installed, or built, with this connector.
+/// The path of the `libh5jet_preload.so` that was installed, or built, with this connector.
 pub fn path() -> Result<PathBuf, String> {
     let own = Module::own().and_then(|own| own.path().canonicalize().ok()).ok_or("cannot find our own file")?;
     let beside = own.with_file_name(PRELOAD);
@@ -39,21 +39,28 @@ pub unsafe fn load(path: &Path) -> Result<(), String> {
     // module stays loaded.
     unsafe {
         let getenv = std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> usize>(watch.as_ptr())();
-        Module::all().iter().for_each(|module| module.redirect_getenv(getenv));
+        for module in &Module::all() {
+            module.redirect_getenv(getenv);
+        }
     }
     Ok(())
 }
 
 impl Module {
-    /// Makes the module call `getenv` in place of libc's, if it holds an HDF5.
+    /// Makes the module call `getenv` in place of libc's, if the module holds an HDF5.
     ///
     /// # Safety
     /// `getenv` must be the address of such a function, and the module must stay loaded during this call.
     pub unsafe fn redirect_getenv(&self, getenv: usize) {
         // SAFETY: the caller's promise, and each import is the module's own.
         unsafe {
-            let image = self.image().filter(|image| self.is_named("libhdf5") || image.has_hdf5_data());
-            for import in image.and_then(|image| image.imports(|name| name == "getenv")).unwrap_or_default() {
+            let imports = match self.image() {
+                Some(image) if self.is_named("libhdf5") || image.has_hdf5_data() => {
+                    image.imports(|name| name == "getenv")
+                }
+                _ => None,
+            };
+            for import in imports.unwrap_or_default() {
                 self.overwrite(&import, getenv);
             }
         }
@@ -61,8 +68,8 @@ impl Module {
 }
 
 impl Library {
-    /// The HDF5 whose own code is at `address`. None for one whose symbols are renamed or stripped, and for the code of a
-    /// program that has HDF5 linked in.
+    /// The HDF5 whose own code is at `address`. Returns none for an HDF5 whose symbols are renamed or stripped, and for
+    /// the code of a program that has HDF5 linked in.
     pub fn with_hdf5_code_at(address: usize) -> Option<&'static Library> {
         let module = Module::containing(address)?;
         let is_other_code = |image: Image| {

@@ -1,4 +1,5 @@
-//! Loads `libh5jet_vol.so`, and calls its entry points for this library. If it cannot be loaded, they do nothing.
+//! Loads `libh5jet_vol.so`, and calls its entry points for this library. If the connector cannot be loaded, the
+//! functions here do nothing.
 
 use std::ffi::{CStr, c_void};
 use std::mem::{transmute, zeroed};
@@ -6,14 +7,15 @@ use std::ptr::NonNull;
 
 use crate::environment::Getenv;
 
-/// From this library's folder: in an installation, and in a build.
+/// The connector's path from this library's folder: in an installation, and in a build.
 const PLACES: [&[u8]; 2] = [b"../hdf5/plugin/libh5jet_vol.so", b"libh5jet_vol.so"];
 
-/// Whether the code at `caller` is an HDF5's, which now has the connector registered.
+/// Registers the connector with the HDF5 whose code is at `caller`. Returns whether there is such an HDF5, and it now
+/// has the connector.
 pub fn register(caller: usize) -> bool {
+    let Some(at) = function(c"h5jet_vol_register") else { return false };
     // SAFETY: the function has this signature in every release.
-    function(c"h5jet_vol_register")
-        .is_some_and(|at| unsafe { transmute::<NonNull<c_void>, unsafe extern "C" fn(usize) -> bool>(at)(caller) })
+    unsafe { transmute::<NonNull<c_void>, unsafe extern "C" fn(usize) -> bool>(at)(caller) }
 }
 
 /// Makes the library at `address` call `getenv`, if it holds an HDF5.
@@ -29,7 +31,8 @@ fn function(name: &CStr) -> Option<NonNull<c_void>> {
     NonNull::new(unsafe { libc::dlsym(handle()?.as_ptr(), name.as_ptr()) })
 }
 
-/// A copy that the program has loaded comes first, so that its C API and HDF5 share one.
+/// Loads the connector, and returns its `dlopen` handle. A copy that the program has loaded comes first, so that the
+/// program's calls to the C API and HDF5 share one copy.
 pub fn handle() -> Option<NonNull<c_void>> {
     open(c"libh5jet_vol.so", libc::RTLD_NOLOAD).or_else(|| PLACES.into_iter().find_map(open_near))
 }
@@ -54,7 +57,8 @@ fn open_near(place: &[u8]) -> Option<NonNull<c_void>> {
     open(CStr::from_bytes_until_nul(&path).ok().filter(|path| is_whole(path))?, 0)
 }
 
-/// The dynamic linker dies of SIGBUS on a file that was cut short. The table of sections comes last in a whole one.
+/// Whether a library's file is whole, judging by its table of sections, which comes last. The dynamic linker dies of
+/// SIGBUS on a file that was cut short.
 fn is_whole(path: &CStr) -> bool {
     // SAFETY: any bytes are a valid header, and its size is passed with it. The descriptor is ours.
     unsafe {

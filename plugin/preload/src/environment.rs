@@ -14,12 +14,14 @@ unsafe extern "C" {
     static mut environ: *const *mut c_char;
 }
 
-/// `get` cannot do this on first use: `dlsym` allocates, and allocators call `getenv` as they start.
+/// Looks up the `getenv` that ours hides. [`get`] cannot do this on first use: `dlsym` allocates, and allocators call
+/// `getenv` as they start.
 pub fn find_next_getenv() {
     // SAFETY: the name ends in NUL.
     NEXT_GETENV.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"getenv".as_ptr()) }, Relaxed);
 }
 
+/// The value of a variable, or null if it is unset.
 pub fn get(name: &CStr) -> *mut c_char {
     // SAFETY: the pointer is null, or that of a `getenv`.
     match unsafe { std::mem::transmute::<*mut c_void, Option<Getenv>>(NEXT_GETENV.load(Relaxed)) } {
@@ -29,7 +31,8 @@ pub fn get(name: &CStr) -> *mut c_char {
     }
 }
 
-/// It calls nothing, since a sanitizer's `strlen` or `memcmp` may not be ready this early.
+/// Finds a variable in `environ`. This function calls nothing, since a sanitizer's `strlen` or `memcmp` may not be
+/// ready this early.
 fn search(name: &[u8]) -> *mut c_char {
     // SAFETY: the list is null or ends in a null. Each entry is read no further than its first difference from the
     // name, which has no NUL.
@@ -47,7 +50,7 @@ fn search(name: &[u8]) -> *mut c_char {
 }
 
 /// Whether the user has neither chosen a connector nor switched h5jet off.
-pub fn lets_us_in() -> bool {
+pub fn allows_h5jet() -> bool {
     // SAFETY: a variable's value is a C string, and is used at once.
     let value = |name| unsafe { get(name).as_ref().map_or(&[][..], |text| CStr::from_ptr(text).to_bytes()) };
     let is_on = |word: &[u8]| ["1", "on", "true", "yes"].iter().any(|on| word.eq_ignore_ascii_case(on.as_bytes()));

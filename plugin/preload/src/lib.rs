@@ -14,8 +14,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use environment::{CONNECTOR_VARIABLE, Getenv};
 
-/// Whether the constructor has run. The libraries that are initialised before it are those that the program is linked to.
+/// Whether the constructor has run. The libraries that are initialised before it are those that the program is linked
+/// to.
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+/// Whether [`h5jet_preload_watch`] has been called.
 static WATCHES_ALL: AtomicBool = AtomicBool::new(false);
 
 #[used]
@@ -38,6 +40,8 @@ macro_rules! with_caller {
     };
 }
 
+/// Takes the place of libc's `getenv`, to select h5jet when an HDF5 asks for `HDF5_VOL_CONNECTOR`.
+///
 /// # Safety
 /// `name` must be a C string.
 #[unsafe(naked)]
@@ -46,7 +50,7 @@ pub unsafe extern "C" fn getenv(name: *const c_char) -> *mut c_char {
     with_caller!(answer)
 }
 
-/// A twin of [`getenv`]. The address of that one would be libc's, if we were not preloaded.
+/// A private copy of [`getenv`], whose own address would be that of libc's function if we were not preloaded.
 #[unsafe(naked)]
 unsafe extern "C" fn own_getenv(name: *const c_char) -> *mut c_char {
     with_caller!(answer)
@@ -55,14 +59,15 @@ unsafe extern "C" fn own_getenv(name: *const c_char) -> *mut c_char {
 unsafe extern "C" fn answer(name: *const c_char, caller: usize) -> *mut c_char {
     // SAFETY: `getenv` is given a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    if name == CONNECTOR_VARIABLE && environment::lets_us_in() && keeping_errors(|| connector::register(caller)) {
+    if name == CONNECTOR_VARIABLE && environment::allows_h5jet() && keeping_errors(|| connector::register(caller)) {
         return c"h5jet".as_ptr().cast_mut();
     }
     environment::get(name)
 }
 
-/// Each library calls this profiling hook, if anything defines it, before its constructors run. That is our chance with
-/// an HDF5 that is bound to libc's `getenv`: one that is loaded after `h5jet_enable`, or with `RTLD_DEEPBIND`.
+/// The profiling hook that each library calls, if anything defines it, before its constructors run. The hook is our
+/// chance with an HDF5 that is bound to libc's `getenv`: one that is loaded after `h5jet_enable`, or with
+/// `RTLD_DEEPBIND`.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
@@ -70,26 +75,28 @@ pub extern "C" fn __gmon_start__() {
 }
 
 extern "C" fn library_loaded(_: usize, library: usize) {
-    if HAS_STARTED.load(Relaxed) && (WATCHES_ALL.load(Relaxed) || is_named_hdf5(library)) && environment::lets_us_in() {
+    if HAS_STARTED.load(Relaxed) && (WATCHES_ALL.load(Relaxed) || is_named_hdf5(library)) && environment::allows_h5jet()
+    {
         keeping_errors(|| connector::redirect(library, own_getenv));
     }
 }
 
-/// For `h5jet_enable`: shows the connector every library that is loaded from now on, whatever its name. Returns the
-/// `getenv` to give to those that are loaded already.
+/// Shows the connector every library that is loaded from now on, whatever its name, for `h5jet_enable`. Returns the
+/// `getenv` to give to the libraries that are loaded already.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_preload_watch() -> Getenv {
     WATCHES_ALL.store(true, Relaxed);
     own_getenv
 }
 
-/// For the Python module: loads the connector that HDF5 would get.
+/// Loads the connector that HDF5 would get, for the Python module.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_preload_connector() {
     keeping_errors(connector::handle);
 }
 
-/// AddressSanitizer refuses to start unless it is the first library, lest another replace `malloc`. This one does not.
+/// Lets AddressSanitizer start after this library. The sanitizer otherwise refuses unless it is the first library, lest
+/// another replace `malloc`, which this library does not.
 #[unsafe(no_mangle)]
 pub extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()
@@ -99,7 +106,8 @@ pub extern "C" fn __asan_default_options() -> *const c_char {
 fn keeping_errors<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: both are this thread's own.
     unsafe {
-        let (errno, result) = (*libc::__errno_location(), work());
+        let errno = *libc::__errno_location();
+        let result = work();
         libc::dlerror();
         *libc::__errno_location() = errno;
         result

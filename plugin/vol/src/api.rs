@@ -36,7 +36,8 @@ pub struct h5jet_counters_t {
 const ERROR_BYTES: usize = 2048;
 
 thread_local! {
-    /// It never moves, so a pointer that was fetched before a failure shows that failure.
+    /// The message of this thread's last failure. The buffer never moves, so a pointer that was fetched before a
+    /// failure shows that failure.
     static LAST_ERROR: Cell<[u8; ERROR_BYTES]> = const { Cell::new([0; _]) };
 }
 
@@ -44,7 +45,8 @@ thread_local! {
 fn guarded<T: From<i8>>(work: impl FnOnce() -> Result<T, Error>) -> T {
     api::guarded(work).unwrap_or_else(|error| {
         let message = error.to_string();
-        let (mut text, len) = ([0; ERROR_BYTES], message.floor_char_boundary(ERROR_BYTES - 1));
+        let len = message.floor_char_boundary(ERROR_BYTES - 1);
+        let mut text = [0; ERROR_BYTES];
         text[..len].copy_from_slice(&message.as_bytes()[..len]);
         LAST_ERROR.set(text);
         T::from(-1)
@@ -168,7 +170,10 @@ pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, siz
             nanoseconds_waited: total(Count::NanosecondsWaited),
             peak_bytes: meters.map_or(0, |meters| meters.peak_bytes() as u64),
         };
-        let place = Some(counters.cast::<u8>()).filter(|place| !place.is_null()).ok_or(Error::Null("counters"))?;
+        if counters.is_null() {
+            return Err(Error::Null("counters"));
+        }
+        let place = counters.cast::<u8>();
         // SAFETY: the caller has `size` bytes there. Fields of a later release than ours are left zero.
         unsafe {
             place.write_bytes(0, size);
@@ -202,6 +207,9 @@ pub unsafe extern "C" fn h5jet_report(format: *const c_char, buffer: *mut c_char
     })
 }
 
+/// A copy of a C string, or an empty string for null.
+///
+/// # Safety
 /// `text` must be null or a C string.
 unsafe fn text_at(text: *const c_char) -> String {
     // SAFETY: the caller's promise.

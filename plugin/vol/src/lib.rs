@@ -32,6 +32,8 @@ extern "C" fn class_for(caller: usize) -> *const c_void {
     if h5jet::vol::is_zarr(caller) { (&raw const INERT_FILTER).cast() } else { h5jet::vol::load(caller) }
 }
 
+/// Registers the connector with the HDF5 whose code is at `caller`, for the preloaded library.
+///
 /// # Safety
 /// As for [`h5jet::vol::register`].
 #[unsafe(no_mangle)]
@@ -40,6 +42,8 @@ pub unsafe extern "C" fn h5jet_vol_register(caller: usize) -> bool {
     unsafe { h5jet::vol::register(caller) }
 }
 
+/// Makes a library that holds an HDF5 call `getenv` in place of libc's, for the preloaded library.
+///
 /// # Safety
 /// As for [`h5jet::vol::redirect`].
 #[unsafe(no_mangle)]
@@ -48,18 +52,20 @@ pub unsafe extern "C" fn h5jet_vol_redirect(library: usize, getenv: usize) {
     unsafe { h5jet::vol::redirect(library, getenv) }
 }
 
-/// `H5Z_class2_t`, with no name or functions. Having no Zarr codec, it is dropped when the search ends.
+/// An `H5Z_class2_t` with no name or functions, for netCDF's Zarr code. Such a filter has no Zarr codec, so netCDF
+/// drops it when the search for plugins ends.
 #[repr(C)]
-struct Filter {
+struct InertFilterClass {
     version: c_int,
     id: c_int,
     rest: [usize; 5],
 }
 
-/// The id is from the range for testing, which no file should use.
-static INERT_FILTER: Filter = Filter { version: 1, id: 459, rest: [0; 5] };
+/// The filter that netCDF's Zarr code gets in place of the connector. Its id is from the range for testing, which no
+/// file should use.
+static INERT_FILTER: InertFilterClass = InertFilterClass { version: 1, id: 459, rest: [0; 5] };
 
-/// Library destructors run after `atexit` handlers, so every HDF5 has closed its files by then.
+/// The library's destructor. Destructors run after `atexit` handlers, so every HDF5 has closed its files by then.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = {
