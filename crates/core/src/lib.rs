@@ -1,7 +1,8 @@
 //! Holds, copies and filters chunks on every core, for any front end.
 //!
-//! This crate knows nothing of HDF5 and reads no environment. Its only process-wide state is each thread's codec scratch.
-//! A front end gives it a [`pool::Pool`], [`meter::Meters`], any [`offload::Offloads`], and an [`engine::Store`].
+//! This crate knows nothing of HDF5 and reads no environment. Its only process-wide state is each thread's codec
+//! scratch. A front end gives the crate a [`pool::Pool`], [`meter::Meters`], any [`offload::Offloads`], and an
+//! [`engine::Store`].
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]

@@ -1,8 +1,9 @@
 //! Helpers beyond this process's CPU threads, such as a GPU or the other ranks of a node.
 //!
 //! A task that an offload could help with is offered both to the CPU's pool and to the offload's own, and the first
-//! worker to reach it runs it. An offload's worker does all of the task but the filter, for which it sleeps in
-//! [`Offload::run`]. So no CPU worker waits for an offload. If the offload declines or fails, the same thread does the work.
+//! worker to reach the task runs it. An offload's worker does all of the task but the filter, for which it sleeps in
+//! [`Offload::run`]. So no CPU worker waits for an offload. If the offload declines or fails, the same thread does the
+//! work.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,32 +13,37 @@ use crate::codec::{Context, Delegate, Hold, Pipeline, Work};
 use crate::meter::Count;
 use crate::pool::{Pass, Pool, Team};
 
+/// A helper that can run some filters in place of this process's CPU threads.
 pub trait Offload: Sync {
-    /// How much it can do for chunks with these filters; none if nothing. Asking may open a device.
+    /// How much the offload can do for chunks with these filters, or none if it cannot help. Asking may open a device.
     fn capacity(&self, pipeline: &Pipeline, direction: Direction) -> Option<Capacity>;
-    /// The workers that bring it tasks. The pool must have a gate, since a pass is what marks its workers.
+    /// The pool of workers that bring the offload its tasks. The pool must have a gate, since a pass is what marks its
+    /// workers.
     fn pool(&self) -> &Arc<Pool>;
     /// Sets a task aside for the offload, whichever thread runs it. The CPU's pool is then not offered the task.
     fn reserve(&self) -> Option<Hold> {
         None
     }
-    /// Does `work`, and returns the length of its output; none to decline. `pass` is that of its own worker.
+    /// Does `work`, and returns the length of its output, or none to decline. `pass` is given if the thread is one of
+    /// the offload's own workers.
     fn run(&self, work: Work, pass: Option<Pass>) -> Option<usize>;
     /// Takes note that this process is encoding on its own CPU, for as long as the result lives.
     fn occupy(&self) -> Option<Hold> {
         None
     }
-    /// The count that its chunks are added to.
+    /// The count that the offload's chunks are added to.
     fn count(&self) -> Count;
     /// Takes note that this is a forked child, which must leave the parent's device or queue alone.
     fn disown(&self);
 }
 
+/// How much work an offload can take.
 #[derive(Clone, Copy)]
 pub struct Capacity {
     /// How many tasks in flight keep the offload busy.
     pub tasks: usize,
-    /// Whether it works on many chunks at once, so that the caller should neither group them nor filter one itself.
+    /// Whether the offload works on many chunks at once, so that the caller should neither group chunks nor filter any
+    /// itself.
     pub is_batched: bool,
 }
 

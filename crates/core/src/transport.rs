@@ -1,11 +1,12 @@
-//! Messages between the ranks of a job. A front end provides them, as over MPI, and the ranks' offload uses them.
+//! Messages between the ranks of a job. A front end provides the transport, as over MPI, and the ranks' offload uses
+//! it.
 
 /// The transport has failed, for this cause.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct Broken(pub String);
 
-/// Nothing here waits for another rank.
+/// A way to send messages to other ranks and to gather words from them all. No method waits for another rank.
 pub trait Transport: Send {
     fn rank(&self) -> usize;
     fn size(&self) -> usize;
@@ -14,8 +15,8 @@ pub trait Transport: Send {
     fn is_delivered(&mut self) -> Result<bool, Broken>;
     /// A message of this round, and its sender.
     fn receive(&mut self, round: u16) -> Result<Option<(usize, Vec<u8>)>, Broken>;
-    /// Every rank gives as many words.
+    /// Starts gathering `words` from every rank. Each rank must give the same number of words.
     fn begin_gather(&mut self, words: &[u64]) -> Result<(), Broken>;
-    /// Everyone's words, in order of rank, once all have given them.
+    /// Every rank's words, in order of rank, once all ranks have given theirs.
     fn gathered(&mut self) -> Result<Option<Vec<u64>>, Broken>;
 }

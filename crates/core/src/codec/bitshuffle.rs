@@ -1,17 +1,17 @@
 //! Filter 32008: bit planes, a block at a time.
 //!
-//! A block has a multiple of eight elements, and a row for each bit of an element, lowest first. Up to seven elements are
-//! left over, and follow the last block as they are. With a codec the chunk has the framing of [`blocks`].
+//! A block has a multiple of eight elements, and a row for each bit of an element, lowest first. Up to seven elements
+//! are left over, and follow the last block as they are. With a codec the chunk has the framing of [`blocks`].
 
 use super::blocks::{self, Cut};
-use super::{CORRUPT, Flaw, NO_MEMORY, PART, TOO_LONG, TRUNCATED, in_parts, lz4, shuffle, zstandard};
+use super::{CORRUPT, FilterError, NO_MEMORY, PART, TOO_LONG, TRUNCATED, in_parts, lz4, shuffle, zstandard};
 use crate::memory::zeros;
 use crate::pool::Team;
 
-const RAGGED: Flaw = "the data is not a whole number of elements";
+const RAGGED: FilterError = "the data is not a whole number of elements";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Codec {
+pub enum BlockCodec {
     Lz4,
     Zstd { level: i32 },
 }
@@ -19,9 +19,9 @@ pub enum Codec {
 #[derive(Clone, Debug)]
 pub struct Bitshuffle {
     element: usize,
-    /// In bytes.
+    /// The block size in bytes.
     block: usize,
-    pub codec: Option<Codec>,
+    pub codec: Option<BlockCodec>,
 }
 
 /// A block's size in bytes, from its size in elements or zero for the default, which is part of the format.
@@ -31,14 +31,15 @@ fn block_bytes(element: usize, elements: usize) -> Option<usize> {
 }
 
 impl Bitshuffle {
-    /// The parameters are two versions, the element size, and optionally the block size, codec and level.
+    /// Parses the filter's parameters: two versions, the element size, and optionally the block size, codec and level.
     pub fn new(parameters: &[u32]) -> Option<Bitshuffle> {
         let [_, _, element @ 1..=u32::MAX, options @ ..] = parameters else { return None };
-        let (element, option) = (*element as usize, |at: usize| options.get(at).copied().unwrap_or(0));
+        let element = *element as usize;
+        let option = |at: usize| options.get(at).copied().unwrap_or(0);
         let codec = match option(1) {
             0 => None,
-            2 => Some(Codec::Lz4),
-            3 => Some(Codec::Zstd { level: option(2) as i32 }),
+            2 => Some(BlockCodec::Lz4),
+            3 => Some(BlockCodec::Zstd { level: option(2) as i32 }),
             _ => return None,
         };
         Some(Bitshuffle { element, block: block_bytes(element, option(0) as usize)?, codec })
@@ -49,11 +50,11 @@ impl Bitshuffle {
         len - len % (8 * self.element)
     }
 
-    fn cut(&self, len: usize, codec: Codec) -> Cut {
+    fn cut(&self, len: usize, codec: BlockCodec) -> Cut {
         let block = self.block.min(len);
         let growth = match codec {
-            Codec::Lz4 => lz4::growth(block),
-            Codec::Zstd { .. } => block / 256 + 64,
+            BlockCodec::Lz4 => lz4::growth(block),
+            BlockCodec::Zstd { .. } => block / 256 + 64,
         };
         Cut::new(self.shuffled(len), self.block, growth, 0)
     }
@@ -62,7 +63,7 @@ impl Bitshuffle {
         self.codec.map_or(len, |codec| self.cut(len, codec).bound() + len - self.shuffled(len))
     }
 
-    pub fn encode(&self, team: Team, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    pub fn encode(&self, team: Team, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         if !input.len().is_multiple_of(self.element) {
             return Err(RAGGED);
         }
@@ -72,12 +73,12 @@ impl Bitshuffle {
             self.cut(input.len(), codec).encode(team, input.len(), (body, output), || {
                 let mut pair = scratch().and_then(|planes| Ok((planes, scratch()?)));
                 move |raw, stored| {
-                    let (planes, rows) = pair.as_mut().map_err(|flaw| *flaw)?;
+                    let (planes, rows) = pair.as_mut().map_err(|cause| *cause)?;
                     let rows = &mut rows[..raw.len()];
                     split(self.element, raw, &mut planes[..raw.len()], rows);
                     match codec {
-                        Codec::Lz4 => lz4::compress(rows, stored),
-                        Codec::Zstd { level } => zstandard::encode(level, rows, stored),
+                        BlockCodec::Lz4 => lz4::compress(rows, stored),
+                        BlockCodec::Zstd { level } => zstandard::encode(level, rows, stored),
                     }
                 }
             })?
@@ -90,28 +91,31 @@ impl Bitshuffle {
                 }
                 Ok(())
             });
-            parts.into_iter().collect::<Result<(), Flaw>>()?;
+            parts.into_iter().collect::<Result<(), FilterError>>()?;
             body.len()
         };
         output[end..end + rest.len()].copy_from_slice(rest);
         Ok(end + rest.len())
     }
 
-    pub fn decode(&self, mut input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    pub fn decode(&self, mut input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         let (output, block) = if self.codec.is_some() {
             let (output, stated) = blocks::header(&mut input, output)?;
             (output, block_bytes(self.element, stated / self.element).ok_or(CORRUPT)?)
         } else {
             (output.get_mut(..input.len()).ok_or(TOO_LONG)?, self.block)
         };
-        let len = Some(output.len()).filter(|len| len.is_multiple_of(self.element)).ok_or(RAGGED)?;
+        let len = output.len();
+        if !len.is_multiple_of(self.element) {
+            return Err(RAGGED);
+        }
         let (body, rest) = output.split_at_mut(self.shuffled(len));
         let mut planes = zeros::<u8>(block.min(body.len())).or(Err(NO_MEMORY))?;
         for raw in body.chunks_mut(block) {
             // The rows are put where the elements will be.
             let found = match self.codec {
-                Some(Codec::Lz4) => lz4::decompress(blocks::next(&mut input)?, raw)?,
-                Some(Codec::Zstd { .. }) => zstandard::decode(blocks::next(&mut input)?, raw)?,
+                Some(BlockCodec::Lz4) => lz4::decompress(blocks::next(&mut input)?, raw)?,
+                Some(BlockCodec::Zstd { .. }) => zstandard::decode(blocks::next(&mut input)?, raw)?,
                 None => {
                     raw.copy_from_slice(input.split_off(..raw.len()).ok_or(TRUNCATED)?);
                     raw.len()
@@ -127,17 +131,22 @@ impl Bitshuffle {
     }
 }
 
-/// Once each eight bytes of a byte plane are transposed as a matrix of bits, the plane's rows are its own byte planes.
+/// Splits a block into its rows of bits. Once each eight bytes of a byte plane are transposed as a matrix of bits, the
+/// plane's rows are its own byte planes.
 fn split(element: usize, raw: &[u8], planes: &mut [u8], rows: &mut [u8]) {
     shuffle::split_whole(element, raw, planes);
     transpose(planes);
     let len = raw.len() / element;
-    planes.chunks(len).zip(rows.chunks_mut(len)).for_each(|(plane, rows)| shuffle::split_whole(8, plane, rows));
+    for (plane, rows) in planes.chunks(len).zip(rows.chunks_mut(len)) {
+        shuffle::split_whole(8, plane, rows);
+    }
 }
 
 fn join(element: usize, block: &mut [u8], planes: &mut [u8]) {
     let len = block.len() / element;
-    block.chunks(len).zip(planes.chunks_mut(len)).for_each(|(rows, plane)| shuffle::join_whole(8, rows, plane));
+    for (rows, plane) in block.chunks(len).zip(planes.chunks_mut(len)) {
+        shuffle::join_whole(8, rows, plane);
+    }
     transpose(planes);
     shuffle::join_whole(element, planes, block);
 }
@@ -156,7 +165,8 @@ fn transpose(bytes: &mut [u8]) {
     swap_corners(bytes);
 }
 
-/// Swaps the off-diagonal quarters of every square of two, four and eight bits a side. The compiler vectorises it.
+/// Swaps the off-diagonal quarters of every square of two, four and eight bits a side. The compiler vectorises the
+/// loop.
 #[inline(always)]
 fn swap_corners(bytes: &mut [u8]) {
     for matrix in bytes.as_chunks_mut().0 {

@@ -1,4 +1,4 @@
-//! Filter 32001: a Blosc 1 buffer. It declines what would grow.
+//! Filter 32001: a Blosc 1 buffer. The filter declines what would grow.
 //!
 //! The reference filter picks its codec in a global. The context functions keep nothing between calls.
 
@@ -8,13 +8,16 @@ use std::ffi::{CStr, c_int};
 
 use blosc_src::{blosc_compress_ctx, blosc_decompress_ctx};
 
-use super::{CORRUPT, Flaw, INCOMPRESSIBLE, TOO_LONG, TRUNCATED};
+use super::{CORRUPT, FilterError, INCOMPRESSIBLE, TOO_LONG, TRUNCATED};
 
-/// Two versions, flags and the element size; then the raw, block and stored sizes, each a little-endian u32.
+/// The length of a buffer's header: two versions, flags and the element size; then the raw, block and stored sizes,
+/// each a little-endian u32.
 const HEADER: usize = 16;
-/// Blosc's LZ4 can write a few bytes past the room that it is given, on data that barely shrinks.
+/// The spare bytes that an output needs. Blosc's LZ4 can write a few bytes past the room that it is given, on data that
+/// barely shrinks.
 pub const OVERRUN: usize = 32;
-/// By their numbers in the parameters. Snappy would need the C++ library, which a program may not have.
+/// The codecs' names, by their numbers in the parameters. Snappy would need the C++ library, which a program may not
+/// have.
 const CODECS: [Option<&CStr>; 6] = [Some(c"blosclz"), Some(c"lz4"), Some(c"lz4hc"), None, Some(c"zlib"), Some(c"zstd")];
 
 #[derive(Clone, Debug)]
@@ -26,7 +29,8 @@ pub struct Blosc {
 }
 
 impl Blosc {
-    /// The parameters are two versions, the element and chunk sizes, and optionally the level, shuffle and codec.
+    /// Parses the filter's parameters: two versions, the element and chunk sizes, and optionally the level, shuffle and
+    /// codec.
     pub fn new(parameters: &[u32]) -> Option<Blosc> {
         let [_, _, element @ 1..=255, _, options @ ..] = parameters else { return None };
         let option = |at: usize, default, most| Some(*options.get(at).unwrap_or(&default)).filter(|n| *n <= most);
@@ -34,7 +38,7 @@ impl Blosc {
         Some(Blosc { element: *element as usize, level, shuffle, codec: CODECS[option(2, 0, 5)? as usize]? })
     }
 
-    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         let (len, codec) = (input.len(), self.codec.as_ptr());
         let (from, to) = (input.as_ptr().cast(), output[..len + OVERRUN].as_mut_ptr().cast());
         // SAFETY: both buffers have that length. Blosc picks the block size, and starts no thread.
@@ -45,12 +49,12 @@ impl Blosc {
     }
 }
 
-/// A buffer names its own codec, which need not be the dataset's.
+/// Whether a buffer was compressed by Snappy. A buffer names its own codec, which need not be the dataset's.
 pub fn is_snappy(input: &[u8]) -> bool {
     input.get(2).is_some_and(|flags| flags >> 5 == 2)
 }
 
-pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
     let fields = input.first_chunk::<HEADER>().ok_or(TRUNCATED)?.as_chunks::<4>().0;
     let [len, stored] = [1, 3].map(|field| u32::from_le_bytes(fields[field]) as usize);
     if !(HEADER..=input.len().min(i32::MAX as usize)).contains(&stored) {

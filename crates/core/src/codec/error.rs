@@ -1,13 +1,13 @@
 //! What can go wrong with a chunk.
 
 /// What a filter found wrong.
-pub type Flaw = &'static str;
-pub const TOO_LONG: Flaw = "the data is longer than a chunk";
-pub const TRUNCATED: Flaw = "the data is cut short";
-pub const CORRUPT: Flaw = "the data is damaged or cut short";
-pub const NO_ROOM: Flaw = "the output does not fit its bound";
-pub const NO_MEMORY: Flaw = "there is not enough memory";
-pub const INCOMPRESSIBLE: Flaw = "the data does not compress";
+pub type FilterError = &'static str;
+pub const TOO_LONG: FilterError = "the data is longer than a chunk";
+pub const TRUNCATED: FilterError = "the data is cut short";
+pub const CORRUPT: FilterError = "the data is damaged or cut short";
+pub const NO_ROOM: FilterError = "the output does not fit its bound";
+pub const NO_MEMORY: FilterError = "there is not enough memory";
+pub const INCOMPRESSIBLE: FilterError = "the data does not compress";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

@@ -2,7 +2,7 @@
 
 use h5jet_deflate::Settings;
 
-use super::bitshuffle::{Bitshuffle, Codec};
+use super::bitshuffle::{Bitshuffle, BlockCodec};
 use super::blosc::Blosc;
 
 use super::foreign::Foreign;
@@ -15,10 +15,10 @@ use crate::pool::Team;
 pub enum Filter {
     Deflate {
         level: u8,
-        /// The element size of a shuffle just before it, or 1.
+        /// The element size of a shuffle just before this filter, or 1.
         planes: usize,
     },
-    /// Encoded by HDF5's own function, and decoded by ours.
+    /// Deflate that is encoded by HDF5's own function, and decoded by ours.
     HostDeflate(Foreign),
     Shuffle {
         element: usize,
@@ -41,8 +41,8 @@ pub enum Filter {
 }
 
 impl Filter {
-    /// Our version of a dataset's filter, if we know both it and its parameters. `input` is the length of what it is
-    /// given, if that is the same for every chunk.
+    /// Our version of a dataset's filter, if we know both the filter and its parameters. `input` is the length of the
+    /// filter's input, if that is the same for every chunk.
     pub fn new(id: u32, parameters: &[u32], input: Option<usize>) -> Option<Filter> {
         Some(match (id, parameters) {
             (id::DEFLATE, &[level @ 0..=9]) => Filter::Deflate { level: level as u8, planes: 1 },
@@ -82,20 +82,21 @@ impl Filter {
         })
     }
 
-    /// Whether it only moves its input's bits about.
+    /// Whether the filter only moves its input's bits about.
     pub fn permutes(&self) -> bool {
         matches!(self, Filter::Shuffle { .. } | Filter::Bitshuffle(Bitshuffle { codec: None, .. }))
     }
 
-    /// If not, it is cheap, and its bytes are the reference filter's.
+    /// Whether the filter compresses. A filter that does not is cheap, and gives the same bytes as the reference
+    /// filter.
     pub fn compresses(&self) -> bool {
         !self.permutes() && !matches!(self, Filter::Fletcher32)
     }
 
-    /// Whether it takes no more than a few times as long as a copy.
+    /// Whether the filter takes no more than a few times as long as a copy.
     pub(super) fn is_quick(&self) -> bool {
         let has_lz4 =
-            matches!(self, Filter::Lz4 { .. } | Filter::Bitshuffle(Bitshuffle { codec: Some(Codec::Lz4), .. }));
+            matches!(self, Filter::Lz4 { .. } | Filter::Bitshuffle(Bitshuffle { codec: Some(BlockCodec::Lz4), .. }));
         has_lz4 || matches!(self, Filter::Fz(_)) || !self.compresses()
     }
 
@@ -108,12 +109,13 @@ impl Filter {
         }
     }
 
-    /// Whether some input may make it fail.
+    /// Whether some input may make the filter fail.
     pub(super) fn may_decline(&self) -> bool {
         matches!(self, Filter::Lzf | Filter::Bitshuffle(_) | Filter::Blosc(_) | Filter::Foreign(_))
     }
 
-    /// The most that `len` bytes can become. For other people's filters it is a guess, which `encode` does not rest on.
+    /// The most that `len` bytes can become. For other people's filters the bound is an estimate, which `encode` does
+    /// not rest on.
     pub fn bound(&self, len: usize) -> usize {
         match self {
             Filter::Deflate { .. } | Filter::HostDeflate(_) => deflate::bound(len),
@@ -131,13 +133,16 @@ impl Filter {
         }
     }
 
-    /// [`Error::NeedsHdf5`] asks to be run again `in_host`: on the thread that is inside HDF5.
+    /// Encodes `input`. [`Error::NeedsHdf5`] asks for the call to be made again `in_host`: on the thread that is inside
+    /// HDF5.
     pub(super) fn encode(&self, team: Team, input: &[u8], into: &mut Buffer, in_host: bool) -> Result<(), Error> {
         into.make_room(self.bound(input.len()))?;
         if let Filter::HostDeflate(foreign) | Filter::Foreign(foreign) = self {
             return foreign.function.encode(input, into, in_host);
         }
-        self.encode_into(team, input, into.space()).map(|len| into.set_len(len))
+        let len = self.encode_into(team, input, into.space())?;
+        into.set_len(len);
+        Ok(())
     }
 
     /// Encodes on the CPU with a filter of our own, and returns the length. `output` must have room for the bound.
@@ -157,7 +162,7 @@ impl Filter {
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
         }
-        .map_err(|flaw| Error::Encode(self.name(), flaw.into()))
+        .map_err(|cause| Error::Encode(self.name(), cause.into()))
     }
 
     pub(super) fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
@@ -177,6 +182,6 @@ impl Filter {
             #[cfg(test)]
             Filter::Panics => panic!("a bug in a filter"),
         }
-        .map_err(|flaw| Error::Decode(self.name(), flaw.into()))
+        .map_err(|cause| Error::Decode(self.name(), cause.into()))
     }
 }

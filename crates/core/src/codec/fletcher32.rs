@@ -1,20 +1,20 @@
 //! Filter 3: the data, then Fletcher's checksum of its big-endian 16-bit words, as a little-endian u32.
 
-use super::{Flaw, NO_ROOM, TOO_LONG, TRUNCATED};
+use super::{FilterError, NO_ROOM, TOO_LONG, TRUNCATED};
 
 pub const LEN: usize = 4;
 const LANES: usize = 16;
-/// Rows of `LANES` words whose second sums still fit 32 bits.
+/// The most rows of `LANES` words that are summed at a time, so that their second sums still fit 32 bits.
 const ROWS: usize = 256;
 
-pub fn encode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn encode(input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
     let (data, tail) = output.get_mut(..input.len() + LEN).ok_or(NO_ROOM)?.split_at_mut(input.len());
     data.copy_from_slice(input);
     tail.copy_from_slice(&checksum(input).to_le_bytes());
     Ok(input.len() + LEN)
 }
 
-pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
     let (data, stored) = input.split_last_chunk::<LEN>().ok_or(TRUNCATED)?;
     let [a, b, c, d] = checksum(data).to_le_bytes();
     // HDF5 before 1.6.3 swapped the bytes of each half, and readers still accept that.
@@ -25,7 +25,8 @@ pub fn decode(input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
     Ok(data.len())
 }
 
-/// Swapping the bytes of every word swaps those of both sums, so the words are summed as they lie.
+/// Fletcher's checksum of `data`. Swapping the bytes of every word swaps the bytes of both sums, so the words are
+/// summed as they lie.
 fn checksum(data: &[u8]) -> u32 {
     // HDF5 reduces by end-around carry, so a sum is 0 only if every word was, and 65535 for other multiples of it.
     let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
@@ -53,7 +54,7 @@ fn checksum(data: &[u8]) -> u32 {
 /// The sums of the even columns, and of the odd ones.
 type Sums = [[u32; LANES / 2]; 2];
 
-/// Each column keeps its own two sums, which vectorises.
+/// The first and second sums of each column. Each column keeps its own two sums, which vectorises.
 #[inline(never)]
 fn column_sums(rows: &[[u8; 2 * LANES]]) -> (Sums, Sums) {
     let (mut firsts, mut seconds) = (Sums::default(), Sums::default());

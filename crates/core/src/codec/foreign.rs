@@ -7,12 +7,13 @@ use crate::memory::Buffer;
 
 /// A filter function with its parameters. Either method gives [`Error::NeedsHdf5`] if it cannot run on this thread.
 pub trait ForeignFunction: std::fmt::Debug + Send + Sync {
-    /// `in_host` is whether this is the thread that is inside HDF5.
+    /// Encodes `input`. `in_host` is whether this is the thread that is inside HDF5.
     fn encode(&self, input: &[u8], output: &mut Buffer, in_host: bool) -> Result<(), Error>;
-    /// Returns the decoded length.
+    /// Decodes `input`, and returns the decoded length.
     fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error>;
 }
 
+/// Someone else's filter, and what we know of it.
 #[derive(Clone, Debug)]
 pub struct Foreign {
     pub id: u32,

@@ -41,7 +41,7 @@ pub fn name(id: u32) -> String {
     NAMES.iter().find(|(known, _)| *known == id).map_or_else(|| id.to_string(), |(_, name)| name.to_string())
 }
 
-/// The reverse of [`name`], in any case.
+/// The id for a filter's number or [`name`], in upper or lower case.
 pub fn parse(text: &str) -> Option<u32> {
     let named = || NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(id, _)| *id);
     text.parse::<u16>().ok().filter(|id| *id > 0).map(u32::from).or_else(named)

@@ -24,7 +24,7 @@ mod zfp;
 mod zstandard;
 
 pub use error::Error;
-use error::{CORRUPT, Flaw, INCOMPRESSIBLE, NO_MEMORY, NO_ROOM, TOO_LONG, TRUNCATED};
+use error::{CORRUPT, FilterError, INCOMPRESSIBLE, NO_MEMORY, NO_ROOM, TOO_LONG, TRUNCATED};
 pub use filter::Filter;
 pub use foreign::{Foreign, ForeignFunction};
 pub use h5jet_fz_codec as fz;

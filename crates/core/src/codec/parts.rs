@@ -7,12 +7,12 @@ use crate::pool::Team;
 /// slower, has smaller parts of its own.
 pub const PART: usize = 1 << 20;
 
-/// Shares out the parts of a chunk. The trace already covers a lone one.
+/// Shares out the parts of a chunk. A lone part gets no span, since the trace already covers it.
 pub fn in_parts<I: Send, T: Send>(team: Team, parts: impl Iterator<Item = I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
     let several = parts.size_hint().1 != Some(1);
     let tracer = team.tracer();
     team.map(parts, |part| {
-        let _span = several.then(|| tracer.span(Activity::Filter));
+        let _span = if several { tracer.span(Activity::Filter) } else { None };
         work(part)
     })
 }

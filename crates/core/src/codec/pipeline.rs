@@ -5,10 +5,11 @@ use crate::memory::Buffer;
 use crate::meter::Activity;
 use crate::pool::Team;
 
-/// Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters stop at twice this.
+/// The size of the largest chunk that we filter. Larger chunks are left to HDF5. LZ4 and Zstandard's reference filters
+/// stop at twice this.
 pub const MAX_CHUNK_BYTES: usize = 1 << 30;
 
-/// The size of a raw chunk of this shape; none if that is over [`MAX_CHUNK_BYTES`].
+/// The size of a raw chunk of this shape, or none if the size is over [`MAX_CHUNK_BYTES`].
 pub fn chunk_bytes(shape: &[u64], element_bytes: usize) -> Option<usize> {
     let bytes = shape.iter().try_fold(element_bytes, |bytes, len| bytes.checked_mul(*len as usize));
     bytes.filter(|bytes| *bytes <= MAX_CHUNK_BYTES)
@@ -41,13 +42,14 @@ impl Chunk {
     }
 }
 
-/// Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
+/// A dataset's filters, in order. Stages pass a chunk back and forth between two buffers of [`Pipeline::capacity`].
 #[derive(Debug)]
 pub struct Pipeline {
     stages: Vec<Stage>,
     chunk_bytes: usize,
     capacity: usize,
-    /// Every call asks for these.
+    /// The position of the first compressing stage. This and `loses_each_pass` are kept, since every call asks for
+    /// them.
     compressor: Option<usize>,
     loses_each_pass: bool,
 }
@@ -79,6 +81,7 @@ impl Pipeline {
         self.chunk_bytes
     }
 
+    /// The bytes that a buffer needs, to hold a chunk at any stage.
     pub fn capacity(&self) -> usize {
         self.capacity
     }
@@ -102,17 +105,18 @@ impl Pipeline {
         self.stages.iter().any(|stage| test(&stage.filter))
     }
 
-    /// HDF5 tells every filter when checksums are switched off, and other people's may care.
+    /// Whether any filter may verify a checksum. HDF5 tells every filter when checksums are switched off, and other
+    /// people's may care.
     pub fn may_verify(&self) -> bool {
         self.any(|filter| matches!(filter, Filter::Fletcher32 | Filter::Foreign(_)))
     }
 
-    /// Whether someone else's function decodes its chunks. Some crash or hang on a damaged one.
+    /// Whether someone else's function decodes the chunks. Some such functions crash or hang on a damaged chunk.
     pub fn has_foreign(&self) -> bool {
         self.any(|filter| matches!(filter, Filter::Foreign(_)))
     }
 
-    /// Whether it loses nothing, and a compressor of ours may give other bytes than the program's HDF5 would.
+    /// Whether the pipeline loses nothing, and a compressor of ours may give other bytes than the program's HDF5 would.
     pub fn has_own_compressor(&self) -> bool {
         let is_borrowed = self.any(|filter| matches!(filter, Filter::Foreign(_) | Filter::HostDeflate(_)));
         self.compressor().is_some() && !is_borrowed && !self.is_lossy()
@@ -124,10 +128,10 @@ impl Pipeline {
         ends_in_deflate && a.mask | b.mask == 0 && a.bytes.last_chunk::<4>() != b.bytes.last_chunk()
     }
 
-    /// The bytes that its filters allocate by themselves for one chunk.
+    /// The bytes that the filters allocate by themselves for one chunk.
     pub fn scratch(&self) -> usize {
         let chunks = |stage: &Stage| match &stage.filter {
-            // Its input and its output.
+            // The filter's input and its output.
             Filter::Foreign(_) | Filter::HostDeflate(_) => 2,
             // A copy with its marks seen to, and a Zstandard frame.
             Filter::Fz(_) => 2,
@@ -137,7 +141,7 @@ impl Pipeline {
         self.stages.iter().map(chunks).max().unwrap_or(0) * self.capacity
     }
 
-    /// Whether our own encoder deflates its chunks.
+    /// Whether our own encoder deflates the chunks.
     pub fn deflates(&self) -> bool {
         self.any(|filter| matches!(filter, Filter::Deflate { .. }))
     }
@@ -157,12 +161,12 @@ impl Pipeline {
         self.stages.iter().any(Stage::may_skip)
     }
 
-    /// Whether the first stage takes about as long as a copy, and so can stand in for one.
+    /// Whether the first stage takes about as long as a copy, and so can take the place of the copy.
     pub fn starts_cheaply(&self) -> bool {
         !self.stages[0].filter.compresses()
     }
 
-    /// Whether all of it takes not much longer than a copy into fresh memory.
+    /// Whether the whole pipeline takes not much longer than a copy into fresh memory.
     pub fn is_quick(&self) -> bool {
         !self.any(|filter| !filter.is_quick())
     }
@@ -179,7 +183,8 @@ impl Pipeline {
         Chunk::raw(into)
     }
 
-    /// Runs only the first stage. If that fails, the chunk is copied as it is, and [`Pipeline::encode`] meets the failure.
+    /// Runs only the first stage. If that fails, the chunk is copied as it is, and [`Pipeline::encode`] meets the
+    /// failure.
     pub fn begin(&self, context: Context, raw: &[u8], mut into: Buffer) -> Chunk {
         let _span = context.team.tracer().span(Activity::Filter);
         match self.stages[0].apply(context, raw, &mut into) {
@@ -208,10 +213,10 @@ impl Pipeline {
     pub fn decode(&self, context: Context, chunk: Chunk, spare: Buffer) -> Result<Buffer, Error> {
         let _span = context.team.tracer().span(Activity::Unfilter);
         let raw = undo(context, self.applied(chunk.mask), chunk.bytes, spare);
-        self.excuse(raw.and_then(|raw| self.check(raw.len()).map(|()| raw)))
+        self.leave_foreign_errors_to_hdf5(raw.and_then(|raw| self.check(raw.len()).map(|()| raw)))
     }
 
-    /// Like [`Pipeline::decode`], but the last step writes straight to `raw`.
+    /// Decodes as [`Pipeline::decode`] does, but the last step writes straight to `raw`.
     pub fn decode_into(
         &self,
         context: Context,
@@ -219,11 +224,18 @@ impl Pipeline {
         spare: Buffer,
         raw: &mut [u8],
     ) -> Result<(), Error> {
-        let (_span, mut applied) = (context.team.tracer().span(Activity::Unfilter), self.applied(mask));
-        self.excuse(match applied.next() {
+        let _span = context.team.tracer().span(Activity::Unfilter);
+        let mut applied = self.applied(mask);
+        self.leave_foreign_errors_to_hdf5(match applied.next() {
             Some(first) => undo(context, applied, bytes, spare)
                 .and_then(|last| self.check(first.decode_into(context, &last, raw)?)),
-            None => self.check(bytes.len()).map(|()| raw.copy_from_slice(&bytes)),
+            None => {
+                let checked = self.check(bytes.len());
+                if checked.is_ok() {
+                    raw.copy_from_slice(&bytes);
+                }
+                checked
+            }
         })
     }
 
@@ -235,8 +247,9 @@ impl Pipeline {
         if found == self.chunk_bytes { Ok(()) } else { Err(Error::Size { found, expected: self.chunk_bytes }) }
     }
 
-    /// Other people's filters may grow a chunk by any amount, and be careless with its length.
-    fn excuse<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
+    /// Turns errors that may not be the chunk's fault into [`Error::NeedsHdf5`]. Other people's filters may grow a
+    /// chunk by any amount, and be careless with its length.
+    fn leave_foreign_errors_to_hdf5<T>(&self, decoded: Result<T, Error>) -> Result<T, Error> {
         let foreign = || self.has_foreign();
         let unvetted = || self.any(|filter| matches!(filter, Filter::Foreign(foreign) if !foreign.is_vetted));
         decoded.map_err(|error| match error {

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Flaw, NO_ROOM, PART, TOO_LONG, in_parts};
+use super::{FilterError, NO_ROOM, PART, TOO_LONG, in_parts};
 use crate::pool::Team;
 
-pub fn encode(team: Team, element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn encode(team: Team, element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
     let (elements, planes) = whole_elements(element, input, output).ok_or(NO_ROOM)?;
     let count = elements.len() / element;
     let each = if input.len() >= 2 * PART { (PART / element).max(TILE) } else { count }.max(1);
@@ -20,13 +20,13 @@ pub fn encode(team: Team, element: usize, input: &[u8], output: &mut [u8]) -> Re
     Ok(input.len())
 }
 
-pub fn decode(element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+pub fn decode(element: usize, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
     let (planes, elements) = whole_elements(element, input, output).ok_or(TOO_LONG)?;
     join_whole(element, planes, elements);
     Ok(input.len())
 }
 
-/// For one or more whole elements, on this thread.
+/// Splits one or more whole elements into their byte planes, on this thread.
 pub fn split_whole(element: usize, elements: &[u8], planes: &mut [u8]) {
     if element == 1 {
         return planes.copy_from_slice(elements);
@@ -52,7 +52,7 @@ fn whole_elements<'a>(element: usize, input: &'a [u8], output: &'a mut [u8]) -> 
     Some((&input[..moved], body))
 }
 
-/// Elements that the scalar loops take at a time, so that they stay in cache while each plane visits them.
+/// How many elements the scalar loops take at a time, so that the elements stay in cache while each plane visits them.
 const TILE: usize = 256;
 
 fn split(elements: &[u8], planes: &mut [&mut [u8]], from: usize) {
@@ -75,35 +75,36 @@ fn join(element: usize, planes: &[u8], elements: &mut [u8], from: usize) {
     }
 }
 
-/// Sixteen elements at a time, in the 128-bit registers that every x86-64 and aarch64 CPU has; memory is the limit.
+/// Shuffles sixteen elements at a time, in the 128-bit registers that every x86-64 and aarch64 CPU has; memory is the
+/// limit.
 ///
-/// `N` registers hold a matrix of `16 * N` bytes. Interleaving its two halves rotates each byte's index left by one bit,
-/// so four rounds turn `element * N + byte` into `byte * 16 + element`, and log2(`N`) rounds turn it back.
+/// `N` registers hold a matrix of `16 * N` bytes. Interleaving its two halves rotates each byte's index left by one
+/// bit, so four rounds turn `element * N + byte` into `byte * 16 + element`, and log2(`N`) rounds turn it back.
 #[allow(unsafe_code)]
 mod vector {
-    type Row = [u8; 16];
+    type Register = [u8; 16];
 
     #[inline(always)]
-    fn interleave(a: Row, b: Row) -> [Row; 2] {
+    fn interleave(a: Register, b: Register) -> [Register; 2] {
         use std::mem::transmute;
         #[cfg(target_arch = "x86_64")]
         // SAFETY: SSE2 is part of x86-64, and a register is any sixteen bytes.
         unsafe {
             use std::arch::x86_64::{__m128i, _mm_unpackhi_epi8, _mm_unpacklo_epi8};
-            let [a, b] = transmute::<[Row; 2], [__m128i; 2]>([a, b]);
+            let [a, b] = transmute::<[Register; 2], [__m128i; 2]>([a, b]);
             transmute([_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)])
         }
         #[cfg(target_arch = "aarch64")]
         // SAFETY: NEON is part of aarch64, and a register is any sixteen bytes.
         unsafe {
             use std::arch::aarch64::{uint8x16_t, vzip1q_u8, vzip2q_u8};
-            let [a, b] = transmute::<[Row; 2], [uint8x16_t; 2]>([a, b]);
+            let [a, b] = transmute::<[Register; 2], [uint8x16_t; 2]>([a, b]);
             transmute([vzip1q_u8(a, b), vzip2q_u8(a, b)])
         }
     }
 
     #[inline(always)]
-    fn rotate<const N: usize>(mut rows: [Row; N], rounds: u32) -> [Row; N] {
+    fn rotate<const N: usize>(mut rows: [Register; N], rounds: u32) -> [Register; N] {
         for _ in 0..rounds {
             let before = rows;
             for i in 0..N / 2 {
@@ -137,7 +138,7 @@ mod vector {
         groups.len() * 16
     }
 
-    /// Each returns how many elements it dealt with.
+    /// Splits as many elements as it can into `planes`, and returns how many.
     pub fn split(elements: &[u8], planes: &mut [&mut [u8]]) -> usize {
         match planes.len() {
             2 => split_by::<2>(elements, planes),
@@ -148,6 +149,7 @@ mod vector {
         }
     }
 
+    /// Joins as many elements as it can from `planes`, and returns how many.
     pub fn join(element: usize, planes: &[u8], elements: &mut [u8]) -> usize {
         match element {
             2 => join_by::<2>(planes, elements),

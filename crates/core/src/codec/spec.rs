@@ -10,7 +10,7 @@ pub struct FilterSpec {
 }
 
 impl FilterSpec {
-    /// HDF5 gives no more parameters than this. A longer list has its true length, and zeros from here on.
+    /// The most parameters that HDF5 gives. A longer list has its true length, and zeros from here on.
     pub const MAX_PARAMETERS: usize = 256;
     /// `H5Z_FLAG_OPTIONAL`.
     pub const OPTIONAL: u32 = 1;

@@ -5,7 +5,8 @@ use crate::Direction;
 use crate::memory::Buffer;
 use crate::pool::Team;
 
-/// The sizes of input that are worth a trip to another process. Below the least, the trip costs as much as the work.
+/// The sizes of input that are worth a trip to another process. For a smaller input, the trip costs as much as the
+/// work.
 const PORTABLE_BYTES: std::ops::RangeInclusive<usize> = 32 << 10..=64 << 20;
 
 #[derive(Clone, Debug)]
@@ -24,12 +25,12 @@ pub struct Context<'a> {
     pub delegate: Option<&'a dyn Delegate>,
 }
 
-/// Something that is taken, and is given back when this is dropped.
+/// A guard for a resource, which is given back when the guard is dropped.
 pub type Hold = Box<dyn Send>;
 
 /// A stage's way to the [offloads](crate::offload).
 pub trait Delegate {
-    /// Has `work` done elsewhere, and returns the length of its output; none if this thread is to do it.
+    /// Has `work` done elsewhere, and returns the length of its output, or none if this thread is to do the work.
     fn run(&self, work: Work) -> Option<usize>;
     /// Announces that this process is encoding on its own CPU, for as long as the result lives.
     fn occupy(&self) -> Option<Hold>;
@@ -50,14 +51,14 @@ pub enum Data<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// One thread with no help.
+    /// The context of one thread with no help.
     pub const ALONE: Context<'static> = Context::new(Team::ALONE);
 
     pub const fn new(team: Team<'a>) -> Context<'a> {
         Context { team, in_host: false, delegate: None }
     }
 
-    /// The same context, on the thread that is inside HDF5.
+    /// A copy of this context for the thread that is inside HDF5.
     pub fn in_host(self) -> Context<'a> {
         Context { in_host: true, ..self }
     }
@@ -104,7 +105,7 @@ impl Stage {
         };
         let encoded =
             fz.encode(input, output.space(), |body| context.offer(self, Direction::Write, Data::FzBody(body)));
-        output.set_len(encoded.map_err(|flaw| Error::Encode(self.filter.name(), flaw.into()))?);
+        output.set_len(encoded.map_err(|cause| Error::Encode(self.filter.name(), cause.into()))?);
         Ok(())
     }
 
@@ -114,17 +115,17 @@ impl Stage {
         Ok(())
     }
 
-    /// Returns the decoded length.
+    /// Decodes `input`, and returns the decoded length.
     pub(super) fn decode_into(&self, context: Context, input: &[u8], output: &mut [u8]) -> Result<usize, Error> {
         if let Some(len) = context.offer(self, Direction::Read, Data::Chunk { input, output }) {
             return Ok(len);
         }
         let Filter::Fz(fz) = &self.filter else { return self.filter.decode(input, output) };
         let decoded = fz.decode(input, output, |body| context.offer(self, Direction::Read, Data::FzBody(body)));
-        decoded.map_err(|flaw| Error::Decode(self.filter.name(), flaw.into()))
+        decoded.map_err(|cause| Error::Decode(self.filter.name(), cause.into()))
     }
 
-    /// The quickest encoding that the same filter reads, if it has one that is much quicker.
+    /// The quickest encoding that the same filter reads, if that is much quicker than this stage's.
     pub fn cheapest(&self) -> Option<Stage> {
         let filter = match self.filter {
             Filter::Deflate { level: 1.., .. } => Filter::Deflate { level: 0, planes: 1 },

@@ -74,9 +74,9 @@ proptest! {
 
         let (mut mask, mut stored) = (0, raw.clone());
         for (position, filter) in filters.iter().enumerate() {
-            match trial::encode(filter, &stored).filter(|_| skipped >> position & 1 == 0) {
-                Some(next) => stored = next,
-                None => mask |= 1 << position,
+            match trial::encode(filter, &stored) {
+                Some(next) if skipped >> position & 1 == 0 => stored = next,
+                _ => mask |= 1 << position,
             }
         }
         prop_assert_eq!(decode(&whole, mask, &stored), Ok(raw));
@@ -84,7 +84,9 @@ proptest! {
 
     #[test]
     fn no_bytes_are_fatal_to_a_parser(head in any::<[u8; 16]>(), body in bytes()) {
-        trial::PARSERS.into_iter().for_each(|id| trial::check(id, &[&head[..], &body[..body.len().min(1500)]].concat()));
+        for id in trial::PARSERS {
+            trial::check(id, &[&head[..], &body[..body.len().min(1500)]].concat());
+        }
     }
 }
 

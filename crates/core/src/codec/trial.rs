@@ -1,4 +1,4 @@
-//! Checks of one filter on arbitrary bytes, for the property tests and the fuzzer. They panic at a fault.
+//! Checks of one filter on arbitrary bytes, for the property tests and the fuzzer. A check panics at a fault.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ fn zfp_parameters([kind, x, y, z, w, mode, first, second]: [u8; 8]) -> Option<(V
     ))
 }
 
-/// Decodes into exactly `len` bytes, and checks that those after them are left alone.
+/// Decodes into exactly `len` bytes, and checks that the bytes after them are left alone.
 fn decode(filter: &Filter, stored: &[u8], len: usize) -> Option<Vec<u8>> {
     let mut output = vec![0xa5; len + 64];
     let found = filter.decode(stored, &mut output[..len]).ok();
@@ -58,7 +58,7 @@ fn decode(filter: &Filter, stored: &[u8], len: usize) -> Option<Vec<u8>> {
     found.map(|found| output[..found].to_vec())
 }
 
-/// None if the filter declines.
+/// Encodes `raw`. Returns none if the filter declines.
 pub(super) fn encode(filter: &Filter, raw: &[u8]) -> Option<Vec<u8>> {
     let mut output = Arc::new(Buffers::default()).take(1).expect("there is memory");
     let encoded = filter.encode(Team::ALONE, raw, &mut output, false);
@@ -67,8 +67,8 @@ pub(super) fn encode(filter: &Filter, raw: &[u8]) -> Option<Vec<u8>> {
     encoded.ok().map(|()| output.to_vec())
 }
 
-/// The recipe is the parameters, some damage, and bytes. Those are decoded as they are; then encoded, and decoded both
-/// whole and damaged.
+/// Checks a filter on a recipe, which holds the parameters, some damage, and bytes. The bytes are decoded as they are;
+/// then encoded, and decoded both whole and damaged.
 pub fn check(id: u32, recipe: &[u8]) {
     let Some((picks, rest)) = recipe.split_first_chunk() else { return };
     let (Some((filter, len)), Some((damage, bytes))) = (filter(id, *picks), rest.split_first_chunk::<8>()) else {
@@ -77,9 +77,10 @@ pub fn check(id: u32, recipe: &[u8]) {
     decode(&filter, bytes, len.unwrap_or(1 + 16 * picks[7] as usize));
     let raw: Vec<u8> =
         bytes.iter().copied().cycle().take(len.unwrap_or(bytes.len() * (1 + picks[6] as usize % 4))).collect();
-    let Some(mut stored) = Some(&raw).filter(|raw| !raw.is_empty()).and_then(|raw| encode(&filter, raw)) else {
+    if raw.is_empty() {
         return;
-    };
+    }
+    let Some(mut stored) = encode(&filter, &raw) else { return };
     let back = decode(&filter, &stored, raw.len()).expect("what was encoded decodes");
     assert!(if filter.is_lossless() { back == raw } else { back.len() == raw.len() }, "{filter:?} changed the data");
     for [at, flip] in damage.as_chunks().0 {

@@ -9,13 +9,13 @@ use zfp_rs::{
     ZfpBitStreamRef, ZfpBitStreamRefMut, ZfpConfig, ZfpDimensionality, ZfpHeaderMask, ZfpMode, ZfpScalar, ZfpScalarType,
 };
 
-use super::{CORRUPT, Flaw, NO_ROOM, TOO_LONG, TRUNCATED};
+use super::{CORRUPT, FilterError, NO_ROOM, TOO_LONG, TRUNCATED};
 
 /// The version of ZFP's coding that `zfp-rs` has.
 const CODEC: u32 = 5;
-/// The longest header of a block. ZFP miscounts if it is given fewer bits than that, and `zfp-rs` does not.
+/// The bits in the longest header of a block. ZFP miscounts if it is given fewer bits than that, and `zfp-rs` does not.
 const BLOCK_HEADER: u32 = 19;
-/// For a block with so many values along an axis, the one that stands in each of the four places.
+/// Which value fills each of a block's four places along an axis, by how many values the block has there.
 const PADDING: [[usize; 4]; 5] = [[0; 4], [0; 4], [0, 1, 1, 0], [0, 1, 2, 0], [0, 1, 2, 3]];
 
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Zfp {
     config: ZfpConfig,
     scalar: ZfpScalarType,
     rank: ZfpDimensionality,
-    /// The fastest first; 1 past the rank.
+    /// The lengths of the axes, the fastest first, and 1 past the rank.
     shape: [usize; 4],
     bytes: usize,
     bound: usize,
@@ -41,8 +41,8 @@ macro_rules! by_type {
 }
 
 impl Zfp {
-    /// The first parameter holds versions, and the others ZFP's header, which must describe `bytes`. A big-endian
-    /// writer's header is swapped, and is not taken.
+    /// Parses the filter's parameters. The first holds versions, and the others ZFP's header, which must describe
+    /// `bytes`. A big-endian writer's header is swapped, and is not taken.
     pub fn new(parameters: &[u32], bytes: usize) -> Option<Zfp> {
         let (versions, words) = parameters.split_first().filter(|(_, words)| words.len() <= 5)?;
         let mut header = [0u64; 3];
@@ -55,10 +55,11 @@ impl Zfp {
         (known && zfp.bytes == bytes && header.bits_read <= 32 * words.len()).then_some(zfp)
     }
 
-    /// `dims` is the fastest first, and zero past the rank.
+    /// Makes the filter for a field. `dims` has the fastest axis first, and is zero past the rank.
     pub fn of(config: ZfpConfig, scalar: ZfpScalarType, dims: [usize; 4]) -> Option<Zfp> {
         let rank = ZfpDimensionality::try_from(dims.iter().filter(|len| **len > 0).count() as u32).ok()?;
-        let (shape, bound) = (dims.map(|len| len.max(1)), config.maximum_size(scalar, dims)?.checked_add(8)?);
+        let shape = dims.map(|len| len.max(1));
+        let bound = config.maximum_size(scalar, dims)?.checked_add(8)?;
         let bytes = shape.iter().try_fold(scalar.size(), |size, len| size.checked_mul(*len))?;
         let sane = config.mode() != ZfpMode::Expert || config.max_bits() >= BLOCK_HEADER.max(config.min_bits());
         sane.then_some(Zfp { config, scalar, rank, shape, bytes, bound })
@@ -89,8 +90,8 @@ impl Zfp {
         self.bound
     }
 
-    /// `output` must be aligned to eight bytes.
-    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    /// Encodes a field, and returns the length. `output` must be aligned to eight bytes.
+    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         let mut stream = ZfpBitStreamRefMut::from_bytes(&mut output[..self.bound / 8 * 8]).ok_or(NO_ROOM)?;
         by_type!(self.encode_as(input, &mut stream))?;
         let bits = stream.write_pos();
@@ -98,7 +99,7 @@ impl Zfp {
         if stream.overflowed() { Err(NO_ROOM) } else { Ok(bits.div_ceil(8) as usize) }
     }
 
-    pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         let output = output.get_mut(..self.bytes).ok_or(TOO_LONG)?;
 
         let mut words = crate::memory::zeros::<u64>(input.len().div_ceil(8)).or(Err(super::NO_MEMORY))?;
@@ -108,7 +109,7 @@ impl Zfp {
         if stream.read_pos() > 8 * input.len() as u64 { Err(TRUNCATED) } else { Ok(self.bytes) }
     }
 
-    fn encode_as<T: ZfpScalar>(&self, input: &[u8], stream: &mut ZfpBitStreamRefMut) -> Result<(), Flaw> {
+    fn encode_as<T: ZfpScalar>(&self, input: &[u8], stream: &mut ZfpBitStreamRefMut) -> Result<(), FilterError> {
         let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
         self.each_strip(|rows| {
             for x in (0..self.shape[0]).step_by(4) {
@@ -125,7 +126,7 @@ impl Zfp {
         })
     }
 
-    fn decode_as<T: ZfpScalar>(&self, stream: &mut ZfpBitStreamRef, output: &mut [u8]) -> Result<(), Flaw> {
+    fn decode_as<T: ZfpScalar>(&self, stream: &mut ZfpBitStreamRef, output: &mut [u8]) -> Result<(), FilterError> {
         let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
         self.each_strip(|rows| {
             for x in (0..self.shape[0]).step_by(4) {
@@ -141,8 +142,8 @@ impl Zfp {
         })
     }
 
-    /// A strip is a line of blocks along the fastest axis. Visits the first element of each row of each.
-    fn each_strip(&self, mut visit: impl FnMut(&[usize]) -> Result<(), Flaw>) -> Result<(), Flaw> {
+    /// Gives `visit` the first element of each row of each strip. A strip is a line of blocks along the fastest axis.
+    fn each_strip(&self, mut visit: impl FnMut(&[usize]) -> Result<(), FilterError>) -> Result<(), FilterError> {
         let ([nx, ny, nz, nw], mut rows) = (self.shape, vec![0; self.rank.block_size() / 4]);
         let along = |len: usize| (0..len).step_by(4).map(move |at| PADDING[(len - at).min(4)].map(|i| at + i));
         for (w, z) in along(nw).flat_map(|w| along(nz).map(move |z| (w, z))) {

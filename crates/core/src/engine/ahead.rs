@@ -6,44 +6,44 @@ enum Motion {
     Unknown,
     /// Each call goes on where the last one ended. A step is one chunk.
     Onward,
-    /// Each call is the last one, moved by this many chunks. A step is one call.
+    /// Each call is the previous call, moved by this many chunks. A step is one call.
     Stride(i64),
 }
 
-/// One dataset's calls. The distance grows with each step of a *run*, and is lost when the run ends. A run is expected to
-/// be as long as the last one, as batches and rows of tiles are.
+/// The pattern of one dataset's reads. The read-ahead distance grows with each step of a *run*, and is lost when the
+/// run ends. A run is expected to be as long as the last one, as batches and rows of tiles are.
 #[derive(Default)]
 pub struct Pattern {
     /// The first and last chunk of the previous call.
     previous: Option<(u64, u64)>,
     motion: Motion,
-    /// The steps of this run so far, and of the last.
+    /// The steps of this run so far, and of the previous run.
     run: u64,
     last_run: u64,
     /// Steps beyond the previous call that have been predicted already.
     predicted: u64,
 }
 
-/// What a call shows.
+/// What one call shows about the calls to come.
 #[derive(Default)]
-pub struct Guess {
-    /// The chunks to start on.
+pub struct Prediction {
+    /// The chunks to start decoding.
     pub chunks: Vec<u64>,
-    /// Whether the call was one that could have been predicted.
+    /// Whether the call could have been predicted.
     pub is_in_run: bool,
-    /// Whether it ends a run, so that earlier guesses were wrong.
+    /// Whether the call ends a run, so that earlier predictions were wrong.
     pub ends_run: bool,
 }
 
 impl Pattern {
-    /// Takes a call's chunks, in order. The guess reaches at most `limit` chunks ahead.
-    pub fn predict(&mut self, touched: &[u64], limit: u64) -> Guess {
+    /// Notes the chunks that a call `touched`, in order, and predicts at most `limit` chunks ahead.
+    pub fn predict(&mut self, touched: &[u64], limit: u64) -> Prediction {
         let (first, last, len) = (touched[0], touched[touched.len() - 1], touched.len() as u64);
-        let Some(previous) = self.previous.replace((first, last)) else { return Guess::default() };
+        let Some(previous) = self.previous.replace((first, last)) else { return Prediction::default() };
         let (motion, moved) = if last - first + 1 == len && last > previous.1 && first.wrapping_sub(previous.1) <= 1 {
             (Motion::Onward, last - previous.1)
         } else if first == previous.0 || last == previous.1 {
-            return Guess::default();
+            return Prediction::default();
         } else {
             (Motion::Stride(first.wrapping_sub(previous.0) as i64), 1)
         };
@@ -57,30 +57,30 @@ impl Pattern {
         let (unit, stride) = match motion {
             Motion::Stride(stride) if !ends_run => (touched, stride),
             Motion::Onward => (&[last][..], 1),
-            _ => return Guess { ends_run, ..Guess::default() },
+            _ => return Prediction { ends_run, ..Prediction::default() },
         };
         self.run += moved;
         let likely = self.last_run.checked_sub(self.run).unwrap_or_else(|| 2 * (self.run - self.last_run));
         let (reach, known) = (likely.min(limit / unit.len() as u64), self.predicted.saturating_sub(moved));
-        // Topping up in lumps lets small chunks travel in batches.
+        // Topping up in lumps lets small chunks go to the pool in batches.
         self.predicted = if known + reach / 8 < reach { reach } else { known };
         let shifted = |step: u64| {
             let shift = stride.saturating_mul(step as i64);
             unit.iter().filter_map(move |chunk| chunk.checked_add_signed(shift))
         };
-        Guess { chunks: (known + 1..=self.predicted).flat_map(shifted).collect(), is_in_run: true, ends_run }
+        Prediction { chunks: (known + 1..=self.predicted).flat_map(shifted).collect(), is_in_run: true, ends_run }
     }
 }
 
-/// Whether reading ahead has paid of late, over all datasets. It stops while it has not, so at most about one chunk in
-/// five is decoded in vain.
+/// A score of how well reading ahead has paid of late, over all datasets. Reading ahead stops while the score is
+/// negative, so at most about one chunk in five is decoded in vain.
 #[derive(Default)]
-pub struct Credit(i64);
+pub struct ReadAheadScore(i64);
 
-impl Credit {
-    /// How many bytes read in a run make up for one that was decoded in vain.
+impl ReadAheadScore {
+    /// How many bytes read in a run make up for a byte that was decoded in vain.
     const PENALTY: i64 = 4;
-    /// Bounds how long the past counts, in bytes.
+    /// The bound on the score in bytes, which limits how long the past counts.
     const MOST: i64 = 128 << 20;
 
     pub fn is_good(&self) -> bool {

@@ -6,24 +6,24 @@ use crate::memory::Buffer;
 use crate::pool::{Lane, Task};
 
 /// A chunk's bytes, which a worker may still be making.
-pub enum Bytes<T = Buffer> {
+pub enum ChunkBytes<T = Buffer> {
     Coming(Task<Result<T, Error>>),
     Here(Result<T, Error>),
 }
 
-impl<T: Send + 'static> Bytes<T> {
+impl<T: Send + 'static> ChunkBytes<T> {
     pub fn finish(self, lane: &mut Lane) -> Result<T, Error> {
         match self {
-            Bytes::Coming(task) => lane.finish(task)?,
-            Bytes::Here(result) => result,
+            ChunkBytes::Coming(task) => lane.finish(task)?,
+            ChunkBytes::Here(result) => result,
         }
     }
 
     pub fn wait(&mut self, lane: &mut Lane) -> Result<&T, Error> {
-        if let Bytes::Coming(_) = self {
-            *self = Bytes::Here(std::mem::replace(self, Bytes::Here(Err(Error::NeedsHdf5))).finish(lane));
+        if let ChunkBytes::Coming(_) = self {
+            *self = ChunkBytes::Here(std::mem::replace(self, ChunkBytes::Here(Err(Error::NeedsHdf5))).finish(lane));
         }
-        let Bytes::Here(result) = self else { unreachable!("just finished") };
+        let ChunkBytes::Here(result) = self else { unreachable!("just finished") };
         result.as_ref().map_err(Error::clone)
     }
 }
@@ -31,7 +31,7 @@ impl<T: Send + 'static> Bytes<T> {
 /// A chunk that the parent process had not stored when it forked.
 pub enum Inherited {
     Raw(Buffer),
-    Encoded(Bytes<Chunk>),
+    Encoded(ChunkBytes<Chunk>),
 }
 
 impl Inherited {
@@ -39,7 +39,7 @@ impl Inherited {
         if let Inherited::Raw(raw) = self { Some(raw) } else { None }
     }
 
-    pub fn encoded(&mut self) -> Option<&mut Bytes<Chunk>> {
+    pub fn encoded(&mut self) -> Option<&mut ChunkBytes<Chunk>> {
         if let Inherited::Encoded(bytes) = self { Some(bytes) } else { None }
     }
 }

@@ -1,31 +1,31 @@
 //! Clean chunks: decoded copies of what is stored or queued.
 //!
-//! An open dataset has a tier of its *own*, as large as HDF5's cache for it, so other datasets' reads cannot evict those.
-//! What falls out of that goes to one *shared* tier, whose size has to be earned. It grows when a read misses a chunk
-//! that a full budget would have kept, and shrinks with every chunk that it evicts. So a scan, or random reads in far more
-//! than would fit, cost no more memory than on stock HDF5. Chunks that are read *ahead* wait in a third tier until
-//! their first use.
+//! An open dataset has a tier of its *own*, as large as HDF5's cache for it, so other datasets' reads cannot evict
+//! those chunks. What falls out of that tier goes to one *shared* tier, whose size has to be earned. The shared tier
+//! grows when a read misses a chunk that a full budget would have kept, and shrinks with every chunk that it evicts. So
+//! a scan, or random reads in far more than would fit, cost no more memory than on stock HDF5. Chunks that are read
+//! *ahead* wait in a third tier until their first use.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::History;
-use super::{Bytes, Id, Key};
+use super::history::ChunkHistory;
+use super::{ChunkBytes, Id, Key};
 use crate::grid::Dims;
 use crate::memory::Buffer;
 
-/// The shared tier's size before anything is earned. It keeps its newest chunk whatever that takes.
+/// The shared tier's size before anything is earned. The tier keeps its newest chunk whatever that takes.
 const UNEARNED: usize = 2 << 20;
-/// An eviction costs the shared tier half a chunk. So with this many for each regretted one, it grows while more than a
-/// quarter of the misses could have been hits.
+/// The chunks that the shared tier earns for each avoidable miss. An eviction costs half a chunk, so the tier grows
+/// while more than a quarter of the misses could have been hits.
 const GAIN: usize = 2;
-/// The same, for a dataset that would fit whole: then growing ends all its misses.
+/// The chunks earned for each avoidable miss in a dataset that would fit whole: then growing ends all its misses.
 const GAIN_IF_ALL_FITS: usize = 8;
 /// The most absent chunks that are remembered for a dataset.
 const MAX_HOLES: usize = 4096;
 
-/// In the order in which they give way.
+/// The cache's tiers, in the order in which they are evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     Shared,
@@ -34,18 +34,19 @@ enum Tier {
 }
 
 struct Entry {
-    bytes: Bytes,
+    bytes: ChunkBytes,
     cost: usize,
     tier: Tier,
     used: u64,
-    /// The time under which the entry is in [`Cache::order`]. It lags behind, so that a hit costs no reordering.
+    /// The time under which the entry is in [`Cache::order`]. This time lags behind `used`, so that a hit costs no
+    /// reordering.
     listed: u64,
 }
 
 #[derive(Default)]
-struct Shelf {
+struct DatasetCache {
     entries: FxHashMap<Dims, Entry>,
-    /// Chunks that the store lacks. Asking it takes longer than a small read does on stock HDF5.
+    /// Chunks that the store lacks. Asking the store takes longer than a small read does on stock HDF5.
     holes: FxHashSet<Dims>,
     own: usize,
     ahead_bytes: usize,
@@ -53,8 +54,8 @@ struct Shelf {
 
 #[derive(Default)]
 pub struct Cache {
-    /// A dataset of which nothing is known has no entry.
-    shelves: FxHashMap<Id, Shelf>,
+    /// Each dataset's chunks. A dataset of which nothing is known has no entry.
+    datasets: FxHashMap<Id, DatasetCache>,
     order: BTreeMap<(Tier, u64), Key>,
     clock: u64,
     pub own_bytes: usize,
@@ -63,24 +64,26 @@ pub struct Cache {
     pub earned: usize,
     /// The bytes of all chunks that have been let go, and what that figure was as each one went.
     dropped_bytes: u64,
-    dropped: History,
+    dropped: ChunkHistory,
 }
 
 impl Cache {
     pub fn knows(&self, id: Id) -> bool {
-        self.shelves.contains_key(&id)
+        self.datasets.contains_key(&id)
     }
 
     pub fn contains(&self, id: Id, index: &Dims) -> bool {
-        self.shelves.get(&id).is_some_and(|shelf| shelf.entries.contains_key(index) || shelf.holes.contains(index))
+        self.datasets
+            .get(&id)
+            .is_some_and(|dataset| dataset.entries.contains_key(index) || dataset.holes.contains(index))
     }
 
     pub fn is_hole(&self, id: Id, index: &Dims) -> bool {
-        self.shelves.get(&id).is_some_and(|shelf| shelf.holes.contains(index))
+        self.datasets.get(&id).is_some_and(|dataset| dataset.holes.contains(index))
     }
 
     pub fn note_hole(&mut self, (id, index): Key) {
-        let holes = &mut self.shelves.entry(id).or_default().holes;
+        let holes = &mut self.datasets.entry(id).or_default().holes;
         if holes.len() >= MAX_HOLES {
             holes.clear();
         }
@@ -88,36 +91,41 @@ impl Cache {
     }
 
     pub fn ahead_bytes_of(&self, id: Id) -> usize {
-        self.shelves.get(&id).map_or(0, |shelf| shelf.ahead_bytes)
+        self.datasets.get(&id).map_or(0, |dataset| dataset.ahead_bytes)
     }
 
-    /// Marks a chunk as used, and gives it. None unless it has been used before.
+    /// Marks a chunk as used, and returns it. Returns none for a chunk that is not cached, or that was read ahead and
+    /// has not been used yet.
     pub fn hit(&mut self, id: Id, index: &Dims) -> Option<&Buffer> {
-        let entry = self.shelves.get_mut(&id)?.entries.get_mut(index)?;
+        let entry = self.datasets.get_mut(&id)?.entries.get_mut(index)?;
         self.clock += 1;
         entry.used = self.clock;
         entry.ready()
     }
 
-    /// The same, leaving its turn as it is.
+    /// Returns a chunk as [`Cache::hit`] does, but does not mark it as used.
     pub fn peek(&self, id: Id, index: &Dims) -> Option<&Buffer> {
-        self.shelves.get(&id)?.entries.get(index)?.ready()
+        self.datasets.get(&id)?.entries.get(index)?.ready()
     }
 
-    pub fn take(&mut self, (id, index): &Key) -> Option<Bytes> {
-        let shelf = self.shelves.get_mut(id)?;
-        shelf.holes.remove(index);
-        let entry = shelf.entries.remove(index)?;
+    pub fn take(&mut self, (id, index): &Key) -> Option<ChunkBytes> {
+        let dataset = self.datasets.get_mut(id)?;
+        dataset.holes.remove(index);
+        let entry = dataset.entries.remove(index)?;
         self.order.remove(&(entry.tier, entry.listed));
         match entry.tier {
             Tier::Shared => self.shared_bytes -= entry.cost,
             Tier::Ahead(_) => {
-                (self.ahead_bytes, shelf.ahead_bytes) = (self.ahead_bytes - entry.cost, shelf.ahead_bytes - entry.cost)
+                self.ahead_bytes -= entry.cost;
+                dataset.ahead_bytes -= entry.cost;
             }
-            Tier::Own(_) => (self.own_bytes, shelf.own) = (self.own_bytes - entry.cost, shelf.own - 1),
+            Tier::Own(_) => {
+                self.own_bytes -= entry.cost;
+                dataset.own -= 1;
+            }
         }
-        if shelf.entries.is_empty() && shelf.holes.is_empty() {
-            self.shelves.remove(id);
+        if dataset.entries.is_empty() && dataset.holes.is_empty() {
+            self.datasets.remove(id);
         }
         Some(entry.bytes)
     }
@@ -125,18 +133,18 @@ impl Cache {
     /// Adds a chunk that has just been used. The dataset may have `own` chunks in its own tier.
     pub fn put(&mut self, key: Key, raw: Buffer, cost: usize, own: usize) {
         let id = key.0;
-        self.insert(key, Bytes::Here(Ok(raw)), cost, if own > 0 { Tier::Own(id) } else { Tier::Shared });
+        self.insert(key, ChunkBytes::Here(Ok(raw)), cost, if own > 0 { Tier::Own(id) } else { Tier::Shared });
         self.limit_own(id, own);
     }
 
-    pub fn put_ahead(&mut self, key: Key, bytes: Bytes, cost: usize) {
+    pub fn put_ahead(&mut self, key: Key, bytes: ChunkBytes, cost: usize) {
         let tier = Tier::Ahead(key.0);
         self.insert(key, bytes, cost, tier);
     }
 
-    /// Moves a dataset's oldest chunks to the shared tier, until its own has `most`.
+    /// Moves a dataset's oldest chunks to the shared tier, until the dataset's own tier has at most `most`.
     pub fn limit_own(&mut self, id: Id, most: usize) {
-        while self.shelves.get(&id).is_some_and(|shelf| shelf.own > most)
+        while self.datasets.get(&id).is_some_and(|dataset| dataset.own > most)
             && let Some((key, cost)) = self.oldest(Tier::Own(id))
             && let Some(bytes) = self.take(&key)
         {
@@ -144,7 +152,7 @@ impl Cache {
         }
     }
 
-    /// Drops the chunks that were read ahead for a dataset, but for those `wanted`. Returns their bytes.
+    /// Drops the chunks that were read ahead for a dataset, except the `wanted` chunks. Returns the bytes dropped.
     pub fn drop_ahead(&mut self, id: Id, wanted: impl Fn(&Dims) -> bool) -> usize {
         let (before, tier) = (self.ahead_bytes, Tier::Ahead(id));
         if self.ahead_bytes_of(id) > 0 {
@@ -158,18 +166,18 @@ impl Cache {
 
     /// Drops all that is known of a dataset.
     pub fn forget(&mut self, id: Id) {
-        let Some(shelf) = self.shelves.get(&id) else { return };
-        for index in shelf.entries.keys().cloned().collect::<Vec<_>>() {
+        let Some(dataset) = self.datasets.get(&id) else { return };
+        for index in dataset.entries.keys().cloned().collect::<Vec<_>>() {
             self.take(&(id, index));
         }
-        self.shelves.remove(&id);
+        self.datasets.remove(&id);
     }
 
     pub fn clear(&mut self) {
         *self = Cache::default();
     }
 
-    /// The bytes by which the shared tier may still grow, beyond what it has unearned.
+    /// The bytes by which the shared tier may still grow, beyond [`UNEARNED`].
     pub fn room_to_grow(&self) -> usize {
         self.earned.saturating_sub(self.shared_bytes)
     }
@@ -186,28 +194,30 @@ impl Cache {
         self.earned = self.earned.saturating_sub(cost / 2);
     }
 
-    /// Takes note of a miss. Returns whether a shared tier of `room` bytes would have had the chunk.
-    pub fn regrets(&mut self, key: &Key, cost: usize, room: usize, dataset_bytes: u64) -> bool {
+    /// Takes note of a miss. Returns whether the miss was avoidable: whether a shared tier of `room` bytes would have
+    /// had the chunk.
+    pub fn note_miss(&mut self, key: &Key, cost: usize, room: usize, dataset_bytes: u64) -> bool {
         let since = self.dropped.take(key).map(|then| self.dropped_bytes - then);
-        let regrets = since.is_some_and(|since| since + (self.shared_bytes + cost) as u64 <= room as u64);
-        if regrets {
+        let was_avoidable = since.is_some_and(|since| since + (self.shared_bytes + cost) as u64 <= room as u64);
+        if was_avoidable {
             let gain = if dataset_bytes <= room as u64 { GAIN_IF_ALL_FITS } else { GAIN };
             self.earned = (self.earned + gain * cost).min(room);
         }
-        regrets
+        was_avoidable
     }
 
-    /// Evicts what the shared tier has not earned, and whatever else keeps it and the chunks read ahead from fitting `room`.
+    /// Evicts what the shared tier has not earned, and whatever else keeps that tier and the chunks read ahead from
+    /// fitting `room`.
     pub fn trim(&mut self, room: usize) {
         while self.shared_bytes > 0 {
             let is_over = self.shared_bytes + self.ahead_bytes > room;
             if !is_over && self.shared_bytes <= UNEARNED + self.earned {
                 break;
             }
-            let Some((key, cost)) = self.oldest(Tier::Shared).filter(|(_, cost)| is_over || *cost < self.shared_bytes)
-            else {
+            let Some((key, cost)) = self.oldest(Tier::Shared) else { break };
+            if !is_over && cost >= self.shared_bytes {
                 break;
-            };
+            }
             self.take(&key);
             self.note_dropped(&key, cost);
         }
@@ -218,18 +228,22 @@ impl Cache {
         }
     }
 
-    fn insert(&mut self, key: Key, bytes: Bytes, cost: usize, tier: Tier) {
-        let shelf = self.shelves.entry(key.0).or_default();
+    fn insert(&mut self, key: Key, bytes: ChunkBytes, cost: usize, tier: Tier) {
+        let dataset = self.datasets.entry(key.0).or_default();
         match tier {
             Tier::Shared => self.shared_bytes += cost,
             Tier::Ahead(_) => {
-                (self.ahead_bytes, shelf.ahead_bytes) = (self.ahead_bytes + cost, shelf.ahead_bytes + cost)
+                self.ahead_bytes += cost;
+                dataset.ahead_bytes += cost;
             }
-            Tier::Own(_) => (self.own_bytes, shelf.own) = (self.own_bytes + cost, shelf.own + 1),
+            Tier::Own(_) => {
+                self.own_bytes += cost;
+                dataset.own += 1;
+            }
         }
         self.clock += 1;
         let entry = Entry { bytes, cost, tier, used: self.clock, listed: self.clock };
-        assert!(shelf.entries.insert(key.1.clone(), entry).is_none(), "a chunk was cached twice");
+        assert!(dataset.entries.insert(key.1.clone(), entry).is_none(), "a chunk was cached twice");
         self.order.insert((tier, self.clock), key);
     }
 
@@ -237,7 +251,7 @@ impl Cache {
     fn oldest(&mut self, tier: Tier) -> Option<(Key, usize)> {
         loop {
             let (&place, key) = self.order.range((tier, 0)..=(tier, u64::MAX)).next()?;
-            let entry = self.shelves.get_mut(&key.0)?.entries.get_mut(&key.1)?;
+            let entry = self.datasets.get_mut(&key.0)?.entries.get_mut(&key.1)?;
             if entry.used == entry.listed {
                 return Some((key.clone(), entry.cost));
             }
@@ -250,6 +264,6 @@ impl Cache {
 
 impl Entry {
     fn ready(&self) -> Option<&Buffer> {
-        if let Bytes::Here(Ok(raw)) = &self.bytes { Some(raw) } else { None }
+        if let ChunkBytes::Here(Ok(raw)) = &self.bytes { Some(raw) } else { None }
     }
 }

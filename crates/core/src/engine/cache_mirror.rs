@@ -1,10 +1,11 @@
 //! The chunks of a lossy dataset that HDF5's own cache would still be holding, as the program wrote them.
 //!
-//! On stock HDF5, a partial write to one of these changes the exact values, which then pass the filter once. Decoding our
-//! stored chunk instead would add a second loss. So we keep the same chunks, and can give them to HDF5.
+//! On stock HDF5, a partial write to such a chunk changes the exact values, which then pass the filter once. Decoding
+//! our stored chunk instead would add a second loss. So we keep the same chunks, and can give them to HDF5.
 //!
-//! That cache is a list and a hash table. A new chunk evicts the one in its slot; then, if the cache is full, the first
-//! complete one among the oldest; failing that the oldest, unless that share is all of them. A chunk that is written again moves up one place.
+//! HDF5's cache is a list and a hash table. A new chunk evicts the chunk in its slot. If the cache is still full, HDF5
+//! evicts the first complete chunk among the oldest few; failing that the oldest chunk, unless those few are the whole
+//! list. A chunk that is written again moves up one place.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -13,17 +14,18 @@ use super::{Engine, Error, Id, Plan};
 use crate::grid::{Dims, Piece, Source, volume};
 use crate::memory::{Buffer, Buffers};
 
-struct Entry {
+struct MirrorEntry {
     piece: Piece,
     slot: u64,
     unwritten: u64,
-    /// None until the end of the call that wrote it.
+    /// The chunk's bytes, which are copied at the end of the call that wrote them.
     raw: Option<Buffer>,
 }
 
+/// A copy of what HDF5's chunk cache would hold for one lossy dataset.
 #[derive(Default)]
 pub struct CacheMirror {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<MirrorEntry>,
     taken: HashSet<u64>,
     /// The bits that each dimension has in the hash, which follow from the extent.
     widths: Dims,
@@ -31,7 +33,8 @@ pub struct CacheMirror {
 }
 
 impl Engine {
-    /// Has `mirror` take in a write whose pieces all cover their chunks. Its copies have the room that HDF5's cache would.
+    /// Has `mirror` take in a write whose pieces all cover their chunks. The mirror's copies have the room that HDF5's
+    /// cache would.
     pub fn remember(&mut self, mirror: &mut CacheMirror, id: Id, source: &Source, extent: &[u64]) -> Result<(), Error> {
         let plan = self.plan(id);
         let total = volume(&plan.grid.counts(extent)).unwrap_or(u64::MAX);
@@ -55,17 +58,22 @@ impl CacheMirror {
         };
         if self.widths.get(1..) != widths.get(1..) {
             self.taken.clear();
-            self.entries.iter_mut().for_each(|entry| entry.slot = slot(&entry.piece.index));
+            for entry in &mut self.entries {
+                entry.slot = slot(&entry.piece.index);
+            }
             self.entries.retain(|entry| self.taken.insert(entry.slot));
             (self.widths, self.chunk) = (widths.clone(), plan.grid.chunk.clone());
         }
         for piece in source.pieces() {
             let slot = slot(&piece.index);
-            let rival = (!self.taken.insert(slot)).then(|| self.entries.iter().position(|entry| entry.slot == slot));
-            let rival = rival.flatten().and_then(|at| Some((at, self.entries.remove(at)?)));
+            let is_slot_taken = !self.taken.insert(slot);
             let (mut at, mut unwritten) = (usize::MAX, plan.grid.volume());
-            if let Some((place, rival)) = rival.filter(|(_, rival)| rival.piece.index == piece.index) {
-                (at, unwritten) = (place + 1, rival.unwritten);
+            if is_slot_taken
+                && let Some(place) = self.entries.iter().position(|entry| entry.slot == slot)
+                && let Some(replaced) = self.entries.remove(place)
+                && replaced.piece.index == piece.index
+            {
+                (at, unwritten) = (place + 1, replaced.unwritten);
             }
             while at == usize::MAX && self.entries.len() >= most {
                 let oldest = (self.entries.len() as f64 * cache.preemption) as usize + 1;
@@ -75,9 +83,9 @@ impl CacheMirror {
                 self.taken.remove(&evicted.slot);
             }
             let unwritten = unwritten.saturating_sub(piece.elements);
-            self.entries.insert(at.min(self.entries.len()), Entry { piece, slot, unwritten, raw: None });
+            self.entries.insert(at.min(self.entries.len()), MirrorEntry { piece, slot, unwritten, raw: None });
         }
-        // They are nearly always the newest.
+        // Entries without bytes are nearly always the newest.
         for entry in
             self.entries.iter_mut().rev().filter(|entry| entry.raw.is_none()).take(source.chunk_count() as usize)
         {
@@ -98,7 +106,7 @@ impl CacheMirror {
         &self.chunk
     }
 
-    /// Each one's index and bytes, oldest first.
+    /// Each chunk's index and bytes, oldest first.
     pub fn chunks(&self) -> impl Iterator<Item = (&Dims, &[u8])> {
         self.entries.iter().filter_map(|entry| Some((&entry.piece.index, entry.raw.as_deref()?)))
     }

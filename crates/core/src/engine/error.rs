@@ -3,7 +3,7 @@
 use h5jet_guest::Panic;
 
 use crate::codec;
-use crate::grid::Returned;
+use crate::grid::LoanEnded;
 use crate::memory::OutOfMemory;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -11,7 +11,7 @@ pub enum Error {
     /// Nothing is known to be wrong, but the call should be left to HDF5.
     #[error("a stored chunk cannot be interpreted")]
     NeedsHdf5,
-    /// HDF5 may manage the call with less.
+    /// Memory ran out. HDF5 may manage the call with less.
     #[error(transparent)]
     Memory(#[from] OutOfMemory),
     #[error("{0}")]
@@ -27,7 +27,7 @@ macro_rules! failures {
         }
     )*};
 }
-failures!(Panic, Returned);
+failures!(Panic, LoanEnded);
 
 impl From<codec::Error> for Error {
     fn from(error: codec::Error) -> Error {

@@ -1,8 +1,8 @@
 //! Encodes, ahead of need, the chunks that HDF5 is expected to filter in a collective write.
 //!
-//! Those are the chunks that this rank covers. A guess is the output of the first compressing stage, and a checksum of its
-//! input. It is used only if HDF5 brings the very bytes that gathering the chunk again gives: that is quicker than keeping
-//! them in fresh memory. Each hit makes room for another guess.
+//! HDF5 is expected to filter the chunks that this rank covers. A guess is the output of the first compressing stage,
+//! and a checksum of that stage's input. A guess is used only if HDF5 brings the very bytes that gathering the chunk
+//! again gives: that is quicker than keeping the bytes in fresh memory. Each hit makes room for another guess.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,19 +18,19 @@ use crate::memory::{Buffer, Buffers};
 use crate::meter::Count;
 use crate::pool::{Lane, Task};
 
-/// A miss is compared with every guess.
+/// The most guesses at a time. They are bounded because a miss is compared with every guess.
 const MAX_GUESSES: usize = 4096;
 
-/// One dataset's share of the call.
+/// One dataset's write, within a collective call.
 #[derive(Clone)]
 pub struct DatasetWrite {
     pub plan: Arc<Plan>,
-    /// None if this rank has nothing to write, or we cannot tell what.
+    /// The program's buffer, or none if this rank has nothing to write or we cannot tell what it writes.
     pub source: Option<Source>,
 }
 
-enum State {
-    Coming(Task<Result<State, Error>>),
+enum GuessState {
+    Coming(Task<Result<GuessState, Error>>),
     /// Another node has the task.
     Lent(u32),
     Ready(u32, Buffer),
@@ -40,28 +40,29 @@ enum State {
 struct Guess {
     write: usize,
     piece: Piece,
-    state: State,
+    state: GuessState,
     was_hit: bool,
 }
 
+/// The guesses for one collective write, and the chunks that are still to be guessed.
 pub struct Forecast {
     writes: Vec<DatasetWrite>,
     later: VecDeque<(usize, Piece)>,
-    /// Hits go to the back, if they are kept at all.
+    /// The guesses under way or ready. Hits go to the back, if they are kept at all.
     guesses: VecDeque<Guess>,
     /// How many guesses the budget has room for, and how many are made at a time.
     room: usize,
     window: usize,
-    /// Where there may be guesses that nobody has begun.
+    /// The positions in `guesses` that may hold guesses which nobody has begun.
     unbegun: std::ops::Range<usize>,
-    /// While this rank has guesses to make, its helpers leave it the core.
+    /// A hold that keeps this rank's helpers off its core while the rank has guesses to make.
     occupied: Option<Hold>,
     pub(super) buffers: Arc<Buffers>,
     pub(super) lane: Lane,
 }
 
 impl DatasetWrite {
-    /// The stages before the first that compresses, and that one.
+    /// The stages before the first compressing stage, and the compressing stage itself.
     fn stages(&self) -> Option<(&[Stage], &Stage)> {
         let stages = self.plan.pipeline.stages();
         self.plan.pipeline.compressor().map(|position| (&stages[..position], &stages[position]))
@@ -71,7 +72,7 @@ impl DatasetWrite {
         self.stages().is_some_and(|(_, stage)| stage.is_portable(self.plan.bytes()))
     }
 
-    /// Gives `work` the compressing stage, what that will be given, and a spare buffer.
+    /// Gives `work` the compressing stage, that stage's input, and a spare buffer.
     fn with_input<T>(
         &self,
         context: Context,
@@ -100,7 +101,7 @@ impl DatasetWrite {
 }
 
 impl Forecast {
-    /// It may use `memory` bytes.
+    /// Makes a forecast that may use `memory` bytes.
     pub(super) fn new(writes: Vec<DatasetWrite>, memory: usize, buffers: Arc<Buffers>, lane: Lane) -> Forecast {
         let mut later = VecDeque::new();
         for (number, write) in writes.iter().enumerate().filter(|(_, write)| write.stages().is_some()) {
@@ -108,9 +109,11 @@ impl Forecast {
             later.extend(pieces.filter(|piece| piece.covers).map(|piece| (number, piece)));
         }
         let room = MAX_GUESSES.min(memory / writes.iter().map(|write| write.plan.cost).max().unwrap_or(1));
-        let (guesses, occupied) =
-            (VecDeque::new(), later.front().and_then(|(first, _)| writes[*first].plan.offloads.occupy()));
-        Forecast { writes, later, guesses, room, window: 0, unbegun: 0..0, occupied, buffers, lane }
+        let occupied = match later.front() {
+            Some((first, _)) => writes[*first].plan.offloads.occupy(),
+            None => None,
+        };
+        Forecast { writes, later, guesses: VecDeque::new(), room, window: 0, unbegun: 0..0, occupied, buffers, lane }
     }
 
     pub fn writes(&self) -> &[DatasetWrite] {
@@ -143,23 +146,27 @@ impl Forecast {
     }
 
     fn fill(&mut self) {
-        while let Some((number, piece)) = self.later.pop_front_if(|_| self.guesses.len() < self.window) {
+        while self.guesses.len() < self.window
+            && let Some((number, piece)) = self.later.pop_front()
+        {
             let (write, buffers, own) = (self.writes[number].clone(), self.buffers.clone(), piece.clone());
             let task = tasks::submit(&mut self.lane, &self.writes[number].plan, Direction::Write, move |context| {
                 write.with_input(context, &own, &buffers, |stage, input, mut output| {
                     stage.encode(context, input, &mut output)?;
-                    Ok(State::Ready(crc32(input), output.compact()))
+                    Ok(GuessState::Ready(crc32(input), output.compact()))
                 })
             });
-            self.guesses.push_back(Guess { write: number, piece, state: State::Coming(task), was_hit: false });
+            self.guesses.push_back(Guess { write: number, piece, state: GuessState::Coming(task), was_hit: false });
         }
         self.unbegun.end = self.guesses.len();
-        self.occupied.take_if(|_| self.guesses.is_empty() && self.later.is_empty());
-        self.lane.nudge();
+        if self.guesses.is_empty() && self.later.is_empty() {
+            self.occupied = None;
+        }
+        self.lane.send_if_worthwhile();
     }
 
-    /// The share and output of the guess whose stage is `wanted` and whose input is `input`. With `keep`, the guess stays,
-    /// in case another chunk has the same bytes.
+    /// Finds the guess whose stage is `wanted` and whose input is `input`, and returns the number of its dataset's
+    /// write and its output. With `keep`, the guess stays, in case another chunk has the same bytes.
     pub(super) fn find(
         &mut self,
         wanted: impl Fn(&Stage) -> bool,
@@ -168,56 +175,65 @@ impl Forecast {
     ) -> Option<(usize, Buffer)> {
         let is_wanted = |guess: &Guess| self.writes[guess.write].stages().is_some_and(|(_, stage)| wanted(stage));
         // This is most likely the next chunk. If nobody has begun its guess, it is quicker to do without.
-        let is_unbegun = |guess: &mut Guess| !keep && matches!(&guess.state, State::Coming(task) if task.cancel());
+        let is_unbegun = |guess: &mut Guess| !keep && matches!(&guess.state, GuessState::Coming(task) if task.cancel());
         if self.guesses.pop_front_if(|front| is_wanted(front) && is_unbegun(front)).is_some() || self.guesses.is_empty()
         {
             self.fill();
             return None;
         }
         let sum = crc32(input);
-        let position = self.guesses.iter_mut().position(|guess| {
-            let (write, is_wanted) = (&self.writes[guess.write], is_wanted(guess));
-            if is_wanted && let State::Coming(_) = guess.state {
-                let State::Coming(task) = std::mem::replace(&mut guess.state, State::Failed) else { unreachable!() };
-                guess.state = self.lane.finish(task).ok().and_then(Result::ok).unwrap_or(State::Failed);
+        let mut position = None;
+        for (at, guess) in self.guesses.iter_mut().enumerate() {
+            if !is_wanted(guess) {
+                continue;
+            }
+            let write = &self.writes[guess.write];
+            if let GuessState::Coming(_) = guess.state {
+                let GuessState::Coming(task) = std::mem::replace(&mut guess.state, GuessState::Failed) else {
+                    unreachable!()
+                };
+                guess.state = self.lane.finish(task).ok().and_then(Result::ok).unwrap_or(GuessState::Failed);
             }
             let is_same = |_: &Stage, known: &[u8], _| Ok(known == input);
-            is_wanted
-                && matches!(guess.state, State::Ready(known, _) if known == sum)
+            if matches!(guess.state, GuessState::Ready(known, _) if known == sum)
                 && write.with_input(write.plan.context(self.lane.team()), &guess.piece, &self.buffers, is_same)
                     == Ok(true)
-        });
-        // One that half the window has passed is for a chunk that another rank was given, or that we got wrong.
+            {
+                position = Some(at);
+                break;
+            }
+        }
+        // A guess that half the window has passed is for a chunk that another rank was given, or that we got wrong.
         let is_passed = position.is_some_and(|position| position > self.window / 2) && !self.later.is_empty();
         let hit = position.and_then(|position| self.guesses.remove(position));
-        self.guesses.pop_front_if(|front| !keep && (is_passed || matches!(front.state, State::Failed)));
+        self.guesses.pop_front_if(|front| !keep && (is_passed || matches!(front.state, GuessState::Failed)));
         if hit.is_none() {
             // HDF5 takes chunks that are already stored in the order of their addresses.
             self.window = self.room.min(2 * self.window);
         }
         self.fill();
-        let Guess { write, piece, state: State::Ready(sum, output), .. } = hit? else { return None };
+        let Guess { write, piece, state: GuessState::Ready(sum, output), .. } = hit? else { return None };
         if keep {
             let mut copy = self.buffers.take(output.len()).ok()?;
             copy.copy_from(&output);
-            self.guesses.push_back(Guess { write, piece, state: State::Ready(sum, copy), was_hit: true });
+            self.guesses.push_back(Guess { write, piece, state: GuessState::Ready(sum, copy), was_hit: true });
         }
         Some((write, output))
     }
 
-    /// The share and index of each chunk that was guessed and never asked for.
+    /// The number of the dataset's write, and the index, of each chunk that was guessed and never asked for.
     pub fn missed(&self) -> impl Iterator<Item = (usize, &Dims)> {
         self.guesses.iter().filter(|guess| !guess.was_hit).map(|guess| (guess.write, &guess.piece.index))
     }
 }
 
-/// The methods by which other nodes take guesses. This rank works from the front, and lends from the back. A ticket is a
-/// position, so these are only for before the first `find`.
+/// The methods by which other nodes take guesses. This rank works from the front, and lends from the back. A ticket is
+/// a position, so these methods are only for before the first `find`.
 impl Forecast {
-    /// Makes one guess on this thread. Returns false if every one has been begun.
+    /// Makes one guess on this thread. Returns false if every guess has been begun.
     pub fn work(&mut self) -> bool {
         for position in self.unbegun.by_ref() {
-            if matches!(&self.guesses[position].state, State::Coming(task) if task.run()) {
+            if matches!(&self.guesses[position].state, GuessState::Coming(task) if task.run()) {
                 return true;
             }
         }
@@ -225,30 +241,32 @@ impl Forecast {
         false
     }
 
-    /// Gives up a guess that nobody has begun. `pack` makes a message of its stage and input, which is returned with a ticket.
+    /// Gives up a guess that nobody has begun. `pack` makes a message of the guess's stage and input, which is returned
+    /// with a ticket.
     pub fn lend(&mut self, pack: impl FnOnce(&Stage, &[u8]) -> Option<Vec<u8>>) -> Option<(u64, Vec<u8>)> {
         let position = self.unbegun.clone().rfind(|position| {
             let Guess { write, state, .. } = &self.guesses[*position];
-            self.writes[*write].is_portable() && matches!(state, State::Coming(task) if task.cancel())
+            self.writes[*write].is_portable() && matches!(state, GuessState::Coming(task) if task.cancel())
         })?;
         let guess = &mut self.guesses[position];
         let write = &self.writes[guess.write];
-        guess.state = State::Failed;
+        guess.state = GuessState::Failed;
         let pack = |stage: &Stage, input: &[u8], _| Ok(pack(stage, input).map(|message| (message, crc32(input))));
         let (message, sum) =
             write.with_input(write.plan.context(self.lane.team()), &guess.piece, &self.buffers, pack).ok()??;
-        guess.state = State::Lent(sum);
+        guess.state = GuessState::Lent(sum);
         Some((position as u64, message))
     }
 
-    /// Takes the result of a guess that was lent, or none if it was declined.
+    /// Takes the result of a guess that was lent. `result` is none if the other node declined.
     pub fn redeem(&mut self, ticket: u64, result: Option<&[u8]>) {
         if let Some(guess) = self.guesses.get_mut(ticket as usize)
-            && let (State::Lent(sum), Some(result)) = (std::mem::replace(&mut guess.state, State::Failed), result)
+            && let (GuessState::Lent(sum), Some(result)) =
+                (std::mem::replace(&mut guess.state, GuessState::Failed), result)
             && let Ok(mut output) = self.buffers.take(result.len())
         {
             output.copy_from(result);
-            guess.state = State::Ready(sum, output);
+            guess.state = GuessState::Ready(sum, output);
             for count in [Count::ChunksByOtherRanks, Count::ChunksByOtherNodes] {
                 self.writes[guess.write].plan.tally.add(count, 1);
             }
@@ -257,6 +275,6 @@ impl Forecast {
 
     /// Whether every guess that was not lent is finished.
     pub fn is_done(&self) -> bool {
-        self.guesses.iter().rev().all(|guess| !matches!(&guess.state, State::Coming(task) if !task.is_done()))
+        self.guesses.iter().rev().all(|guess| !matches!(&guess.state, GuessState::Coming(task) if !task.is_done()))
     }
 }

@@ -1,6 +1,7 @@
 //! A bounded memory of chunks that have left: for each, a number that says when.
 //!
-//! It keeps hashes in place of keys, and forgets the older half when it is full. A wrong answer costs only time.
+//! The history keeps hashes in place of keys, and forgets the older half when it is full. A wrong answer costs only
+//! time.
 
 use std::hash::BuildHasher;
 
@@ -8,16 +9,16 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Key;
 
-/// It remembers between this many chunks and twice as many.
+/// A history remembers between this many chunks and twice as many.
 const HALF: usize = 1 << 15;
 
 #[derive(Default)]
-pub struct History {
+pub struct ChunkHistory {
     newer: FxHashMap<u64, u64>,
     older: FxHashMap<u64, u64>,
 }
 
-impl History {
+impl ChunkHistory {
     pub fn note(&mut self, key: &Key, time: u64) {
         if self.newer.len() >= HALF {
             std::mem::swap(&mut self.newer, &mut self.older);
@@ -26,7 +27,7 @@ impl History {
         self.newer.insert(FxBuildHasher.hash_one(key), time);
     }
 
-    /// Gives a chunk's time, and forgets it.
+    /// Returns a chunk's time, and forgets the chunk.
     pub fn take(&mut self, key: &Key) -> Option<u64> {
         let hash = FxBuildHasher.hash_one(key);
         self.newer.remove(&hash).max(self.older.remove(&hash))

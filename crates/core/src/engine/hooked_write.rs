@@ -6,7 +6,7 @@ use crate::codec::{Filter, Stage};
 use crate::memory::Buffer;
 use crate::meter::Count;
 
-/// What HDF5 asks of a filter. It does not say for which dataset or chunk.
+/// What HDF5 asks of a filter. HDF5 does not say for which dataset or chunk.
 pub struct FilterCall<'a> {
     pub id: u32,
     pub parameters: &'a [u32],
@@ -14,17 +14,19 @@ pub struct FilterCall<'a> {
     pub input: &'a [u8],
 }
 
+/// The state with which the filter hooks answer HDF5 during one collective write.
 pub struct HookedWrite {
     pub forecast: Forecast,
     /// Whether chunks that were not forecast get their cheapest encoding, as they will be written again.
     pub stores_uncompressed: bool,
-    /// The share and stage of the last chunk's last step, and whether it has been skimped.
+    /// The number of the dataset's write and the position of the stage that were last encoded for, and whether that
+    /// chunk is being stored uncompressed.
     previous: Option<(usize, usize, bool)>,
     output: Option<Buffer>,
 }
 
 impl Engine {
-    /// Its forecast has not begun. It takes the room of clean chunks.
+    /// Prepares to answer the filter calls of `writes`. The forecast has not begun, and takes the room of clean chunks.
     pub fn hooked_write(&mut self, writes: Vec<DatasetWrite>) -> HookedWrite {
         self.cache.trim(0);
         let forecast = Forecast::new(writes, self.clean_room(), self.buffers.clone(), self.lane.another());
@@ -39,41 +41,48 @@ impl FilterCall<'_> {
 }
 
 impl HookedWrite {
-    /// The stage's output; none if the real filter is to run.
+    /// Returns the output for a filter call, or none if the real filter is to run.
     pub fn answer(&mut self, call: &FilterCall) -> Option<&[u8]> {
         self.output = None;
         let (mut number, position) = self.place(call)?;
         let plan = self.forecast.writes()[number].plan.clone();
-        let (stages, is_compressor) = (plan.pipeline.stages(), plan.pipeline.compressor() == Some(position));
+        let stages = plan.pipeline.stages();
+        let is_compressor = plan.pipeline.compressor() == Some(position);
         let stage = &stages[position];
         if call.decodes {
             let context = plan.context(self.forecast.lane.team());
             let output = self.output.insert(self.forecast.buffers.take(plan.capacity()).ok()?);
-            (!matches!(stage.filter, Filter::Foreign(_))).then(|| stage.decode(context, call.input, output).ok())??;
-            (position > 0 || output.len() == plan.bytes()).then_some(())?;
+            if matches!(stage.filter, Filter::Foreign(_)) {
+                return None;
+            }
+            stage.decode(context, call.input, output).ok()?;
+            if position == 0 && output.len() != plan.bytes() {
+                return None;
+            }
             plan.tally.add(Count::FetchedBytes, if position + 1 == stages.len() { call.input.len() } else { 0 });
             plan.tally.add(Count::ChunksDecoded, (position == 0).into());
             return self.output.as_deref();
         }
         let mut is_uncompressed = position > 0 && matches!(self.previous, Some((.., true)));
         let wanted = |stage: &Stage| call.is_for(stage);
-        match is_compressor.then(|| self.forecast.find(wanted, call.input, self.stores_uncompressed)).flatten() {
+        let hit = if is_compressor { self.forecast.find(wanted, call.input, self.stores_uncompressed) } else { None };
+        match hit {
             Some((write, output)) => (number, self.output) = (write, Some(output)),
             None => {
-                let cheapest = stage.cheapest().filter(|_| self.stores_uncompressed);
+                let cheapest = if self.stores_uncompressed { stage.cheapest() } else { None };
                 is_uncompressed |= cheapest.is_some();
                 let output = self.output.insert(self.forecast.buffers.take(plan.capacity()).ok()?);
                 // Other people's filters are no quicker for being called by us.
-                (!matches!(stage.filter, Filter::Foreign(_) | Filter::HostDeflate(_))).then_some(())?;
-                cheapest
-                    .as_ref()
-                    .unwrap_or(stage)
-                    .encode(plan.context(self.forecast.lane.team()).in_host(), call.input, output)
-                    .ok()?;
+                if matches!(stage.filter, Filter::Foreign(_) | Filter::HostDeflate(_)) {
+                    return None;
+                }
+                let context = plan.context(self.forecast.lane.team()).in_host();
+                cheapest.as_ref().unwrap_or(stage).encode(context, call.input, output).ok()?;
             }
         }
         self.previous = Some((number, position, is_uncompressed));
-        let (output, plan) = (self.output.as_deref()?, &self.forecast.writes()[number].plan);
+        let output = self.output.as_deref()?;
+        let plan = &self.forecast.writes()[number].plan;
         if position + 1 == plan.pipeline.stages().len() && !is_uncompressed {
             plan.tally.add(Count::ChunksEncoded, 1);
             plan.tally.add(Count::RawBytes, plan.bytes());
@@ -82,8 +91,8 @@ impl HookedWrite {
         Some(output)
     }
 
-    /// The share and stage that fit a question. Any that does gives a right answer, but deflate does better for knowing
-    /// the shuffle before it.
+    /// The number of the dataset's write and the position of the stage that fit a filter call. Any stage that fits
+    /// gives a right answer, but deflate does better for knowing the shuffle before it.
     fn place(&self, call: &FilterCall) -> Option<(usize, usize)> {
         let writes = self.forecast.writes();
         let before = self.previous.and_then(|(write, position, _)| writes[write].plan.pipeline.stages().get(position));

@@ -1,13 +1,14 @@
 //! Chunks that a process was still holding when it forked, because it was not safe to store them first.
 //!
-//! The parent will store them, so the child must not: it shares the file, and has only a stale idea of its free space.
-//! The child may still read them.
+//! The parent will store them, so the child must not: the child shares the file, and has only a stale idea of its free
+//! space. The child may still read them.
 
 use super::write_queue::Queued;
 use super::{Engine, Id, Inherited, Key, keys_of};
 
 impl Engine {
-    /// Called in the child: nothing held so far is ours to store.
+    /// Makes every dirty chunk an inherited one. A forked child calls this, since nothing held so far is the child's to
+    /// store.
     pub fn disown(&mut self) {
         self.stuck.clear();
         while let Some(Queued { key, bytes, .. }) = self.write_queue.pop() {
@@ -26,7 +27,8 @@ impl Engine {
         !self.inherited.is_empty()
     }
 
-    /// Takes the chunks back, for a child that carries on writing the file in its parent's place.
+    /// Makes a dataset's inherited chunks dirty again, for a child that carries on writing the file in its parent's
+    /// place.
     pub fn adopt(&mut self, id: Id) {
         let keys: Vec<Key> = self.inherited.range(keys_of(id)).map(|(key, _)| key.clone()).collect();
         for key in keys {

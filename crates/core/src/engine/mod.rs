@@ -10,8 +10,8 @@
 //! | queued | `write_queue`, encoded or being encoded | being stored, or a write |
 //! | parked | `write_queue`, since a store for its dataset failed | a [`Engine::write_back`] that succeeds |
 //!
-//! A queued chunk may have a clean copy too. Which chunks are stored by the end of a call, and in what order, follows from
-//! the calls and the budget alone, never from timing or the thread count; that makes files reproducible.
+//! A queued chunk may have a clean copy too. Which chunks are stored by the end of a call, and in what order, follows
+//! from the calls and the budget alone, never from timing or the thread count; that makes files reproducible.
 
 mod ahead;
 mod budget;
@@ -36,13 +36,13 @@ mod write;
 mod write_back;
 mod write_queue;
 
-use bytes::{Bytes, Inherited};
+use bytes::{ChunkBytes, Inherited};
 pub use cache_mirror::CacheMirror;
 pub use error::Error;
 pub use forecast::{DatasetWrite, Forecast};
 pub use hooked_write::{FilterCall, HookedWrite};
 pub use plan::{Fill, NativeCache, Plan};
-use state::Dataset;
+use state::DatasetState;
 pub use state::Engine;
 pub use store::{Id, Store};
 use store::{Key, keys_of};

@@ -9,14 +9,14 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::history::History;
+use super::history::ChunkHistory;
 use super::{Id, Key};
 use crate::grid::Dims;
 use crate::memory::Buffer;
 
-/// Orders the evictions; the lowest goes first.
+/// A chunk's claim to stay. The lowest is evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
+struct Priority {
     resident: bool,
     used: u64,
 }
@@ -25,22 +25,22 @@ pub struct Partial {
     pub raw: Buffer,
     /// Elements written since the chunk was last clean, counting repeats.
     pub written: u64,
-    /// The program has come back to the chunk, so being complete is no sign that it is done with it.
+    /// Whether the program has come back to the chunk. If so, being complete is no sign that the chunk is finished.
     pub rewritten: bool,
     cost: usize,
-    rank: Rank,
-    /// The chunk's key in [`Partials::order`]. It lags behind the rank, so that a write costs no reordering.
-    listed: Rank,
+    priority: Priority,
+    /// The chunk's key in [`Partials::order`]. The key lags behind `priority`, so that a write costs no reordering.
+    listed: Priority,
 }
 
 #[derive(Default)]
 pub struct Partials {
-    /// A dataset with no partial chunk has no entry.
+    /// Each dataset's partial chunks. A dataset with no partial chunk has no entry.
     datasets: FxHashMap<Id, FxHashMap<Dims, Partial>>,
-    order: BTreeMap<Rank, Key>,
+    order: BTreeMap<Priority, Key>,
     bytes: usize,
     /// When each evicted chunk was last written.
-    departed: History,
+    evicted: ChunkHistory,
     clock: u64,
 }
 
@@ -61,30 +61,31 @@ impl Partials {
         keys
     }
 
-    /// A chunk, for reading. That leaves its turn as it is.
+    /// Returns a chunk for reading, which does not change the order of eviction.
     pub fn get(&self, id: Id, index: &Dims) -> Option<&Partial> {
         self.datasets.get(&id)?.get(index)
     }
 
-    /// A chunk, for writing.
+    /// Returns a chunk for writing, and marks it as used.
     pub fn touch(&mut self, id: Id, index: &Dims) -> Option<&mut Partial> {
         let chunk = self.datasets.get_mut(&id)?.get_mut(index)?;
         // A run of writes to one chunk is a single visit.
-        chunk.rank = Rank { resident: chunk.rank.resident || chunk.rank.used != self.clock, used: self.clock + 1 };
+        chunk.priority =
+            Priority { resident: chunk.priority.resident || chunk.priority.used != self.clock, used: self.clock + 1 };
         self.clock += 1;
         Some(chunk)
     }
 
     pub fn put(&mut self, key: Key, raw: Buffer, cost: usize, rewritten: bool) {
-        let left = self.departed.take(&key);
+        let left = self.evicted.take(&key);
         let resident = left.is_none_or(|left| self.first(true).is_none_or(|oldest| left > oldest.used));
         self.clock += 1;
         self.bytes += cost;
-        let rank = Rank { resident, used: self.clock };
-        let chunk = Partial { raw, written: 0, rewritten, cost, rank, listed: rank };
+        let priority = Priority { resident, used: self.clock };
+        let chunk = Partial { raw, written: 0, rewritten, cost, priority, listed: priority };
         let replaced = self.datasets.entry(key.0).or_default().insert(key.1.clone(), chunk);
         assert!(replaced.is_none(), "a chunk was held twice");
-        self.order.insert(rank, key);
+        self.order.insert(priority, key);
     }
 
     pub fn take(&mut self, (id, index): &Key) -> Option<Partial> {
@@ -98,28 +99,28 @@ impl Partials {
         Some(chunk)
     }
 
-    /// Takes the next chunk in line, if they come to more than `room`.
+    /// Takes the next chunk to be evicted, if the partial chunks come to more than `room` bytes.
     pub fn evict(&mut self, room: usize) -> Option<(Key, Buffer)> {
         if self.bytes <= room {
             return None;
         }
-        let rank = self.first(false)?;
-        let key = self.order[&rank].clone();
-        self.departed.note(&key, rank.used);
+        let priority = self.first(false)?;
+        let key = self.order[&priority].clone();
+        self.evicted.note(&key, priority.used);
         self.take(&key).map(|chunk| (key, chunk.raw))
     }
 
-    /// The lowest rank of all, or of the residents.
-    fn first(&mut self, resident: bool) -> Option<Rank> {
+    /// The lowest priority of all chunks or, with `resident`, of the residents.
+    fn first(&mut self, resident: bool) -> Option<Priority> {
         loop {
-            let (&listed, (id, index)) = self.order.range(Rank { resident, used: 0 }..).next()?;
+            let (&listed, (id, index)) = self.order.range(Priority { resident, used: 0 }..).next()?;
             let chunk = self.datasets.get_mut(id)?.get_mut(index)?;
-            if chunk.rank == listed {
+            if chunk.priority == listed {
                 return Some(listed);
             }
-            chunk.listed = chunk.rank;
+            chunk.listed = chunk.priority;
             let key = self.order.remove(&listed)?;
-            self.order.insert(chunk.rank, key);
+            self.order.insert(chunk.priority, key);
         }
     }
 }

@@ -18,11 +18,11 @@ const BOOKKEEPING: usize = 640;
 #[derive(Clone, Default)]
 pub struct NativeCache {
     pub bytes: usize,
-    /// The size of its hash table.
+    /// The size of the cache's hash table.
     pub slots: usize,
-    /// The share of its oldest chunks among which it looks for a complete one to evict.
+    /// The fraction of the cached chunks, oldest first, among which HDF5 looks for a complete chunk to evict.
     pub preemption: f64,
-    /// Whether the budget stretches to hold what it would.
+    /// Whether the budget stretches to hold what HDF5's cache would.
     pub claimable: bool,
 }
 
@@ -30,10 +30,11 @@ pub struct NativeCache {
 #[derive(Debug)]
 pub enum Fill {
     Value(Vec<u8>),
-    /// Zeros in a stored chunk; reading an absent one leaves the program's buffer alone.
+    /// No fill value. A stored chunk has zeros, and reading an absent chunk leaves the program's buffer alone.
     Never,
 }
 
+/// What is fixed about a bound dataset: its chunks' shape, its filters and its fill value.
 pub struct Plan {
     pub grid: Grid,
     pub pipeline: Pipeline,
@@ -41,7 +42,7 @@ pub struct Plan {
     pub tally: Arc<Tally>,
     pub(super) offloads: Offloads,
     pub(super) native_cache: NativeCache,
-    /// What a chunk is charged, in any state.
+    /// The bytes that a chunk is charged, in any state.
     pub(super) cost: usize,
     element_bytes: u64,
     native_chunks: usize,
@@ -82,7 +83,7 @@ impl Plan {
         self.native_chunks
     }
 
-    /// How many of those we may hold beside the budget.
+    /// How many of the [native chunks](Plan::native_chunks) we may hold beside the budget.
     pub(super) fn claimable_chunks(&self) -> usize {
         let may_claim = self.native_cache.claimable || self.pipeline.loses_each_pass();
         if may_claim { self.native_chunks().min(self.native_cache.slots).min((1 << 50) / self.cost) } else { 0 }
@@ -134,7 +135,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Admits a task on one of its chunks.
+    /// Admits a task on one of the dataset's chunks.
     pub(super) fn lease<const N: usize>(&self, buffers: &Arc<Buffers>) -> Result<(Lease, [Buffer; N]), OutOfMemory> {
         buffers.lease(self.capacity(), self.pipeline.scratch())
     }
@@ -170,7 +171,7 @@ impl Plan {
     }
 
     /// Adds the chunk's place to an error.
-    pub(super) fn blame(&self, index: &[u64], error: Error) -> Error {
+    pub(super) fn locate_error(&self, index: &[u64], error: Error) -> Error {
         match error {
             Error::Failed(cause) => Error::Failed(format!("chunk at {:?}: {cause}", self.grid.origin(index))),
             other => other,

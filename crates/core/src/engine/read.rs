@@ -1,11 +1,11 @@
-//! Reads.
+//! The engine's read path: cache hits, decoding the misses, and reading ahead.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Bytes, Engine, Error, Fill, Id, Key, Plan, Store, tasks};
+use super::{ChunkBytes, Engine, Error, Fill, Id, Key, Plan, Store, tasks};
 use crate::Direction;
 use crate::codec::{Chunk, Context};
 use crate::grid::{Destination, Dims, Slot, Transfer, flatten, unflatten, volume};
@@ -13,12 +13,12 @@ use crate::memory::{Buffer, Buffers};
 use crate::pool::Task;
 use h5jet_guest::Panic;
 
-/// Read-ahead goes this far, or further if two calls or keeping every thread busy take more.
+/// Read-ahead goes this many bytes, or further if two calls or keeping every thread busy take more.
 const AHEAD_BYTES: usize = 2 << 20;
 const MAX_AHEAD_CHUNKS: usize = 4096;
 
 /// How much memory is kept ready for a cache that is growing.
-const WARM_BYTES: usize = 6 << 20;
+const PREFAULT_BYTES: usize = 6 << 20;
 /// This many absent chunks in a row make a dataset sparse.
 const SPARSE: u32 = 32;
 
@@ -29,19 +29,20 @@ struct Miss {
     keep: bool,
 }
 
-/// Misses that one task decodes: one, or a [row of narrow ones](Transfer::tile_width).
-type Group = SmallVec<[Miss; 1]>;
+/// Misses that one task decodes: a single chunk, or a [row of narrow chunks](Transfer::tile_width).
+type MissGroup = SmallVec<[Miss; 1]>;
 /// The chunks of a group that are to be cached.
 type Decoded = Result<SmallVec<[(Dims, Buffer); 1]>, Error>;
 
-fn decode(context: Context, plan: &Plan, buffers: &Arc<Buffers>, group: Group) -> Decoded {
-    let (is_alone, mut decoded) = (group.len() == 1, SmallVec::<[_; 1]>::new());
+fn decode(context: Context, plan: &Plan, buffers: &Arc<Buffers>, group: MissGroup) -> Decoded {
+    let is_alone = group.len() == 1;
+    let mut decoded = SmallVec::<[_; 1]>::new();
     for Miss { mut slot, stored, keep } in group {
         if is_alone && !keep && slot.is_verbatim() {
             plan.decode_verbatim(context, buffers, stored, &mut slot)
-                .map_err(|error| plan.blame(&slot.index, error))?;
+                .map_err(|error| plan.locate_error(&slot.index, error))?;
         } else {
-            let raw = plan.decode(context, buffers, stored).map_err(|error| plan.blame(&slot.index, error))?;
+            let raw = plan.decode(context, buffers, stored).map_err(|error| plan.locate_error(&slot.index, error))?;
             decoded.push((raw, slot, keep));
         }
     }
@@ -49,26 +50,28 @@ fn decode(context: Context, plan: &Plan, buffers: &Arc<Buffers>, group: Group) -
     Ok(decoded.into_iter().filter(|(.., keep)| *keep).map(|(raw, slot, _)| (slot.into_piece().index, raw)).collect())
 }
 
-/// A call, from its first miss on.
+/// The state of one read call, from its first miss on.
 struct Read {
     id: Id,
     plan: Arc<Plan>,
     dataset_bytes: u64,
     /// Whether HDF5's cache could hold all of the call's chunks.
     is_small: bool,
-    /// How many chunks are being decoded, and may be.
+    /// How many chunks are being decoded, and how many may be at once.
     in_flight: usize,
     depth: usize,
     width: usize,
-    group: Group,
+    group: MissGroup,
     tasks: VecDeque<(usize, Task<Decoded>)>,
 }
 
 impl Engine {
-    /// Fills the program's buffer. `extent` is the dataset's.
+    /// Fills the program's buffer. `extent` is the dataset's current extent.
     pub fn read(&mut self, store: &mut dyn Store, id: Id, to: &Destination, extent: &[u64]) -> Result<(), Error> {
         self.dataset(id).has_cached = true;
-        let (width, mut hits, mut call) = (to.tile_width(Direction::Read), Vec::new(), None);
+        let width = to.tile_width(Direction::Read);
+        let mut hits = Vec::new();
+        let mut call = None;
         for mut slot in to.slots() {
             match self.hit(id, &slot.index) {
                 Some(raw) if width == 1 => slot.scatter(raw)?,
@@ -96,33 +99,36 @@ impl Engine {
             return self.await_decoded(&mut call, 0);
         }
         if call.tasks.is_empty() && !tasks::is_batched(&call.plan, Direction::Read) {
-            let (group, context) = (std::mem::take(&mut call.group), call.plan.context(self.lane.team()));
+            let group = std::mem::take(&mut call.group);
+            let context = call.plan.context(self.lane.team());
             let decoded = Panic::catch(|| decode(context, &call.plan, &self.buffers, group));
-            return self.land(&call, decoded);
+            return self.cache_decoded(&call, decoded);
         }
         self.submit(&mut call);
         self.await_decoded(&mut call, 0)
     }
 
-    /// A chunk that is here and raw, marked as used.
+    /// Returns a chunk that is held raw, and marks it as used.
     #[inline]
     pub fn hit(&mut self, id: Id, index: &Dims) -> Option<&Buffer> {
         let Engine { cache, partials, inherited, .. } = self;
-        let inherited = || inherited.first_key_value().and_then(|_| inherited.get(&(id, index.clone()))?.raw());
+        let inherited = || if inherited.is_empty() { None } else { inherited.get(&(id, index.clone()))?.raw() };
         partials.get(id, index).map(|chunk| &chunk.raw).or_else(inherited).or_else(|| cache.hit(id, index))
     }
 
     /// The value of every element of a chunk that is known to be absent.
     #[inline]
     pub fn fill_of_hole(&self, id: Id, index: &Dims) -> Option<&[u8]> {
-        let Fill::Value(element) = &self.datasets.get(&id).filter(|_| self.cache.is_hole(id, index))?.plan.fill else {
+        let dataset = self.datasets.get(&id)?;
+        if !self.cache.is_hole(id, index) {
             return None;
-        };
+        }
+        let Fill::Value(element) = &dataset.plan.fill else { return None };
         Some(element)
     }
 
-    /// Whether a chunk that is not here had better be read by HDF5, which finds an absent one much sooner than we can ask.
-    /// Now and then it says no, so that stored chunks are noticed.
+    /// Whether a chunk that is not here had better be read by HDF5, which finds an absent chunk much sooner than we can
+    /// ask. Now and then the answer is no regardless, so that stored chunks are noticed.
     pub fn is_likely_absent(&mut self, id: Id) -> bool {
         let absences = self.datasets[&id].absences;
         let is_likely = absences >= SPARSE && !absences.is_multiple_of(SPARSE);
@@ -148,10 +154,12 @@ impl Engine {
 
     fn begin_read(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, extent: &[u64], width: usize) -> Read {
         let plan = self.plan(id);
-        let (chunks, counts) = (transfer.chunk_count(), plan.grid.counts(extent));
-        let (total, native) = (volume(&counts).unwrap_or(u64::MAX), plan.native_chunks() as u64);
+        let chunks = transfer.chunk_count();
+        let counts = plan.grid.counts(extent);
+        let total = volume(&counts).unwrap_or(u64::MAX);
+        let native = plan.native_chunks() as u64;
         self.read_ahead(store, id, transfer, &counts);
-        self.warm(&plan);
+        self.prefault(&plan);
         let room = (self.clean_room() / plan.cost / 2).max(1);
         let shared_out =
             if tasks::is_batched(&plan, Direction::Read) { 1 } else { (chunks as usize).div_ceil(self.lane.threads()) };
@@ -163,34 +171,41 @@ impl Engine {
             in_flight: 0,
             depth: tasks::depth(&self.lane, &plan, Direction::Read).max(width * self.lane.threads()).min(room),
             width,
-            group: Group::new(),
+            group: MissGroup::new(),
             tasks: VecDeque::new(),
             plan,
         }
     }
 
-    /// While the cache grows, has a worker get its memory ready.
-    fn warm(&mut self, plan: &Plan) {
-        let (bytes, capacity) = (self.cache.room_to_grow().min(WARM_BYTES.max(plan.cost)), plan.capacity());
-        let (count, buffers) = (bytes / plan.cost, self.buffers.clone());
+    /// Has a worker touch fresh memory for the cache, while the cache is growing.
+    fn prefault(&mut self, plan: &Plan) {
+        let bytes = self.cache.room_to_grow().min(PREFAULT_BYTES.max(plan.cost));
+        let capacity = plan.capacity();
+        let count = bytes / plan.cost;
+        let buffers = self.buffers.clone();
         if count > 0
-            && bytes >= WARM_BYTES / 4
+            && bytes >= PREFAULT_BYTES / 4
             && self.lane.has_workers()
-            && self.warming.as_ref().is_none_or(Task::is_done)
+            && self.prefaulting.as_ref().is_none_or(Task::is_done)
         {
-            self.warming = (self.buffers.idle_bytes() < bytes)
-                .then(|| self.lane.submit(bytes, move |_| buffers.warm(capacity, count)));
+            self.prefaulting = if self.buffers.idle_bytes() < bytes {
+                Some(self.lane.submit(bytes, move |_| buffers.prefault(capacity, count)))
+            } else {
+                None
+            };
         }
     }
 
     /// Reads a piece whose chunk has been read ahead, or is not here.
     fn read_missing(&mut self, store: &mut dyn Store, call: &mut Read, mut slot: Slot) -> Result<(), Error> {
         let (key, plan) = ((call.id, slot.index.clone()), call.plan.clone());
-        let is_regretted = self.cache.regrets(&key, plan.cost, self.clean_room(), call.dataset_bytes);
+        let was_avoidable = self.cache.note_miss(&key, plan.cost, self.clean_room(), call.dataset_bytes);
         // The program has a covered chunk whole, and reusing the buffer is worth more than the chance of a second read.
-        let keep = !slot.covers || is_regretted || call.is_small;
+        let keep = !slot.covers || was_avoidable || call.is_small;
         // If reading ahead has failed, trying again gives the error to the call that needs the chunk.
-        if let Some(Ok(raw)) = self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
+        if let Some(bytes) = self.cache.take(&key)
+            && let Ok(raw) = bytes.finish(&mut self.lane)
+        {
             slot.scatter(&raw)?;
             if keep {
                 self.keep_clean(key, raw);
@@ -204,7 +219,7 @@ impl Engine {
         }
         self.await_decoded(call, call.depth - 1)?;
         self.trim_clean((call.in_flight + call.group.len() + 1) * plan.cost);
-        let fetched = self.fetch(store, &plan, &key).map_err(|error| plan.blame(&key.1, error))?;
+        let fetched = self.fetch(store, &plan, &key).map_err(|error| plan.locate_error(&key.1, error))?;
         let absences = &mut self.dataset(call.id).absences;
         *absences = if fetched.is_some() { 0 } else { absences.wrapping_add(1) };
         match fetched {
@@ -236,15 +251,17 @@ impl Engine {
 
     /// Waits until at most `most` chunks are being decoded.
     fn await_decoded(&mut self, call: &mut Read, most: usize) -> Result<(), Error> {
-        while let Some((chunks, task)) = call.tasks.pop_front_if(|_| call.in_flight > most) {
+        while call.in_flight > most
+            && let Some((chunks, task)) = call.tasks.pop_front()
+        {
             call.in_flight -= chunks;
             let decoded = self.lane.finish(task);
-            self.land(call, decoded)?;
+            self.cache_decoded(call, decoded)?;
         }
         Ok(())
     }
 
-    fn land(&mut self, call: &Read, decoded: Result<Decoded, Panic>) -> Result<(), Error> {
+    fn cache_decoded(&mut self, call: &Read, decoded: Result<Decoded, Panic>) -> Result<(), Error> {
         for (index, raw) in decoded?? {
             self.keep_clean((call.id, index), raw);
         }
@@ -261,7 +278,8 @@ impl Engine {
             copy.copy_from(&chunk.bytes);
             return Ok(Some(Chunk::stored(copy, chunk.mask)));
         }
-        store.size(key.0, &key.1)?.map(|size| self.fetch_stored(store, plan, key, size)).transpose()
+        let Some(size) = store.size(key.0, &key.1)? else { return Ok(None) };
+        Ok(Some(self.fetch_stored(store, plan, key, size)?))
     }
 
     /// Reads a stored chunk whose size has just been asked.
@@ -299,7 +317,7 @@ impl Engine {
                 let task = tasks::submit(&mut self.lane, plan, Direction::Read, move |context| {
                     own.decode(context, &buffers, stored)
                 });
-                self.cache.put_ahead(key, Bytes::Coming(task), plan.cost);
+                self.cache.put_ahead(key, ChunkBytes::Coming(task), plan.cost);
             }
             Ok(None) if matches!(plan.fill, Fill::Value(_)) => self.cache.note_hole(key),
             _ => {}
@@ -310,26 +328,33 @@ impl Engine {
     fn read_ahead(&mut self, store: &mut dyn Store, id: Id, transfer: &Transfer, counts: &[u64]) {
         let (plan, chunks) = (self.plan(id), transfer.chunk_count());
         let most = (self.clean_room() / 3 / plan.cost).min(MAX_AHEAD_CHUNKS) as u64;
-        let Some(total) = volume(counts).filter(|_| chunks <= most) else { return };
+        let Some(total) = volume(counts) else { return };
+        if chunks > most {
+            return;
+        }
         // Other people's decoders may crash on a damaged chunk, so they get none that the program has not asked for.
         let can_help = !plan.pipeline.has_foreign()
             && tasks::has_help(&self.lane, &plan, Direction::Read)
             && self.datasets[&id].absences < SPARSE;
         let is_crowded = self.cache.ahead_bytes - self.cache.ahead_bytes_of(id) > self.budget.eighth();
         let wanted = tasks::depth(&self.lane, &plan, Direction::Read).max(AHEAD_BYTES / plan.cost) as u64;
-        let limit = if can_help && !is_crowded && self.credit.is_good() { wanted.max(2 * chunks).min(most) } else { 0 };
+        let limit = if can_help && !is_crowded && self.read_ahead_score.is_good() {
+            wanted.max(2 * chunks).min(most)
+        } else {
+            0
+        };
         let touched: SmallVec<[u64; 8]> = transfer.pieces().map(|piece| flatten(&piece.index, counts)).collect();
-        let guess = self.dataset(id).pattern.predict(&touched, limit);
-        if guess.ends_run {
+        let prediction = self.dataset(id).pattern.predict(&touched, limit);
+        if prediction.ends_run {
             let wasted = self.cache.drop_ahead(id, |index| touched.binary_search(&flatten(index, counts)).is_ok());
-            self.credit.note_waste(wasted);
+            self.read_ahead_score.note_waste(wasted);
         }
-        if guess.is_in_run {
-            self.credit.note_run(touched.len() * plan.cost);
+        if prediction.is_in_run {
+            self.read_ahead_score.note_run(touched.len() * plan.cost);
         }
-        for chunk in guess.chunks.into_iter().filter(|chunk| *chunk < total) {
+        for chunk in prediction.chunks.into_iter().filter(|chunk| *chunk < total) {
             self.prefetch(store, &plan, (id, unflatten(chunk, counts)));
         }
-        self.lane.nudge();
+        self.lane.send_if_worthwhile();
     }
 }

@@ -1,14 +1,14 @@
-//! The engine's state, and the questions and small changes that need no store.
+//! The engine's state, and the queries and small changes that need no store.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::ahead::{Credit, Pattern};
+use super::ahead::{Pattern, ReadAheadScore};
 use super::budget::Budget;
 use super::cache::Cache;
-use super::history::History;
+use super::history::ChunkHistory;
 use super::partial::Partials;
 use super::write_queue::WriteQueue;
 use super::{Error, Id, Inherited, Key, Plan, keys_of};
@@ -17,12 +17,13 @@ use crate::memory::{Buffer, Buffers};
 use crate::meter::Meters;
 use crate::pool::{Lane, Pool, Task};
 
-pub(super) struct Dataset {
+pub(super) struct DatasetState {
     pub(super) plan: Arc<Plan>,
     pub(super) pattern: Pattern,
     /// How much of its own chunk cache HDF5 would have filled with written chunks.
     pub(super) claimed: usize,
-    /// Counts the chunks that the program has finished. It leaps when HDF5 would have stored all that it had cached.
+    /// A count of the chunks that the program has finished. The count leaps when HDF5 would have stored all that it had
+    /// cached.
     pub(super) finished: u64,
     /// How many chunks in a row were not found to be [unchanged](super::unchanged).
     pub(super) fruitless_looks: u32,
@@ -30,22 +31,22 @@ pub(super) struct Dataset {
     pub(super) absences: u32,
     /// Whether any chunk has been read or kept since the dataset was last forgotten.
     pub(super) has_cached: bool,
-    /// Whether HDF5's own cache may hold written chunks of it.
+    /// Whether HDF5's own cache may hold written chunks of the dataset.
     pub(super) is_shared: bool,
 }
 
 /// One host's chunks.
 pub struct Engine {
-    pub(super) datasets: FxHashMap<Id, Dataset>,
+    pub(super) datasets: FxHashMap<Id, DatasetState>,
     pub(super) cache: Cache,
     /// The most that the cache has earned since it last gave memory back.
     pub(super) most_earned: usize,
-    pub(super) credit: Credit,
-    /// Readies memory for the cache to grow into.
-    pub(super) warming: Option<Task<()>>,
+    pub(super) read_ahead_score: ReadAheadScore,
+    /// The task that readies memory for the cache to grow into.
+    pub(super) prefaulting: Option<Task<()>>,
     pub(super) partials: Partials,
-    /// For chunks that the program has finished, the dataset's count of them at the time.
-    pub(super) finished: History,
+    /// The value of [`DatasetState::finished`] at the time when the program finished each chunk.
+    pub(super) finished: ChunkHistory,
     pub(super) write_queue: WriteQueue,
     pub(super) inherited: BTreeMap<Key, Inherited>,
     /// Datasets whose chunks are parked, and why the last attempt to store one failed.
@@ -66,10 +67,10 @@ impl Engine {
             datasets: FxHashMap::default(),
             cache: Cache::default(),
             most_earned: 0,
-            credit: Credit::default(),
-            warming: None,
+            read_ahead_score: ReadAheadScore::default(),
+            prefaulting: None,
             partials: Partials::default(),
-            finished: History::default(),
+            finished: ChunkHistory::default(),
             write_queue: WriteQueue::default(),
             inherited: BTreeMap::new(),
             stuck: BTreeMap::new(),
@@ -81,7 +82,8 @@ impl Engine {
         }
     }
 
-    /// Says whether the budget has shrunk. If so, [`Engine::fit`] stores what is held beyond it.
+    /// Sets the budget, and returns whether it has shrunk. If so, call [`Engine::fit`] to store what is held beyond the
+    /// budget.
     pub fn set_memory(&mut self, memory: usize) -> bool {
         let before = self.budget.total();
         if self.budget.set_total(memory) {
@@ -96,7 +98,7 @@ impl Engine {
         self.budget.eighth().max(1 << 20)
     }
 
-    /// The bytes that its buffers take now.
+    /// The bytes that the engine's buffers take now.
     pub fn memory_in_use(&self) -> usize {
         self.buffers.total()
     }
@@ -104,11 +106,11 @@ impl Engine {
     /// Gives the system back all the memory that holds no unstored data.
     pub fn shed(&mut self) {
         self.cache.clear();
-        self.warming = None;
+        self.prefaulting = None;
         self.buffers.keep_idle(0);
     }
 
-    /// The most that the chunks which it owes could take in their files.
+    /// The most bytes that the dirty chunks could take in their files.
     pub fn dirty_bytes(&self) -> usize {
         self.partials.bytes() + self.write_queue.bytes()
     }
@@ -131,7 +133,7 @@ impl Engine {
     pub fn open(&mut self, id: Id, plan: Arc<Plan>) {
         self.datasets.insert(
             id,
-            Dataset {
+            DatasetState {
                 plan,
                 pattern: Pattern::default(),
                 claimed: 0,
@@ -159,18 +161,22 @@ impl Engine {
     pub fn forget(&mut self, id: Id) {
         let Some(dataset) = self.datasets.get_mut(&id) else { return };
         (dataset.pattern, dataset.has_cached) = (Pattern::default(), false);
-        self.credit.note_waste(self.cache.ahead_bytes_of(id));
+        self.read_ahead_score.note_waste(self.cache.ahead_bytes_of(id));
         self.cache.forget(id);
         let mut keys = self.partials.keys(id);
         keys.extend(self.write_queue.keys(id).chain(self.inherited.range(keys_of(id)).map(|(key, _)| key)).cloned());
-        keys.iter().for_each(|key| self.forget_chunk(key));
+        for key in &keys {
+            self.forget_chunk(key);
+        }
         self.stuck.remove(&id);
     }
 
-    /// Notes that HDF5's own cache may hold written chunks of a dataset. Asking for one stores it, so nothing is read ahead
-    /// from now on: the file would depend on how far, and so on the threads.
+    /// Notes that HDF5's own cache may hold written chunks of a dataset. Asking HDF5 for such a chunk stores it, so
+    /// nothing is read ahead from now on: the file would depend on how far, and so on the threads.
     pub fn share_with_hdf5(&mut self, id: Id) {
-        self.datasets.entry(id).and_modify(|dataset| dataset.is_shared = true);
+        if let Some(dataset) = self.datasets.get_mut(&id) {
+            dataset.is_shared = true;
+        }
     }
 
     pub fn forget_chunk(&mut self, key: &Key) {
@@ -185,13 +191,13 @@ impl Engine {
         self.datasets.is_empty()
     }
 
-    /// Whether anything here would be outdated by another's write to the dataset.
+    /// Whether anything here would be outdated by a write to the dataset that bypasses this engine.
     pub fn knows(&self, id: Id) -> bool {
         self.cache.knows(id) || self.is_dirty(id)
     }
 
-    /// Whether it may have chunks of the dataset. Which clean ones it really has depends on the threads, and so must not
-    /// decide what is stored.
+    /// Whether the engine may have chunks of the dataset. Which clean chunks it really has depends on the threads, and
+    /// so must not decide what is stored.
     pub fn holds(&self, id: Id) -> bool {
         self.datasets.get(&id).is_some_and(|dataset| dataset.has_cached) || self.is_dirty(id)
     }
@@ -201,7 +207,7 @@ impl Engine {
         self.has_partial(id) || self.write_queue.keys(id).next().is_some()
     }
 
-    /// The datasets that have queued chunks, oldest first.
+    /// The datasets that have queued chunks, in order of id.
     pub fn queued_datasets(&self) -> impl Iterator<Item = Id> {
         self.write_queue.ids()
     }
@@ -222,7 +228,8 @@ impl Engine {
         std::mem::take(&mut self.losses)
     }
 
-    /// The program has closed the dataset, so HDF5 would have freed its chunk cache.
+    /// Gives up the memory claimed for a dataset that the program has closed, since HDF5 would have freed its chunk
+    /// cache.
     pub fn release_claim(&mut self, id: Id) {
         let Some(dataset) = self.datasets.get_mut(&id) else { return };
         dataset.finished += dataset.plan.native_chunks() as u64;
@@ -234,7 +241,7 @@ impl Engine {
 
     /// Notes that HDF5's cache would be holding this many written chunks of a dataset, if it had the room.
     pub(super) fn claim(&mut self, id: Id, chunks: usize) {
-        let Dataset { plan, claimed, .. } = self.dataset(id);
+        let DatasetState { plan, claimed, .. } = self.dataset(id);
         let more = (chunks.min(plan.claimable_chunks()) * plan.cost).saturating_sub(*claimed);
         if more > 0 {
             *claimed += more;
@@ -243,12 +250,12 @@ impl Engine {
         }
     }
 
-    /// The clean chunks that HDF5's caches would hold too are no part of the budget.
+    /// Sets the buffers' limit. The clean chunks that HDF5's caches would hold too come on top of the budget.
     pub(super) fn apply_limit(&self) {
         self.buffers.set_limit(self.budget.limit() + self.cache.own_bytes);
     }
 
-    pub(super) fn dataset(&mut self, id: Id) -> &mut Dataset {
+    pub(super) fn dataset(&mut self, id: Id) -> &mut DatasetState {
         self.datasets.get_mut(&id).expect("a dataset is opened before it is used")
     }
 
@@ -265,14 +272,16 @@ impl Engine {
         (self.budget.eighth() / 4 / plan.cost).max(1)
     }
 
-    /// How many clean chunks HDF5's cache would hold for a dataset, beside its partial ones.
+    /// How many clean chunks HDF5's cache would hold for a dataset, beside the dataset's partial chunks.
     pub(super) fn own_room(&self, id: Id) -> usize {
         self.datasets[&id].plan.claimable_chunks().saturating_sub(self.partials.count(id))
     }
 
     /// Caches a chunk that has just been used.
     pub(super) fn keep_clean(&mut self, key: Key, raw: Buffer) {
-        let (cost, own, before) = (self.datasets[&key.0].plan.cost, self.own_room(key.0), self.cache.own_bytes);
+        let cost = self.datasets[&key.0].plan.cost;
+        let own = self.own_room(key.0);
+        let before = self.cache.own_bytes;
         self.cache.put(key, raw, cost, own);
         self.trim_clean(0);
         if self.cache.own_bytes != before {

@@ -15,9 +15,9 @@ pub fn keys_of(id: Id) -> Range<Key> {
     (id, Dims::new())..(id + 1, Dims::new())
 }
 
-/// Where filtered chunks live. Only the calling thread uses it.
+/// Where filtered chunks live. Only the calling thread uses a store.
 pub trait Store {
-    /// The stored size of a chunk; none if it was never written.
+    /// The stored size of a chunk, or none if the chunk was never written.
     fn size(&mut self, id: Id, index: &[u64]) -> Result<Option<usize>, Error>;
     /// Reads a chunk whose size has just been asked, and returns the mask of the filters that it skipped.
     fn read(&mut self, id: Id, index: &[u64], bytes: &mut [u8]) -> Result<u32, Error>;

@@ -51,7 +51,8 @@ pub(super) fn submit_many<T: Send + 'static>(
     let Some((offload, _)) = plan.offload(direction) else {
         return lane.submit(chunks * work_bytes(plan, direction), move |team| work(offloads.context(team)));
     };
-    let (reservation, tally) = (offload.reserve(), plan.tally.clone());
+    let reservation = offload.reserve();
+    let tally = plan.tally.clone();
     let bytes_for_cpu = if reservation.is_some() { None } else { Some(plan.bytes()) };
     lane.submit_to(offload.pool(), bytes_for_cpu, move |team| {
         let (result, stages) = offloads.run_task(offload, reservation, team, work);

@@ -45,11 +45,14 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn size(&mut self, id: Id, index: &[u64]) -> Result<Option<usize>, Error> {
-        self.operate(id).map(|()| self.chunks.get(&(id, index.into())).map(Vec::len))
+        self.operate(id)?;
+        Ok(self.chunks.get(&(id, index.into())).map(Vec::len))
     }
 
     fn read(&mut self, id: Id, index: &[u64], bytes: &mut [u8]) -> Result<u32, Error> {
-        self.operate(id).map(|()| bytes.copy_from_slice(&self.chunks[&(id, index.into())])).map(|()| 0)
+        self.operate(id)?;
+        bytes.copy_from_slice(&self.chunks[&(id, index.into())]);
+        Ok(0)
     }
 
     fn write(&mut self, id: Id, index: &[u64], _: u32, bytes: &[u8]) -> Result<(), Error> {
@@ -75,7 +78,7 @@ impl Store for MemoryStore {
 type Area = [(u64, u64); 2];
 const WHOLE: Area = [(0, SIDE); 2];
 
-/// Square datasets of bytes.
+/// An engine and a store, with square datasets of bytes.
 struct Rig {
     engine: Engine,
     store: MemoryStore,
@@ -98,7 +101,9 @@ impl Rig {
         ));
         let pool = Pool::new(threads, Default::default());
         let mut engine = Engine::new(pool.clone(), Arc::default(), memory);
-        IDS.into_iter().for_each(|id| engine.open(id, plan.clone()));
+        for id in IDS {
+            engine.open(id, plan.clone());
+        }
         Rig { engine, store: MemoryStore::default(), plan, pool, holding: Holding::All }
     }
 
@@ -146,7 +151,7 @@ enum Action {
     Write(Area),
     Read(Area),
     WriteBack(WriteBack),
-    SettleChunk,
+    WriteBackChunk,
     Reopen,
 }
 
@@ -155,8 +160,9 @@ fn actions() -> impl Strategy<Value = Vec<(usize, Action)>> {
     let action = prop_oneof![
         8 => [range(), range()].prop_map(Action::Write),
         4 => [range(), range()].prop_map(Action::Read),
-        2 => prop::sample::select(&[WriteBack::Queued, WriteBack::AllAndKeep, WriteBack::All][..]).prop_map(Action::WriteBack),
-        1 => Just(Action::SettleChunk),
+        2 => prop::sample::select(&[WriteBack::Queued, WriteBack::AllAndKeep, WriteBack::All][..])
+            .prop_map(Action::WriteBack),
+        1 => Just(Action::WriteBackChunk),
         1 => Just(Action::Reopen),
     ];
     prop::collection::vec((0..IDS.len(), action), 1..50)
@@ -175,14 +181,16 @@ fn play(rig: &mut Rig, actions: &[(usize, Action)]) -> Vec<usize> {
         match action {
             Action::Write(area) => {
                 let value = rig.write(id, area, value).ok().map(|()| value);
-                cells(area).for_each(|cell| model[which][cell] = value);
+                for cell in cells(area) {
+                    model[which][cell] = value;
+                }
             }
             Action::Read(area) => found = rig.read(id, area).ok().map(|values| (area, values)),
             Action::WriteBack(how) => {
                 rig.write_back(&[id], how);
                 assert!(how == WriteBack::Queued || rig.engine.is_dirty(id) == rig.engine.stuck.contains_key(&id));
             }
-            Action::SettleChunk => rig.engine.write_back_chunk(&mut rig.store, id, &[0, 0][..].into()),
+            Action::WriteBackChunk => rig.engine.write_back_chunk(&mut rig.store, id, &[0, 0][..].into()),
             Action::Reopen => {
                 while rig.engine.is_dirty(id) {
                     rig.write_back(&[id], WriteBack::All);
@@ -254,7 +262,8 @@ proptest! {
 /// The last write changes a chunk that is still queued, and has to store it to make room.
 #[test]
 fn a_failure_of_any_one_operation_is_recovered_from() {
-    let (row, corner) = (|first| Action::Write([(first, 1), (0, SIDE)]), |rows| Action::Write([(0, rows), (0, 3)]));
+    let row = |first| Action::Write([(first, 1), (0, SIDE)]);
+    let corner = |rows| Action::Write([(0, rows), (0, 3)]);
     let script = [Action::Write(WHOLE), Action::WriteBack(WriteBack::All), row(4), row(7), corner(3), corner(1)];
     for (chunks, failing) in (2..24).flat_map(|chunks| (16..80).map(move |failing| (chunks, failing))) {
         let mut rig = Rig::new(1, 1, [3, 3], Filter::Fletcher32);
@@ -297,7 +306,9 @@ fn a_loop_over_more_chunks_than_fit_stores_only_the_excess_again() {
 #[test]
 fn a_chunk_that_is_overwritten_again_and_again_is_stored_once() {
     let mut rig = Rig::new(2, ROOMY, EXTENT, Filter::Fletcher32);
-    (0..100).for_each(|value| rig.write(1, WHOLE, value).unwrap());
+    for value in 0..100 {
+        rig.write(1, WHOLE, value).unwrap();
+    }
     rig.write_back(&IDS, WriteBack::All);
     assert_eq!(rig.store.log.len(), 1);
     assert!(rig.plan.tally.get(crate::meter::Count::ChunksEncoded) <= 2);

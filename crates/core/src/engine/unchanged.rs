@@ -1,17 +1,17 @@
 //! Leaves a stored chunk alone if the program writes the values that it has already.
 //!
-//! HDF5 would encode them to the same size, and overwrite the chunk in place. Our bytes may be a few more. The chunk would
-//! then move to the end of the file, and HDF5 forgets the hole when the file is closed.
+//! HDF5 would encode the values to the same size, and overwrite the chunk in place. Our bytes may be a few more. The
+//! chunk would then move to the end of the file, and HDF5 forgets the hole when the file is closed.
 
 use super::{Engine, Error, Key, Plan, Store};
 use crate::codec::Chunk;
 
-/// After this many fruitless looks in a row, only one chunk in `SELDOM` gets one.
-const PATIENCE: u32 = 4;
-const SELDOM: u32 = 32;
+/// After this many fruitless looks in a row, only one chunk in [`LOOK_INTERVAL`] is looked at.
+const MAX_FRUITLESS_LOOKS: u32 = 4;
+const LOOK_INTERVAL: u32 = 32;
 
 impl Engine {
-    /// The size of the stored chunk, if it is smaller than the `new` one and has the same values.
+    /// The size of the stored chunk, if it is smaller than the `new` chunk and has the same values.
     pub(super) fn size_if_unchanged(
         &mut self,
         store: &mut dyn Store,
@@ -21,7 +21,9 @@ impl Engine {
     ) -> Option<usize> {
         let fruitless = self.datasets[&key.0].fruitless_looks;
         self.dataset(key.0).fruitless_looks = fruitless.wrapping_add(1);
-        if !plan.pipeline.has_own_compressor() || fruitless >= PATIENCE && !fruitless.is_multiple_of(SELDOM) {
+        if !plan.pipeline.has_own_compressor()
+            || fruitless >= MAX_FRUITLESS_LOOKS && !fruitless.is_multiple_of(LOOK_INTERVAL)
+        {
             return None;
         }
         let size = store.size(key.0, &key.1).ok()??;

@@ -1,8 +1,8 @@
-//! Writes.
+//! The engine's write path.
 //!
-//! A covered chunk is queued at once, still pointing into the program's buffer. Workers take such chunks from the front;
-//! before the call returns, the caller copies those that none has reached, from the back. A write too large for the
-//! budget is instead stored before it returns, and then nothing is copied twice.
+//! A covered chunk is queued at once, still pointing into the program's buffer. Workers take such chunks from the
+//! front; before the call returns, the caller copies the chunks that no worker has reached, from the back. A write too
+//! large for the budget is instead stored before the call returns, and then nothing is copied twice.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,16 +11,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::write_queue::{Queued, Ticket};
-use super::{Bytes, Dataset, Engine, Error, Id, Key, Plan, Store, tasks};
+use super::{ChunkBytes, DatasetState, Engine, Error, Id, Key, Plan, Store, tasks};
 use crate::codec::{Chunk, Context};
 use crate::grid::{Piece, Source};
 use crate::memory::{Buffer, Buffers, OutOfMemory};
 
 use crate::Direction;
 
-const BRISK: Duration = Duration::from_millis(2);
-/// The bytes of one deflated dataset that a loop of writes leaves queued. Their parts keep more threads busy than one caller
-/// can feed, and more would only be copied into fresh memory, whose first touch can cost as much as encoding.
+/// Writes that come no further apart than this are a burst, and wake no worker until a batch is full.
+const BURST_GAP: Duration = Duration::from_millis(2);
+/// The bytes of one deflated dataset that a loop of writes leaves queued. The parts of those chunks keep more threads
+/// busy than one caller can feed, and more chunks would only be copied into fresh memory, whose first touch can cost as
+/// much as encoding.
 const LOOP_BYTES: usize = 8 << 20;
 
 /// How much of a write may be left unstored when it returns.
@@ -28,7 +30,7 @@ const LOOP_BYTES: usize = 8 << 20;
 pub enum Holding {
     /// All that the budget has room for.
     All,
-    /// Partial chunks, and those that the program keeps overwriting.
+    /// Partial chunks, and chunks that the program keeps overwriting.
     Unfinished,
     /// Only partial chunks.
     Partial,
@@ -44,22 +46,24 @@ impl Holding {
 }
 
 /// The input of an encoding task.
-enum Input {
+enum EncodeInput {
     Lent(Source, Piece),
     Copied(Result<Chunk, Error>),
     Taken,
-    /// The task had no memory to copy it into.
+    /// The task had no memory to copy the piece into.
     Missed(OutOfMemory),
 }
 
-impl Input {
-    /// Ends the need for the program's buffer. With `unhurried`, even a slow first filter may read straight from it.
-    fn copy(&mut self, context: Context, plan: &Plan, mut into: Buffer, unhurried: bool) {
-        let (Input::Lent(source, piece), pipeline) = (&*self, &plan.pipeline) else { return };
-        *self = Input::Copied(if !source.is_verbatim(piece) {
+impl EncodeInput {
+    /// Copies a lent piece, which ends the need for the program's buffer. With `may_be_slow`, even a slow first filter
+    /// may read straight from that buffer.
+    fn copy(&mut self, context: Context, plan: &Plan, mut into: Buffer, may_be_slow: bool) {
+        let EncodeInput::Lent(source, piece) = &*self else { return };
+        let pipeline = &plan.pipeline;
+        *self = EncodeInput::Copied(if !source.is_verbatim(piece) {
             into.set_len(plan.bytes());
             plan.gather(source, piece, &mut into).map(|()| Chunk::raw(into))
-        } else if unhurried || pipeline.starts_cheaply() {
+        } else if may_be_slow || pipeline.starts_cheaply() {
             source.gather_verbatim(piece, |raw| pipeline.begin(context, raw, into)).map_err(Error::from)
         } else {
             source.gather_verbatim(piece, |raw| pipeline.load(context.team, raw, into)).map_err(Error::from)
@@ -67,31 +71,35 @@ impl Input {
     }
 }
 
-fn is_lent(input: &Mutex<Input>) -> bool {
-    matches!(*input.lock(), Input::Lent(..))
+fn is_lent(input: &Mutex<EncodeInput>) -> bool {
+    matches!(*input.lock(), EncodeInput::Lent(..))
 }
 
-/// Buffers are always got before the source is locked, since getting one may wait for other tasks.
+/// Copies a chunk if it is still lent, and encodes it. Buffers are always taken before the source is locked, since
+/// taking one may wait for other tasks.
 fn encode(
     context: Context,
     plan: &Plan,
     buffers: &Arc<Buffers>,
-    input: &Mutex<Input>,
+    input: &Mutex<EncodeInput>,
     through: bool,
 ) -> Result<Chunk, Error> {
     let admitted = if is_lent(input) {
-        plan.lease(buffers).map(|(lease, [first, spare])| {
-            input.lock().copy(context, plan, first, through);
-            (lease, spare)
-        })
+        match plan.lease(buffers) {
+            Ok((lease, [first, spare])) => {
+                input.lock().copy(context, plan, first, through);
+                Ok((lease, spare))
+            }
+            Err(error) => Err(error),
+        }
     } else {
         plan.lease(buffers).map(|(lease, [spare])| (lease, spare))
     };
     let mut input = input.lock();
-    let mut chunk = match (std::mem::replace(&mut *input, Input::Taken), &admitted) {
-        (Input::Copied(copied), _) => copied?,
-        (Input::Lent(..), Err(error)) => {
-            *input = Input::Missed(error.clone());
+    let mut chunk = match (std::mem::replace(&mut *input, EncodeInput::Taken), &admitted) {
+        (EncodeInput::Copied(copied), _) => copied?,
+        (EncodeInput::Lent(..), Err(error)) => {
+            *input = EncodeInput::Missed(error.clone());
             return Err(error.clone().into());
         }
         _ => unreachable!("a task runs once"),
@@ -102,7 +110,7 @@ fn encode(
     Ok(if plan.encode(context, &mut chunk, spare).is_ok() && !through { chunk.compact() } else { chunk })
 }
 
-/// One call.
+/// The state of one write call.
 struct Write<'a> {
     id: Id,
     plan: Arc<Plan>,
@@ -111,13 +119,13 @@ struct Write<'a> {
     /// Whether covered chunks are stored before the call returns.
     through: bool,
     /// The queued chunks that may still point into the program's buffer.
-    lent: VecDeque<(Ticket, Arc<Mutex<Input>>)>,
+    lent: VecDeque<(Ticket, Arc<Mutex<EncodeInput>>)>,
     /// Covered chunks that wait to be gathered [together](crate::grid::Transfer::tile_width).
     narrow: Vec<Piece>,
 }
 
 impl Engine {
-    /// After an error, any part of the selection may have been written.
+    /// Writes the selection from the program's buffer. After an error, any part of the selection may have been written.
     pub fn write(&mut self, store: &mut dyn Store, id: Id, source: &Source, holding: Holding) -> Result<(), Error> {
         let plan = self.plan(id);
         let chunks = (source.elements() / plan.grid.volume()) as usize;
@@ -127,15 +135,26 @@ impl Engine {
         let mut call = Write { id, plan, source, holding, through, lent: VecDeque::new(), narrow: Vec::new() };
         let written = self.write_pieces(store, &mut call);
         // Waking a worker costs as much as a small write. If more is about to come, a full batch will do it.
-        if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > BRISK) {
-            self.lane.nudge();
+        if self.last_write.replace(Instant::now()).is_none_or(|last| last.elapsed() > BURST_GAP) {
+            self.lane.send_if_worthwhile();
         }
-        let outcome = written
-            .and_then(|()| if through { self.drain_to(store, 0).map_or(Ok(()), Err) } else { Ok(()) })
-            .and_then(|()| self.stuck.get(&id).cloned().map_or(Ok(()), Err))
-            .and_then(|()| self.end_loan(call));
-        self.write_queue.conclude(first_ticket, outcome.is_ok());
+        let outcome = self.finish_write(store, call, written);
+        self.write_queue.end_write(first_ticket, outcome.is_ok());
         outcome
+    }
+
+    /// Stores what the call may not leave queued and ends its loan, if its pieces were `written`.
+    fn finish_write(&mut self, store: &mut dyn Store, call: Write, written: Result<(), Error>) -> Result<(), Error> {
+        written?;
+        if call.through
+            && let Some(error) = self.drain_to(store, 0)
+        {
+            return Err(error);
+        }
+        if let Some(error) = self.stuck.get(&call.id) {
+            return Err(error.clone());
+        }
+        self.end_loan(call)
     }
 
     /// Whether a piece's chunk is held raw, and will still be once the piece is written.
@@ -146,7 +165,7 @@ impl Engine {
         is_absorbed || chunk.written + piece.elements < plan.grid.usable(&piece.index)
     }
 
-    /// Gives a chunk that [stays held](Engine::stays_held), for the caller to write the piece into.
+    /// Returns a chunk that [stays held](Engine::stays_held), for the caller to write the piece into.
     #[inline]
     pub fn write_held(&mut self, id: Id, piece: &Piece) -> Option<&mut Buffer> {
         let chunk = self.partials.touch(id, &piece.index)?;
@@ -173,8 +192,10 @@ impl Engine {
             if let Some(error) = self.stuck.get(&id) {
                 return Err(error.clone());
             }
-            let (is_queued, held) = (self.write_queue.ticket(&key).is_some(), self.partials.get(id, &key.1));
-            let (is_held, is_rewritten) = (held.is_some(), held.is_some_and(|chunk| chunk.rewritten));
+            let is_queued = self.write_queue.ticket(&key).is_some();
+            let held = self.partials.get(id, &key.1);
+            let is_held = held.is_some();
+            let is_rewritten = held.is_some_and(|chunk| chunk.rewritten);
             let is_rewritten = is_rewritten || !is_held && self.was_just_finished(&key);
             let stays = call.holding.absorbs() && (is_rewritten || !call.through && (is_queued || is_held));
             // What a lossy filter has been given must be read back through it, so it is never kept raw.
@@ -191,26 +212,40 @@ impl Engine {
             } else {
                 if !is_held {
                     if !piece.covers && lead > 0 {
-                        let later = ahead.by_ref().skip_while(|later| later.index <= piece.index).take(lead);
-                        later.for_each(|later| self.prefetch(store, &plan, (id, later.index)));
+                        for later in ahead.by_ref().skip_while(|later| later.index <= piece.index).take(lead) {
+                            self.prefetch(store, &plan, (id, later.index));
+                        }
                         lead = 1;
                     }
                     self.claim(id, self.partials.count(id) + 1);
                     if let Some(error) = self.evict_partial(store, plan.cost) {
                         return Err(error);
                     }
-                    // A chunk that has just been parked must stay first in line.
-                    self.stuck.get(&id).cloned().map_or(Ok(()), Err)?;
+                    // A chunk that has just been parked must stay the first to be stored.
+                    if let Some(error) = self.stuck.get(&id) {
+                        return Err(error.clone());
+                    }
                 }
-                self.merge(store, call, key, &piece, is_rewritten).map_err(|error| plan.blame(&piece.index, error))?;
+                self.merge(store, call, key, &piece, is_rewritten)
+                    .map_err(|error| plan.locate_error(&piece.index, error))?;
             }
             if let Some(error) = self.drain_to(store, depth) {
                 return Err(error);
             }
-            while call.lent.pop_front_if(|(ticket, _)| self.write_queue.get(*ticket).is_none()).is_some() {}
+            while let Some((ticket, _)) = call.lent.front()
+                && self.write_queue.get(*ticket).is_none()
+            {
+                call.lent.pop_front();
+            }
         }
         self.queue_narrow(call)?;
-        self.drain_to(store, depth).or_else(|| self.drain_earlier_writes(store, call)).map_or(Ok(()), Err)
+        if let Some(error) = self.drain_to(store, depth) {
+            return Err(error);
+        }
+        if let Some(error) = self.drain_earlier_writes(store, call) {
+            return Err(error);
+        }
+        Ok(())
     }
 
     /// Leaves [`LOOP_BYTES`] of the dataset queued, or two calls like this one if that is more, so that a program which
@@ -235,13 +270,15 @@ impl Engine {
 
     /// Whether the program has finished this chunk so lately that HDF5's cache would still be holding it, unstored.
     fn was_just_finished(&mut self, key: &Key) -> bool {
-        let Dataset { plan, finished, .. } = &self.datasets[&key.0];
+        let DatasetState { plan, finished, .. } = &self.datasets[&key.0];
         let since = self.finished.take(key).and_then(|then| finished.checked_sub(then));
         since.is_some_and(|since| since < plan.native_chunks() as u64)
     }
 
     fn queue_narrow(&mut self, call: &mut Write) -> Result<(), Error> {
-        let (pieces, plan, mut chunks) = (std::mem::take(&mut call.narrow), &call.plan, Vec::new());
+        let pieces = std::mem::take(&mut call.narrow);
+        let plan = &call.plan;
+        let mut chunks = Vec::new();
         for piece in &pieces {
             self.cache.take(&(call.id, piece.index.clone()));
             let mut raw = self.buffers.take(plan.capacity())?;
@@ -255,13 +292,16 @@ impl Engine {
             call.source
                 .gather_tiled(&mut pieces.iter().zip(chunks.iter_mut().map(|raw| &mut raw[..])).collect::<Vec<_>>())?;
         }
-        pieces.into_iter().zip(chunks).for_each(|(piece, raw)| self.queue((call.id, piece.index), raw, false));
+        for (piece, raw) in pieces.into_iter().zip(chunks) {
+            self.queue((call.id, piece.index), raw, false);
+        }
         Ok(())
     }
 
-    /// A chunk that replaces a pending one is `acknowledged`, and so is copied before the other is dropped.
+    /// Queues a covered chunk that may still point into the program's buffer. A chunk that replaces a dirty one is
+    /// `acknowledged`, and so is copied before the old chunk is dropped.
     fn lend(&mut self, call: &mut Write, key: Key, piece: Piece, acknowledged: bool) -> Result<(), Error> {
-        let mut input = Input::Lent(call.source.clone(), piece);
+        let mut input = EncodeInput::Lent(call.source.clone(), piece);
         // With a split chunk, whichever thread came second would later wait for the copy instead of helping with it.
         // With more such chunks than threads, each thread has one of its own.
         let is_shared = call.plan.pipeline.is_split() && call.source.chunk_count() <= self.lane.threads() as u64;
@@ -277,11 +317,12 @@ impl Engine {
         self.cache.take(&key);
         self.partials.take(&key);
         let input = Arc::new(Mutex::new(input));
-        let (plan, buffers, shared, through) = (call.plan.clone(), self.buffers.clone(), input.clone(), call.through);
+        let (plan, buffers, shared) = (call.plan.clone(), self.buffers.clone(), input.clone());
+        let through = call.through;
         let task = tasks::submit(&mut self.lane, &call.plan, Direction::Write, move |context| {
             encode(context, &plan, &buffers, &shared, through)
         });
-        let chunk = Queued { key, bytes: Bytes::Coming(task), cost: call.plan.cost, acknowledged };
+        let chunk = Queued { key, bytes: ChunkBytes::Coming(task), cost: call.plan.cost, acknowledged };
         call.lent.push_back((self.write_queue.push(chunk), input));
         Ok(())
     }
@@ -290,24 +331,26 @@ impl Engine {
         if call.lent.is_empty() {
             return Ok(());
         }
-        let (depth, has_help) =
-            (self.lane.depth(call.plan.bytes()) as Ticket, tasks::has_help(&self.lane, &call.plan, Direction::Write));
+        let depth = self.lane.depth(call.plan.bytes()) as Ticket;
+        let has_help = tasks::has_help(&self.lane, &call.plan, Direction::Write);
         let is_quick = call.plan.pipeline.is_quick() && !tasks::is_batched(&call.plan, Direction::Write);
         for (ticket, input) in call.lent.into_iter().rev() {
             // While the workers are behind, a copy would only add to the work.
-            let behind = |earlier: &mut Queued| matches!(&earlier.bytes, Bytes::Coming(task) if !task.is_done());
+            let behind = |earlier: &mut Queued| matches!(&earlier.bytes, ChunkBytes::Coming(task) if !task.is_done());
             let helps = is_quick && self.write_queue.get(ticket.wrapping_sub(depth)).is_some_and(behind);
             let Some(chunk) = self.write_queue.get(ticket) else { continue };
             if is_lent(&input) {
-                let buffer = has_help.then(|| self.buffers.take(call.plan.capacity()).ok()).flatten();
+                let buffer = if has_help { self.buffers.take(call.plan.capacity()).ok() } else { None };
                 // Without a buffer, nobody else would encode it, or there is no room for a copy.
-                let copied = buffer
-                    .map(|buffer| input.lock().copy(call.plan.context(self.lane.team()), &call.plan, buffer, helps));
-                if helps || copied.is_none() {
+                let must_wait = helps || buffer.is_none();
+                if let Some(buffer) = buffer {
+                    input.lock().copy(call.plan.context(self.lane.team()), &call.plan, buffer, helps);
+                }
+                if must_wait {
                     let _ = chunk.bytes.wait(&mut self.lane);
                 }
             }
-            if let Input::Missed(error) = &*input.lock() {
+            if let EncodeInput::Missed(error) = &*input.lock() {
                 return Err(error.clone().into());
             }
         }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bytes, Id, Key, keys_of};
+use super::{ChunkBytes, Id, Key, keys_of};
 use crate::codec::Chunk;
 
 /// A chunk's place in the queue.
 pub type Ticket = u64;
-/// Parked chunks have the tickets up to this one, and wait for a barrier instead of for their turn.
+/// The highest ticket of a parked chunk. Parked chunks wait for a barrier instead of for their turn.
 const LAST_PARKED: Ticket = 1 << 62;
 
 pub fn is_parked(ticket: Ticket) -> bool {
@@ -16,7 +16,7 @@ pub fn is_parked(ticket: Ticket) -> bool {
 
 pub struct Queued {
     pub key: Key,
-    pub bytes: Bytes<Chunk>,
+    pub bytes: ChunkBytes<Chunk>,
     pub cost: usize,
     /// Whether the program has been told that any of this chunk was written.
     pub acknowledged: bool,
@@ -76,7 +76,7 @@ impl WriteQueue {
         ticket
     }
 
-    /// Takes back a chunk that had `ticket`. One that was parked already keeps its place.
+    /// Parks a chunk that had `ticket`. A chunk that was parked already keeps its place.
     pub fn park(&mut self, ticket: Ticket, chunk: Queued) {
         self.ever_parked += 1;
         self.insert(if is_parked(ticket) { ticket } else { self.ever_parked }, chunk);
@@ -97,24 +97,28 @@ impl WriteQueue {
 
     /// Takes the oldest chunk, parked or not.
     pub fn pop(&mut self) -> Option<Queued> {
-        self.redeem(*self.queue.first_key_value()?.0)
+        self.remove(*self.queue.first_key_value()?.0)
     }
 
-    /// Ends a write, whose chunks have the tickets from `first` on. If it failed, only promised ones stay.
-    pub fn conclude(&mut self, first: Ticket, succeeded: bool) {
+    /// Ends a write, whose chunks have the tickets from `first` on. If the write failed, only acknowledged chunks stay.
+    pub fn end_write(&mut self, first: Ticket, succeeded: bool) {
         let mut dropped = Vec::new();
         for (ticket, chunk) in self.queue.range_mut(first..) {
             chunk.acknowledged |= succeeded;
-            dropped.extend((!chunk.acknowledged).then_some(*ticket));
+            if !chunk.acknowledged {
+                dropped.push(*ticket);
+            }
         }
-        dropped.into_iter().for_each(|ticket| drop(self.redeem(ticket)));
+        for ticket in dropped {
+            self.remove(ticket);
+        }
     }
 
     pub fn take(&mut self, key: &Key) -> Option<Queued> {
-        self.redeem(self.ticket(key)?)
+        self.remove(self.ticket(key)?)
     }
 
-    pub fn redeem(&mut self, ticket: Ticket) -> Option<Queued> {
+    pub fn remove(&mut self, ticket: Ticket) -> Option<Queued> {
         let chunk = self.queue.remove(&ticket)?;
         self.tickets.remove(&chunk.key);
         self.bytes -= chunk.cost;

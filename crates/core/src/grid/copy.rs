@@ -14,13 +14,13 @@ const BLOCK: usize = 512;
 /// What happens to each element on its way.
 #[derive(Clone, Copy, Debug)]
 pub enum Copier {
-    /// Copied as it is; so many bytes.
+    /// An element of this many bytes is copied as it is.
     Bytes(usize),
     Convert(Conversion),
 }
 
 impl Copier {
-    /// Bytes in an element before and after.
+    /// The bytes in an element before and after the copy.
     pub fn sizes(&self) -> (usize, usize) {
         match self {
             Copier::Bytes(size) => (*size, *size),
@@ -28,7 +28,7 @@ impl Copier {
         }
     }
 
-    /// Bytes in an element in memory and in a chunk.
+    /// The bytes in an element in memory and in a chunk.
     pub fn sizes_going(&self, direction: Direction) -> (usize, usize) {
         let (from, to) = self.sizes();
         if direction == Direction::Write { (from, to) } else { (to, from) }
@@ -37,7 +37,7 @@ impl Copier {
     /// Copies `len` elements. Each side is a pointer and a step in elements.
     ///
     /// # Safety
-    /// Those elements must be readable and writable respectively, and the two sides must not overlap.
+    /// The elements of `from` must be readable, those of `to` writable, and the two sides must not overlap.
     pub(super) unsafe fn run(&self, from: (*const u8, usize), to: (*mut u8, usize), len: usize) {
         let conversion = match self {
             // SAFETY: the caller's promise.

@@ -44,7 +44,7 @@ impl MemoryLayout {
         MemoryLayout::Loops { base, loops }
     }
 
-    /// From the offset and length of each run.
+    /// Makes a layout from the offset and length of each run.
     pub fn runs(mut runs: Vec<(u64, u64)>) -> MemoryLayout {
         let mut ordinal = 0;
         for run in &mut runs {

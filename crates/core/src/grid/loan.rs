@@ -12,16 +12,16 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::shape::Piece;
-use super::transfer::{Mapping, Returned, Transfer};
+use super::transfer::{LoanEnded, Mapping, Transfer};
 use crate::Direction;
 use crate::meter::{Activity, Tracer};
 
 type Places<'a> = SmallVec<[(&'a Piece, *mut [u8]); 1]>;
 
-/// The lender's side. Once it is dropped, nothing touches the buffer, whoever still has a view of it.
+/// The lender's side of a loan. Once the loan is dropped, nothing touches the buffer, whoever still has a view of it.
 pub struct Loan(Arc<Transfer>);
 
-/// The borrower's side.
+/// The borrower's side of a loan.
 pub enum Lent {
     Source(Source),
     Destination(Destination),
@@ -44,6 +44,8 @@ pub struct Slot {
 }
 
 impl Loan {
+    /// Lends the program's `buffer`, and returns both sides of the loan.
+    ///
     /// # Safety
     /// Until the loan is dropped, the elements of `buffer` that the mapping names must stay valid, and nothing else may
     /// write them. For a read they must also be writable, unread by others, and each named only once.
@@ -65,12 +67,12 @@ impl Drop for Loan {
 
 impl Source {
     /// Copies a piece from the program into `chunk`.
-    pub fn gather(&self, piece: &Piece, chunk: &mut [u8]) -> Result<(), Returned> {
+    pub fn gather(&self, piece: &Piece, chunk: &mut [u8]) -> Result<(), LoanEnded> {
         self.gather_tiled(&mut [(piece, chunk)])
     }
 
     /// Copies several pieces from the program into their chunks, a tile at a time.
-    pub fn gather_tiled(&self, chunks: &mut [(&Piece, &mut [u8])]) -> Result<(), Returned> {
+    pub fn gather_tiled(&self, chunks: &mut [(&Piece, &mut [u8])]) -> Result<(), LoanEnded> {
         let _span = self.tracer.span(Activity::Gather);
         assert!(chunks.iter().all(|(piece, _)| self.has(piece)), "a piece of another transfer");
         let places: Places = chunks.iter_mut().map(|(piece, chunk)| (*piece, std::ptr::from_mut(*chunk))).collect();
@@ -79,9 +81,10 @@ impl Source {
     }
 
     /// Lends `read` the program's copy of a [verbatim](Transfer::is_verbatim) chunk.
-    pub fn gather_verbatim<T>(&self, piece: &Piece, read: impl FnOnce(&[u8]) -> T) -> Result<T, Returned> {
+    pub fn gather_verbatim<T>(&self, piece: &Piece, read: impl FnOnce(&[u8]) -> T) -> Result<T, LoanEnded> {
         assert!(self.has(piece), "a piece of another transfer");
-        let ((_held, buffer), (offset, len)) = (self.hold()?, self.verbatim(piece).expect("a verbatim chunk"));
+        let (_held, buffer) = self.hold()?;
+        let (offset, len) = self.verbatim(piece).expect("a verbatim chunk");
         let _span = self.tracer.span(Activity::Gather);
         // SAFETY: the bytes lie within the loan, which cannot end while we hold it. Nothing writes a source.
         Ok(read(unsafe { std::slice::from_raw_parts(buffer.add(offset), len) }))
@@ -98,12 +101,12 @@ impl Destination {
 
 impl Slot {
     /// Copies the slot's piece from `chunk` to the program.
-    pub fn scatter(&mut self, chunk: &[u8]) -> Result<(), Returned> {
+    pub fn scatter(&mut self, chunk: &[u8]) -> Result<(), LoanEnded> {
         Slot::scatter_tiled([(self, chunk)].into_iter())
     }
 
     /// Fills several slots of one destination from their chunks, a tile at a time.
-    pub fn scatter_tiled<'a>(chunks: impl Iterator<Item = (&'a mut Slot, &'a [u8])>) -> Result<(), Returned> {
+    pub fn scatter_tiled<'a>(chunks: impl Iterator<Item = (&'a mut Slot, &'a [u8])>) -> Result<(), LoanEnded> {
         let (mut transfer, mut places) = (None, Places::new());
         for (slot, chunk) in chunks {
             assert!(Arc::ptr_eq(*transfer.get_or_insert(&slot.transfer), &slot.transfer), "slots of two destinations");
@@ -116,7 +119,7 @@ impl Slot {
     }
 
     /// Gives the program one `element` for all of the slot.
-    pub fn scatter_fill(&mut self, element: &[u8]) -> Result<(), Returned> {
+    pub fn scatter_fill(&mut self, element: &[u8]) -> Result<(), LoanEnded> {
         // SAFETY: the slot is borrowed mutably.
         unsafe { self.transfer.scatter_fill(&self.piece, element) }
     }
@@ -127,12 +130,12 @@ impl Slot {
     }
 
     /// Lends `write` a verbatim slot.
-    pub fn scatter_verbatim<T>(&mut self, write: impl FnOnce(&mut [u8]) -> T) -> Result<T, Returned> {
+    pub fn scatter_verbatim<T>(&mut self, write: impl FnOnce(&mut [u8]) -> T) -> Result<T, LoanEnded> {
         let (_held, buffer) = self.transfer.hold()?;
         let (offset, len) = self.transfer.verbatim(&self.piece).expect("a verbatim chunk");
         let _span = self.transfer.tracer.span(Activity::Scatter);
-        // SAFETY: the bytes lie within the loan, which cannot end while we hold it. No other slot has them, and this one
-        // is borrowed mutably.
+        // SAFETY: the bytes lie within the loan, which cannot end while we hold it. No other slot has them, and this
+        // one is borrowed mutably.
         Ok(write(unsafe { std::slice::from_raw_parts_mut(buffer.add(offset), len) }))
     }
 

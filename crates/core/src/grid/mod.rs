@@ -1,7 +1,7 @@
 //! Moves selected elements between a program's memory and chunks, converting numbers on the way.
 //!
-//! HDF5 pairs the n-th selected element in the file with the n-th in memory. That n is an element's *ordinal*, and it is
-//! all that the two sides share, so their shapes may differ freely.
+//! HDF5 pairs the n-th selected element in the file with the n-th in memory. That n is an element's *ordinal*, and it
+//! is all that the two sides share, so their shapes may differ freely.
 
 mod copy;
 mod layout;
@@ -21,7 +21,7 @@ pub use loan::{Destination, Lent, Loan, Slot, Source};
 pub use nest::Nest;
 pub use number::{Conversion, Kind, Number};
 pub use selection::{RunList, Selection};
-use shape::Span;
+use shape::ElementSpan;
 pub use shape::{Dims, Grid, Piece, flatten, unflatten, volume};
 pub use slab::{Axes, Axis};
-pub use transfer::{Mapping, Returned, Transfer};
+pub use transfer::{LoanEnded, Mapping, Transfer};

@@ -1,7 +1,7 @@
 //! Copies between evenly spaced elements in memory and in a chunk, as nested loops.
 //!
-//! Axes of length one are dropped and axes that continue each other are merged, so the innermost loop is as long as it can
-//! be, whatever the shape of the chunk.
+//! Axes of length one are dropped and axes that continue each other are merged, so the innermost loop is as long as it
+//! can be, whatever the shape of the chunk.
 
 #![allow(unsafe_code)]
 
@@ -18,7 +18,8 @@ struct Loop {
     chunk: usize,
 }
 
-/// The most rows that are gone through once for each of their elements. Their lines must stay in the processor's cache.
+/// The most rows that are gone through once for each of their elements. The rows' cache lines must stay in the
+/// processor's cache.
 const MAX_ACROSS: usize = 4096;
 const ONCE: Loop = Loop { len: 1, memory: 1, chunk: 1 };
 
@@ -29,7 +30,7 @@ pub struct Spacing {
 }
 
 impl Spacing {
-    /// None unless each axis is evenly spaced in the file and in memory.
+    /// Returns the slab's spacing, or none if any axis is unevenly spaced in the file or in memory.
     pub fn of(axes: &[Axis], layout: &MemoryLayout) -> Option<Spacing> {
         let MemoryLayout::Loops { base, loops } = layout else { return None };
         let (mut loops, mut steps) = (loops.iter(), SmallVec::from_elem(0, axes.len()));
@@ -53,7 +54,7 @@ pub struct Nest {
     /// The offsets of the first element.
     memory: usize,
     chunk: usize,
-    /// Innermost first, and never empty.
+    /// The loops, innermost first. There is always at least one.
     loops: SmallVec<[Loop; 3]>,
 }
 
@@ -74,7 +75,8 @@ impl Nest {
         nest
     }
 
-    /// The box between two `corners`, whose elements lie side by side in memory from `start`. None if it leaves its chunk.
+    /// The piece and nest of the box between the corners `first` and `last`, whose elements lie side by side in memory
+    /// from `start`. Returns none if the box spans more than one chunk.
     #[inline]
     pub fn of_box(grid: &Grid, [first, last]: [&[u64]; 2], start: u64) -> Option<(Piece, Nest)> {
         let (mut nest, mut index) = (Nest::at(start), Dims::from_slice(first));
@@ -93,20 +95,22 @@ impl Nest {
         Some((Piece { index, elements, covers }, nest))
     }
 
-    /// The same elements of memory, all paired with the first one of the chunk.
+    /// A nest that pairs each of this nest's elements in memory with the first element of the chunk.
     pub fn of_one_value(&self) -> Nest {
         let mut nest = Nest::at(self.memory as u64);
-        self.loops.iter().for_each(|each| nest.enclose(Loop { chunk: 0, ..*each }));
+        for each in &self.loops {
+            nest.enclose(Loop { chunk: 0, ..*each });
+        }
         nest
     }
 
-    /// One element, at this offset in memory and at the start of the chunk.
+    /// A nest of one element, at this offset in memory and at the start of the chunk.
     #[inline]
     fn at(memory: u64) -> Nest {
         Nest { memory: memory as usize, chunk: 0, loops: SmallVec::from_buf_and_len([ONCE; 3], 1) }
     }
 
-    /// Repeats all that is here by an outer loop.
+    /// Wraps the nest in an outer loop.
     #[inline]
     fn enclose(&mut self, outer: Loop) {
         match self.loops.last_mut() {
@@ -124,7 +128,7 @@ impl Nest {
         if self.loops[0].memory == 1 { self.loops[0].len } else { 1 }
     }
 
-    /// The n-th of `count` about equal parts, cut across the outermost loop. It may be empty.
+    /// The n-th of `count` about equal parts, cut across the outermost loop. A part may be empty.
     pub fn part(&self, n: usize, count: usize) -> Nest {
         let mut part = self.clone();
         let outer = part.loops.last_mut().expect("a nest has a loop");
@@ -135,6 +139,8 @@ impl Nest {
         part
     }
 
+    /// Copies the nest's elements between `memory` and `chunk`.
+    ///
     /// # Safety
     /// The nest's elements of `memory` and `chunk` must be readable at the source and writable at the destination.
     pub unsafe fn copy(&self, copier: &Copier, direction: Direction, memory: *mut u8, chunk: *mut u8) {
@@ -145,7 +151,7 @@ impl Nest {
     }
 }
 
-/// `sizes` and `starts` are those of memory and of the chunk.
+/// Copies the elements that `loops` visit. `sizes` and `starts` each give memory's value first, and then the chunk's.
 ///
 /// # Safety
 /// As for [`Nest::copy`].

@@ -28,10 +28,11 @@ macro_rules! with_type {
     };
 }
 
+/// A standard integer or float type, with its byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Number {
     pub kind: Kind,
-    /// In the opposite byte order to this machine's.
+    /// Whether the byte order is the opposite of this machine's.
     pub swapped: bool,
 }
 
@@ -69,20 +70,24 @@ impl Number {
         };
         for sign in [0, 1u64] {
             match self.kind {
-                Kind::F32 => (0..3).chain(120..194).chain(253..256).for_each(|exponent| {
-                    let bits = tails(23).into_iter().chain([1 << 22]).map(|tail| sign << 31 | exponent << 23 | tail);
-                    values.extend(bits.map(|bits| Value::Single(f32::from_bits(bits as u32))));
-                }),
+                Kind::F32 => {
+                    for e in (0..3).chain(120..194).chain(253..256) {
+                        let bits = tails(23).into_iter().chain([1 << 22]).map(|tail| sign << 31 | e << 23 | tail);
+                        values.extend(bits.map(|bits| Value::Single(f32::from_bits(bits as u32))));
+                    }
+                }
                 Kind::F64 => {
-                    (0..2).chain(870..900).chain(1020..1090).chain(1149..1153).chain(2046..2048).for_each(|e| {
+                    for e in (0..2).chain(870..900).chain(1020..1090).chain(1149..1153).chain(2046..2048) {
                         let bits = tails(52).into_iter().chain([1 << 51]).map(|tail| sign << 63 | e << 52 | tail);
                         values.extend(bits.map(|bits| Value::Double(f64::from_bits(bits))));
-                    })
+                    }
                 }
-                _ => (0..8 * self.size() as u32).for_each(|top| {
-                    let sizes = tails(top).into_iter().map(|tail| i128::from(1 << top | tail));
-                    values.extend(sizes.map(|size| Value::Integer(if sign == 1 { -size } else { size })));
-                }),
+                _ => {
+                    for top in 0..8 * self.size() as u32 {
+                        let sizes = tails(top).into_iter().map(|tail| i128::from(1 << top | tail));
+                        values.extend(sizes.map(|size| Value::Integer(if sign == 1 { -size } else { size })));
+                    }
+                }
             }
         }
         let quirks = Quirks::default();
@@ -100,17 +105,17 @@ enum Value {
     Double(f64),
 }
 
-/// Where hosts differ.
+/// The results of a conversion in which hosts differ.
 #[derive(Clone, Copy, Debug, Default)]
 struct Quirks {
     bitwise: bool,
-    /// The integers for a NaN, for the float nearest the integer's maximum, and for those between -0.5 and zero.
+    /// The integers for a NaN, for the float nearest the integer's maximum, and for floats between -0.5 and zero.
     nan: i128,
     limit: i128,
     sliver: i128,
 }
 
-trait Scalar: Copy {
+trait Convertible: Copy {
     fn load(bytes: &[u8]) -> Value;
     fn store(self, bytes: &mut [u8]);
     fn cast(value: Value, quirks: &Quirks) -> Self;
@@ -118,7 +123,7 @@ trait Scalar: Copy {
 
 macro_rules! scalar {
     ($type:ty, $wrap:expr, $cast:item) => {
-        impl Scalar for $type {
+        impl Convertible for $type {
             #[inline(always)]
             fn load(bytes: &[u8]) -> Value {
                 $wrap(<$type>::from_ne_bytes(bytes.try_into().expect("one element")).into())
@@ -184,7 +189,8 @@ scalar!(
     }
 );
 
-/// Rounds ties away from zero and never up to infinity. Below the normal range the carry is dropped.
+/// Narrows a double as HDF5's bitwise conversion does. Rounds ties away from zero and never up to infinity. Below the
+/// normal range the carry is dropped.
 fn narrow_bitwise(x: f64) -> f32 {
     const FRACTION: u64 = (1 << 52) - 1;
     let (fraction, exponent) = (x.to_bits() & FRACTION, (x.to_bits() >> 52 & 0x7ff) as i64 - 1023 + 127);
@@ -201,7 +207,7 @@ fn narrow_bitwise(x: f64) -> f32 {
 
 type Kernel = fn(&[u8], &mut [u8], &Quirks);
 
-fn kernel<S: Scalar, D: Scalar>(input: &[u8], output: &mut [u8], quirks: &Quirks) {
+fn kernel<S: Convertible, D: Convertible>(input: &[u8], output: &mut [u8], quirks: &Quirks) {
     let quirks = *quirks;
     for (from, to) in input.chunks_exact(size_of::<S>()).zip(output.chunks_exact_mut(size_of::<D>())) {
         D::cast(S::load(from), &quirks).store(to);
@@ -233,10 +239,14 @@ impl Conversion {
         // Between integers of one size and opposite orders, HDF5 swaps the bytes and ignores their signs.
         let by_bits = (from.size() == to.size()).then_some::<Kernel>(|input, output, _| output.copy_from_slice(input));
         let mut found = vec![0; expected.len()];
-        by_bits.into_iter().chain([by_value]).map(|kernel| Conversion { from, to, quirks, kernel }).find(|conversion| {
+        for kernel in by_bits.into_iter().chain([by_value]) {
+            let conversion = Conversion { from, to, quirks, kernel };
             conversion.run(&samples, &mut found);
-            found == expected
-        })
+            if found == expected {
+                return Some(conversion);
+            }
+        }
+        None
     }
 
     /// Converts packed values, in the machine's byte order on both sides.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Axes, Axis, Dims, Grid, Piece, Span, slab, unflatten};
+use super::{Axes, Axis, Dims, ElementSpan, Grid, Piece, slab, unflatten};
 
-/// Never empty.
+/// The elements that a call selects in the file. A selection is never empty.
 pub enum Selection {
     Slab(Axes),
     Runs(RunList),
@@ -25,7 +25,7 @@ impl Selection {
         }
     }
 
-    /// In row-major order of chunks.
+    /// The selection's pieces, in row-major order of chunks.
     pub fn pieces<'a>(&'a self, grid: &'a Grid) -> Box<dyn Iterator<Item = Piece> + 'a> {
         match self {
             Selection::Slab(axes) => Box::new(slab::pieces(axes, grid)),
@@ -44,10 +44,14 @@ impl Selection {
         }
     }
 
-    pub(super) fn spans(&self, grid: &Grid, index: &Dims, visit: impl FnMut(Span)) {
+    pub(super) fn spans(&self, grid: &Grid, index: &Dims, mut visit: impl FnMut(ElementSpan)) {
         match self {
             Selection::Slab(axes) => slab::spans(axes, grid, index, visit),
-            Selection::Runs(listed) => listed.chunks[index].iter().copied().for_each(visit),
+            Selection::Runs(listed) => {
+                for span in &listed.chunks[index] {
+                    visit(*span);
+                }
+            }
         }
     }
 
@@ -62,10 +66,10 @@ impl Selection {
 /// An irregular hyperslab or a list of points, sorted into chunks.
 #[derive(Default)]
 pub struct RunList {
-    chunks: BTreeMap<Dims, Vec<Span>>,
+    chunks: BTreeMap<Dims, Vec<ElementSpan>>,
     elements: u64,
     bytes: usize,
-    /// A list of points may name an element twice, so counting proves nothing about coverage.
+    /// Whether an element may be named twice, as in a list of points. If so, counting proves nothing about coverage.
     may_repeat: bool,
 }
 
@@ -79,17 +83,17 @@ impl RunList {
         self.bytes
     }
 
-    /// Appends `len` elements from the row-major `position` in `extent`. Gives up once it takes `limit` bytes.
+    /// Appends `len` elements from the row-major `position` in `extent`. Gives up once the list takes `limit` bytes.
     pub fn push(&mut self, grid: &Grid, extent: &[u64], mut position: u64, mut len: u64, limit: usize) {
         let last = extent.len() - 1;
         while len > 0 && self.bytes <= limit {
             let point = unflatten(position, extent);
             let at = point.iter().zip(&grid.chunk).fold(0, |at, (x, size)| at * size + x % size);
             let run = len.min(extent[last] - point[last]).min(grid.chunk[last] - point[last] % grid.chunk[last]);
-            let span = Span { ordinal: self.elements, at: at as u32, step: 1, len: run as u32 };
+            let span = ElementSpan { ordinal: self.elements, at: at as u32, step: 1, len: run as u32 };
             let spans = self.chunks.entry(grid.index_of(&point)).or_default();
             if !spans.last_mut().is_some_and(|open| open.absorb(span)) {
-                self.bytes += if spans.is_empty() { 256 } else { 2 * size_of::<Span>() };
+                self.bytes += if spans.is_empty() { 256 } else { 2 * size_of::<ElementSpan>() };
                 spans.push(span);
             }
             (self.elements, position, len) = (self.elements + run, position + run, len - run);

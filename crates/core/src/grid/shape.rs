@@ -14,12 +14,12 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// Elements in a chunk.
+    /// The number of elements in a chunk.
     pub fn volume(&self) -> u64 {
         self.chunk.iter().product()
     }
 
-    /// Elements of this chunk that can ever be part of the dataset.
+    /// The number of this chunk's elements that can ever be part of the dataset.
     pub fn usable(&self, index: &[u64]) -> u64 {
         (0..index.len()).map(|d| self.chunk[d].min(self.max[d].saturating_sub(index[d] * self.chunk[d]))).product()
     }
@@ -33,14 +33,14 @@ impl Grid {
         element.iter().zip(&self.chunk).map(|(x, size)| x / size).collect()
     }
 
-    /// The index of the chunk that begins at `origin`; none unless one does, within `extent`.
+    /// The index of the chunk that begins at `origin`, or none if no chunk within `extent` begins there.
     pub fn chunk_at(&self, origin: &[u64], extent: &[u64]) -> Option<Dims> {
         let index = self.index_of(origin);
         let is_within = origin.iter().zip(extent).all(|(x, len)| x < len);
         (is_within && self.origin(&index)[..] == *origin).then_some(index)
     }
 
-    /// Chunks along each dimension.
+    /// The number of chunks along each dimension.
     pub fn counts(&self, extent: &[u64]) -> Dims {
         extent.iter().zip(&self.chunk).map(|(len, size)| len.div_ceil(*size)).collect()
     }
@@ -69,26 +69,27 @@ pub fn unflatten(mut position: u64, shape: &[u64]) -> Dims {
 pub struct Piece {
     pub index: Dims,
     pub elements: u64,
-    /// Whether it holds every element of the chunk that can ever be part of the dataset.
+    /// Whether the piece holds every element of the chunk that can ever be part of the dataset.
     pub covers: bool,
 }
 
 /// Elements with consecutive ordinals, `step` apart in a chunk.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(super) struct ElementSpan {
     pub ordinal: u64,
-    /// A chunk has fewer than 2^32 elements, and lists of spans are long.
+    /// The first element's position in the chunk. It has 32 bits, since a chunk has fewer than 2^32 elements, and lists
+    /// of spans are long.
     pub at: u32,
     pub step: u32,
     pub len: u32,
 }
 
-impl Span {
-    /// Grows to take in `next`, if together they make a span.
-    pub fn absorb(&mut self, next: Span) -> bool {
+impl ElementSpan {
+    /// Extends this span by `next`, if together they make a span. Returns whether they did.
+    pub fn absorb(&mut self, next: ElementSpan) -> bool {
         let last = self.at + (self.len - 1) * self.step;
         let gap = next.at.saturating_sub(last);
-        let fits = |span: &Span| span.len == 1 || span.step == gap;
+        let fits = |span: &ElementSpan| span.len == 1 || span.step == gap;
         let joins = self.ordinal + u64::from(self.len) == next.ordinal && gap > 0 && fits(self) && fits(&next);
         if joins {
             (self.step, self.len) = (gap, self.len + next.len);

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Dims, Grid, Piece, Span};
+use super::{Dims, ElementSpan, Grid, Piece};
 
 /// What is selected along one dimension: `count` blocks of `block` elements, `stride` apart.
 #[derive(Clone, Copy, Debug)]
@@ -17,16 +17,20 @@ pub struct Axis {
 pub type Axes = SmallVec<[Axis; 3]>;
 
 impl Axis {
-    /// None if the blocks are empty or overlap, or the numbers overflow.
+    /// Makes an axis. Returns none if the blocks are empty or overlap, or the numbers overflow.
     pub fn new(start: u64, stride: u64, count: u64, block: u64) -> Option<Axis> {
-        let len = count.checked_mul(block).filter(|len| *len > 0 && (count == 1 || stride >= block))?;
+        let len = count.checked_mul(block)?;
+        if len == 0 || count > 1 && stride < block {
+            return None;
+        }
         let end = (count - 1).checked_mul(stride)?.checked_add(block)?.checked_add(start)?;
         // Leaves room to round up to a chunk's edge.
         i64::try_from(end).ok()?;
-        Some(match count == 1 || stride == block {
-            true => Axis { start, stride: 1, count: len, block: 1 },
-            false => Axis { start, stride, count, block },
-        })
+        if count == 1 || stride == block {
+            Some(Axis { start, stride: 1, count: len, block: 1 })
+        } else {
+            Some(Axis { start, stride, count, block })
+        }
     }
 
     pub fn whole(len: u64) -> Option<Axis> {
@@ -64,7 +68,8 @@ impl Axis {
 
     /// The next chunk after `index` with anything selected.
     fn after(&self, index: u64, size: u64) -> Option<u64> {
-        Some(self.before((index + 1) * size)).filter(|n| *n < self.len()).map(|n| self.at(n) / size)
+        let n = self.before((index + 1) * size);
+        if n < self.len() { Some(self.at(n) / size) } else { None }
     }
 }
 
@@ -82,9 +87,12 @@ pub fn pieces<'a>(axes: &'a [Axis], grid: &'a Grid) -> impl Iterator<Item = Piec
 }
 
 pub fn chunk_count(axes: &[Axis], grid: &Grid) -> u64 {
-    let along = |(axis, &size): (&Axis, &u64)| match axis.stride - axis.block < size {
-        true => axis.last() / size - axis.start / size + 1,
-        false => std::iter::successors(Some(axis.start / size), |index| axis.after(*index, size)).count() as u64,
+    let along = |(axis, &size): (&Axis, &u64)| {
+        if axis.stride - axis.block < size {
+            axis.last() / size - axis.start / size + 1
+        } else {
+            std::iter::successors(Some(axis.start / size), |index| axis.after(*index, size)).count() as u64
+        }
     };
     axes.iter().zip(&grid.chunk).map(along).product()
 }
@@ -109,17 +117,21 @@ pub fn ordinals(axes: &[Axis], grid: &Grid, index: &[u64]) -> (u64, u64) {
 }
 
 /// Visits the slab's part of one chunk, in spans as long as they can be.
-pub fn spans(axes: &[Axis], grid: &Grid, index: &[u64], mut visit: impl FnMut(Span)) {
+pub fn spans(axes: &[Axis], grid: &Grid, index: &[u64], mut visit: impl FnMut(ElementSpan)) {
     let level =
         |(d, (from, to))| Level { axis: axes[d], size: grid.chunk[d], edge: index[d] * grid.chunk[d], from, to };
     let levels: SmallVec<[Level; 4]> = ranges(axes, grid, index).enumerate().map(level).collect();
-    let mut open: Option<Span> = None;
+    let mut open: Option<ElementSpan> = None;
     walk(&levels, 0, 0, &mut |span| {
-        if !open.as_mut().is_some_and(|open| open.absorb(span)) {
-            open.replace(span).map(&mut visit);
+        if !open.as_mut().is_some_and(|open| open.absorb(span))
+            && let Some(finished) = open.replace(span)
+        {
+            visit(finished);
         }
     });
-    open.map(visit);
+    if let Some(last) = open {
+        visit(last);
+    }
 }
 
 struct Level {
@@ -131,9 +143,10 @@ struct Level {
     to: u64,
 }
 
-fn walk(levels: &[Level], at: u64, ordinal: u64, emit: &mut impl FnMut(Span)) {
+fn walk(levels: &[Level], at: u64, ordinal: u64, emit: &mut impl FnMut(ElementSpan)) {
     let Some((Level { axis, size, edge, from, to }, inner)) = levels.split_first() else { return };
-    let (at, ordinal) = (|n| at * size + (axis.at(n) - edge), ordinal * axis.len());
+    let at = |n| at * size + (axis.at(n) - edge);
+    let ordinal = ordinal * axis.len();
     let mut n = *from;
     while n < *to {
         if !inner.is_empty() {
@@ -145,7 +158,7 @@ fn walk(levels: &[Level], at: u64, ordinal: u64, emit: &mut impl FnMut(Span)) {
             1 => (axis.stride.min(*size), to - n),
             block => (1, (block - n % block).min(to - n)),
         };
-        emit(Span { ordinal: ordinal + n, at: at(n) as u32, step: step as u32, len: len as u32 });
+        emit(ElementSpan { ordinal: ordinal + n, at: at(n) as u32, step: step as u32, len: len as u32 });
         n += len;
     }
 }

@@ -55,7 +55,7 @@ fn each_slot_is_given_out_once() {
     assert_eq!(memory, [0, 0, 0, 0, 9, 9, 9, 9]);
 }
 
-/// Start, gap, count and block.
+/// A strategy for an axis's start, gap, count and block.
 fn axis() -> impl Strategy<Value = (u64, u64, u64, u64)> {
     (0..5u64, prop_oneof![Just(0), 0..7u64], 1..4u64, 1..4u64)
 }
@@ -86,8 +86,9 @@ proptest! {
         let (shape, inside) = ([rows, columns + margin], [rows, columns].map(|len| Axis::whole(len).unwrap()));
         let lend = |direction, buffer: &mut [u8]| {
             let (selection, layout) = (Selection::Slab(axes[..].into()), MemoryLayout::slab(&inside, &shape));
+            let mapping = Mapping { grid: grid.clone(), selection, layout, copier: Copier::Bytes(size) };
             // SAFETY: each loan is dropped before its buffer is used again.
-            unsafe { lend(Mapping { grid: grid.clone(), selection, layout, copier: Copier::Bytes(size) }, direction, buffer.as_mut_ptr()) }
+            unsafe { lend(mapping, direction, buffer.as_mut_ptr()) }
         };
         let is_selected = |at: usize| ((at / size) as u64 % shape[1]) < columns;
         let bytes = 0..(shape[0] * shape[1]) as usize * size;
@@ -97,7 +98,8 @@ proptest! {
         let (_loan, Lent::Source(loan)) = lend(Direction::Write, &mut source) else { panic!() };
         let pieces: Vec<_> = loan.pieces().collect();
         let mut chunks = vec![vec![0; grid.volume() as usize * size]; pieces.len()];
-        loan.gather_tiled(&mut pieces.iter().zip(&mut chunks).map(|(p, c)| (p, &mut c[..])).collect::<Vec<_>>()).unwrap();
+        let mut places: Vec<_> = pieces.iter().zip(&mut chunks).map(|(p, c)| (p, &mut c[..])).collect();
+        loan.gather_tiled(&mut places).unwrap();
         for (at, value) in expected.chunks(size).enumerate().filter(|(at, _)| is_selected(at * size)) {
             let point = [start.0 + at as u64 / shape[1] * stride, start.1 + at as u64 % shape[1]];
             let which = pieces.binary_search_by_key(&&grid.index_of(&point), |piece| &piece.index).unwrap();
@@ -138,9 +140,10 @@ proptest! {
         } else {
             Selection::Slab(axes.into())
         };
-        let layout = match listed.1 {
-            true => MemoryLayout::runs(in_memory.chunk_by(|a, b| a + 1 == *b).map(|r| (r[0], r.len() as u64)).collect()),
-            false => MemoryLayout::slab(&memory_axes, &shape),
+        let layout = if listed.1 {
+            MemoryLayout::runs(in_memory.chunk_by(|a, b| a + 1 == *b).map(|r| (r[0], r.len() as u64)).collect())
+        } else {
+            MemoryLayout::slab(&memory_axes, &shape)
         };
         let memory: Vec<u8> = (1..=shape.iter().product::<u64>() as u32).flat_map(u32::to_ne_bytes).collect();
         let mapping = Mapping { grid: grid.clone(), selection, layout, copier: Copier::Bytes(4) };

@@ -11,13 +11,13 @@ use crate::meter::Tracer;
 
 /// The bytes in a line of the processor's cache.
 const LINE: usize = 64;
-/// How many rows of memory a tile has. Its lines must fit the first-level cache.
+/// How many rows of memory a tile has. A tile's cache lines must fit the first-level cache.
 const TILE_ROWS: usize = 256;
 
 /// The call has returned, and the program's buffer with it.
 #[derive(Debug, thiserror::Error)]
 #[error("internal error, please report it: a buffer was used after its call")]
-pub struct Returned;
+pub struct LoanEnded;
 
 /// Which elements a call moves, where they lie in memory, and what happens to each on its way.
 pub struct Mapping {
@@ -33,7 +33,7 @@ pub struct Transfer {
     selection: Selection,
     layout: MemoryLayout,
     copier: Copier,
-    /// None unless pieces can be copied by nested loops.
+    /// The slab's spacing in memory, if pieces can be copied by nested loops.
     spacing: Option<Spacing>,
     chunks: u64,
     /// The buffer's address, until the loan ends.
@@ -80,11 +80,14 @@ impl Transfer {
         self.chunks
     }
 
-    /// How many pieces in a row are best copied together: more than one if they are so narrow that they share the lines of
-    /// the program's buffer, which would otherwise be fetched again for each.
+    /// How many pieces in a row are best copied together: more than one if they are so narrow that they share the lines
+    /// of the program's buffer, which would otherwise be fetched again for each.
     pub fn tile_width(&self, direction: Direction) -> usize {
-        let first = (self.chunks > 1 && self.elements() > 2 * TILE_ROWS as u64).then(|| self.pieces().next()).flatten();
-        let Some((piece, nest)) = first.and_then(|piece| self.nest(&piece).map(|nest| (piece, nest))) else { return 1 };
+        if self.chunks <= 1 || self.elements() <= 2 * TILE_ROWS as u64 {
+            return 1;
+        }
+        let Some(piece) = self.pieces().next() else { return 1 };
+        let Some(nest) = self.nest(&piece) else { return 1 };
         let is_tall = piece.elements as usize > TILE_ROWS * nest.width();
         if is_tall { (LINE / (nest.width() * self.copier.sizes_going(direction).0)).max(1) } else { 1 }
     }
@@ -93,8 +96,9 @@ impl Transfer {
     ///
     /// # Safety
     /// The pieces must be this transfer's, and the chunks readable. This thread alone must be using the destination.
-    pub(super) unsafe fn copy(&self, direction: Direction, chunks: &[(&Piece, *mut [u8])]) -> Result<(), Returned> {
-        let ((_held, buffer), (outer, inner)) = (self.hold()?, self.copier.sizes_going(direction));
+    pub(super) unsafe fn copy(&self, direction: Direction, chunks: &[(&Piece, *mut [u8])]) -> Result<(), LoanEnded> {
+        let (_held, buffer) = self.hold()?;
+        let (outer, inner) = self.copier.sizes_going(direction);
         assert!(chunks.iter().all(|(_, chunk)| chunk.len() as u64 == self.grid.volume() * inner as u64));
         // SAFETY: pieces lie within their chunks, and within the loan.
         unsafe {
@@ -134,10 +138,11 @@ impl Transfer {
     ///
     /// # Safety
     /// As for [`Transfer::copy`].
-    pub(super) unsafe fn scatter_fill(&self, piece: &Piece, element: &[u8]) -> Result<(), Returned> {
+    pub(super) unsafe fn scatter_fill(&self, piece: &Piece, element: &[u8]) -> Result<(), LoanEnded> {
         let (inner, outer) = self.copier.sizes();
         assert_eq!(element.len(), inner);
-        let ((_held, buffer), element) = (self.hold()?, element.as_ptr());
+        let (_held, buffer) = self.hold()?;
+        let element = element.as_ptr();
         // SAFETY: the one element is only read, and the piece lies within the loan.
         unsafe {
             match self.nest(piece) {
@@ -153,7 +158,8 @@ impl Transfer {
         self.has(piece) && self.verbatim(piece).is_some()
     }
 
-    /// The offset and length in the buffer of one of this transfer's pieces, if that is a whole chunk byte for byte.
+    /// The offset and length in the buffer of one of this transfer's pieces, if the piece is a whole chunk byte for
+    /// byte.
     pub(super) fn verbatim(&self, piece: &Piece) -> Option<(usize, usize)> {
         let Copier::Bytes(size) = self.copier else { return None };
         let stretch = self.layout.locate(self.selection.consecutive(&self.grid, piece)?);
@@ -162,14 +168,14 @@ impl Transfer {
     }
 
     /// The buffer, which stays lent for as long as the guard lives.
-    pub(super) fn hold(&self) -> Result<(RwLockReadGuard<'_, Option<usize>>, *mut u8), Returned> {
+    pub(super) fn hold(&self) -> Result<(RwLockReadGuard<'_, Option<usize>>, *mut u8), LoanEnded> {
         let held = self.buffer.read();
-        let buffer = held.ok_or(Returned)?;
+        let buffer = held.ok_or(LoanEnded)?;
         Ok((held, buffer as *mut u8))
     }
 
-    /// Visits each run that is evenly spaced on both sides: its pointer and step in memory, its position and step in the
-    /// chunk, and its length. Elements in memory are `size` bytes.
+    /// Visits each run that is evenly spaced on both sides: its pointer and step in memory, its position and step in
+    /// the chunk, and its length. Elements in memory are `size` bytes.
     fn runs(
         &self,
         piece: &Piece,

@@ -11,9 +11,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::meter::{Activity, Meters};
 use h5jet_guest::page_size;
 pub use pages::block_size;
-use pages::{Arena, Block};
+use pages::{Arena, MemoryBlock};
 
-/// Few larger chunks fit the budget, so their blocks are seldom reused, and others would wait while one was moved.
+/// The largest block that a buffer is compacted into. Few larger chunks fit the budget, so their blocks are seldom
+/// reused, and other threads would wait while such a chunk was moved.
 const MAX_COMPACTED: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -21,20 +22,20 @@ const MAX_COMPACTED: usize = 4 << 20;
 pub struct OutOfMemory(pub usize);
 
 #[derive(Default)]
-struct State {
+struct BuffersState {
     limit: usize,
     /// Bytes in blocks, idle or not, and in the scratch space of leases.
     total: usize,
     idle_bytes: usize,
-    idle: BTreeMap<usize, Vec<Block>>,
+    idle: BTreeMap<usize, Vec<MemoryBlock>>,
     /// Running tasks, each of which will give memory back without waiting for anything.
     leases: usize,
     arena: Arena,
     meters: Arc<Meters>,
 }
 
-impl State {
-    fn reuse(&mut self, size: usize) -> Option<Block> {
+impl BuffersState {
+    fn reuse(&mut self, size: usize) -> Option<MemoryBlock> {
         let blocks = self.idle.get_mut(&size)?;
         let block = blocks.pop();
         if blocks.is_empty() {
@@ -44,7 +45,7 @@ impl State {
         block
     }
 
-    fn shed_to(&mut self, total: usize) {
+    fn free_idle_to(&mut self, total: usize) {
         while self.total > total {
             let Some((&size, _)) = self.idle.last_key_value() else { break };
             self.reuse(size);
@@ -54,11 +55,11 @@ impl State {
         }
     }
 
-    fn block(&mut self, size: usize) -> Result<Block, OutOfMemory> {
+    fn block(&mut self, size: usize) -> Result<MemoryBlock, OutOfMemory> {
         if let Some(block) = self.reuse(size) {
             return Ok(block);
         }
-        self.shed_to(self.limit.saturating_sub(size));
+        self.free_idle_to(self.limit.saturating_sub(size));
         let block = self.arena.block(size).ok_or(OutOfMemory(size))?;
         self.count(size);
         Ok(block)
@@ -74,26 +75,29 @@ impl State {
     }
 }
 
-/// One host's buffers. A request that would pass the limit waits for running tasks; if there are none it is granted, so
-/// there is always room for one chunk.
+/// One host's buffers. A request that would pass the limit waits for running tasks; if no task is running the request
+/// is granted, so there is always room for one chunk.
 #[derive(Default)]
 pub struct Buffers {
-    state: Mutex<State>,
+    state: Mutex<BuffersState>,
     released: Condvar,
 }
 
 impl Buffers {
     pub fn new(meters: Arc<Meters>) -> Arc<Buffers> {
-        Arc::new(Buffers { state: Mutex::new(State { meters, ..State::default() }), released: Condvar::new() })
+        Arc::new(Buffers {
+            state: Mutex::new(BuffersState { meters, ..BuffersState::default() }),
+            released: Condvar::new(),
+        })
     }
 
     pub fn set_limit(&self, limit: usize) {
         let mut state = self.state.lock();
         state.limit = limit;
-        state.shed_to(limit);
+        state.free_idle_to(limit);
     }
 
-    /// The bytes that it has from the system.
+    /// The bytes that these buffers have taken from the system.
     pub fn total(&self) -> usize {
         self.state.lock().total
     }
@@ -106,32 +110,38 @@ impl Buffers {
     pub fn keep_idle(&self, bytes: usize) {
         let mut state = self.state.lock();
         let in_use = state.total - state.idle_bytes;
-        state.shed_to(in_use + bytes);
+        state.free_idle_to(in_use + bytes);
     }
 
-    /// A buffer of at least `capacity` bytes, which holds whatever its last user left. Never call it under a lease.
+    /// Takes a buffer of at least `capacity` bytes, which holds whatever its last user left. Never call this under a
+    /// lease.
     pub fn take(self: &Arc<Self>, capacity: usize) -> Result<Buffer, OutOfMemory> {
         let size = block_size(capacity);
         let block = self.wait_for(size).block(size)?;
         Ok(self.wrap(block))
     }
 
-    /// Has the system back fresh blocks with memory, until `count` for this `capacity` are idle. The first touch of a page
-    /// can take longer than decoding into it, so this is for a worker to do while the caller decodes.
-    pub fn warm(self: &Arc<Self>, capacity: usize, count: usize) {
+    /// Has the system back fresh blocks with memory, until `count` for this `capacity` are idle. The first touch of a
+    /// page can take longer than decoding into it, so this is for a worker to do while the caller decodes.
+    pub fn prefault(self: &Arc<Self>, capacity: usize, count: usize) {
         let size = block_size(capacity);
         for _ in 0..count {
             let mut state = self.state.lock();
             let is_wanted = state.idle.get(&size).map_or(0, Vec::len) < count && state.total + size <= state.limit;
-            let Some(block) = is_wanted.then(|| state.arena.block(size)).flatten() else { return };
+            if !is_wanted {
+                return;
+            }
+            let Some(block) = state.arena.block(size) else { return };
             state.count(size);
             drop(state);
             let mut buffer = self.wrap(block);
-            buffer.space().iter_mut().step_by(page_size()).for_each(|byte| *byte = std::hint::black_box(0));
+            for byte in buffer.space().iter_mut().step_by(page_size()) {
+                *byte = std::hint::black_box(0);
+            }
         }
     }
 
-    /// Admits a task, with the `N` buffers that it needs. `scratch` is what it will allocate by itself.
+    /// Admits a task, with the `N` buffers that it needs. `scratch` is the bytes that the task will allocate by itself.
     pub fn lease<const N: usize>(
         self: &Arc<Self>,
         capacity: usize,
@@ -142,27 +152,30 @@ impl Buffers {
         let blocks = [(); N].map(|()| state.block(size));
         if scratch > 0 {
             let others = state.limit.saturating_sub(scratch);
-            state.shed_to(others);
+            state.free_idle_to(others);
             state.count(scratch);
         }
         state.leases += 1;
         drop(state);
-        let lease = Lease { home: self.clone(), scratch };
+        let lease = Lease { owner: self.clone(), scratch };
         let failure = blocks.iter().find_map(|block| block.as_ref().err().cloned());
-        let buffers = blocks.map(|block| self.wrap(block.unwrap_or(Block::EMPTY)));
-        failure.map_or(Ok((lease, buffers)), Err)
+        let admitted = (lease, blocks.map(|block| self.wrap(block.unwrap_or(MemoryBlock::EMPTY))));
+        match failure {
+            Some(error) => Err(error),
+            None => Ok(admitted),
+        }
     }
 
-    fn wait_for(&self, bytes: usize) -> MutexGuard<'_, State> {
+    fn wait_for(&self, bytes: usize) -> MutexGuard<'_, BuffersState> {
         let mut state = self.state.lock();
-        let must_wait = |state: &mut State| state.leases > 0 && !state.has_room(bytes);
-        let _span = must_wait(&mut state).then(|| state.meters.tracer.span(Activity::Wait));
+        let must_wait = |state: &mut BuffersState| state.leases > 0 && !state.has_room(bytes);
+        let _span = if must_wait(&mut state) { state.meters.tracer.span(Activity::Wait) } else { None };
         self.released.wait_while(&mut state, must_wait);
         state
     }
 
-    fn wrap(self: &Arc<Self>, block: Block) -> Buffer {
-        Buffer { len: 0, block, home: self.clone() }
+    fn wrap(self: &Arc<Self>, block: MemoryBlock) -> Buffer {
+        Buffer { len: 0, block, owner: self.clone() }
     }
 }
 
@@ -174,31 +187,31 @@ impl Drop for Buffers {
 
 /// Marks a task as running.
 pub struct Lease {
-    home: Arc<Buffers>,
+    owner: Arc<Buffers>,
     scratch: usize,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut state = self.home.state.lock();
+        let mut state = self.owner.state.lock();
         state.leases -= 1;
         state.total -= self.scratch;
         state.meters.note_freed(self.scratch);
         drop(state);
-        self.home.released.notify_all();
+        self.owner.released.notify_all();
     }
 }
 
-/// Zeros from the allocator, for where no [`Buffers`] are at hand. Unlike `vec!`, it does not abort.
+/// Allocates zeros, where no [`Buffers`] are at hand. Unlike `vec!`, this does not abort if memory runs out.
 pub fn zeros<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>, OutOfMemory> {
     bytemuck::try_zeroed_vec(len).map_err(|()| OutOfMemory(len.saturating_mul(size_of::<T>())))
 }
 
 /// Bytes that go back to their pool when dropped.
 pub struct Buffer {
-    block: Block,
+    block: MemoryBlock,
     len: usize,
-    home: Arc<Buffers>,
+    owner: Arc<Buffers>,
 }
 
 impl Buffer {
@@ -207,11 +220,12 @@ impl Buffer {
         self.block.bytes_mut()
     }
 
-    /// If the buffer is too small, trades it and its contents for another. That never waits, so it may pass the limit.
+    /// Replaces a buffer that is too small with a larger one, and loses the contents. This never waits, and so may pass
+    /// the limit.
     pub fn make_room(&mut self, capacity: usize) -> Result<(), OutOfMemory> {
         if capacity > self.block.size() {
-            let block = self.home.state.lock().block(block_size(capacity))?;
-            *self = self.home.wrap(block);
+            let block = self.owner.state.lock().block(block_size(capacity))?;
+            *self = self.owner.wrap(block);
         }
         Ok(())
     }
@@ -226,15 +240,18 @@ impl Buffer {
         self.copy_from_slice(bytes);
     }
 
-    /// Moves to a smaller block if that frees much. Copying is cheaper than touching fresh memory for the next chunk.
+    /// Moves the contents to a smaller block, if that frees much memory. Copying is cheaper than touching fresh memory
+    /// for the next chunk.
     pub fn compact(self) -> Buffer {
         let size = block_size(self.len.next_multiple_of((self.block.size() / 8).max(1)));
         if size > self.block.size() / 4 * 3 || size > MAX_COMPACTED {
             return self;
         }
-        let block = Some(self.home.state.lock()).filter(|state| state.has_room(size)).map(|mut s| s.block(size));
-        let Some(Ok(block)) = block else { return self };
-        let mut smaller = self.home.wrap(block);
+        let mut state = self.owner.state.lock();
+        let block = if state.has_room(size) { state.block(size).ok() } else { None };
+        drop(state);
+        let Some(block) = block else { return self };
+        let mut smaller = self.owner.wrap(block);
         smaller.copy_from(&self);
         smaller
     }
@@ -256,12 +273,12 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let block = std::mem::replace(&mut self.block, Block::EMPTY);
+        let block = std::mem::replace(&mut self.block, MemoryBlock::EMPTY);
         if block.size() > 0 {
-            let mut state = self.home.state.lock();
+            let mut state = self.owner.state.lock();
             state.idle_bytes += block.size();
             state.idle.entry(block.size()).or_default().push(block);
-            self.home.released.notify_all();
+            self.owner.released.notify_all();
         }
     }
 }

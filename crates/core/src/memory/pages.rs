@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 /// Blocks of this size and up are mapped, so that freeing one returns it to the system whatever `malloc` would do.
 const MAPPED: usize = 64 << 10;
-/// ZFP writes whole words.
+/// The alignment of every block, since ZFP writes whole words.
 const ALIGNMENT: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 /// The address space reserved at a time. Blocks are cut from it back to back, so that small ones share huge pages:
@@ -21,16 +21,16 @@ pub fn block_size(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of(step)
 }
 
-pub struct Block {
+pub struct MemoryBlock {
     start: NonNull<u8>,
     size: usize,
 }
 
 // SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
-unsafe impl Send for Block {}
+unsafe impl Send for MemoryBlock {}
 
-impl Block {
-    pub const EMPTY: Block = Block { start: NonNull::dangling(), size: 0 };
+impl MemoryBlock {
+    pub const EMPTY: MemoryBlock = MemoryBlock { start: NonNull::dangling(), size: 0 };
 
     pub fn size(&self) -> usize {
         self.size
@@ -47,7 +47,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for MemoryBlock {
     fn drop(&mut self) {
         match self.size {
             0 => {}
@@ -71,7 +71,8 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// `malloc` keeps the pages of small blocks, and they would be resident on top of the large blocks that replace them.
+    /// Counts a freed block, and now and then trims `malloc`. Otherwise the pages of small blocks would be resident on
+    /// top of the large blocks that replace them.
     pub fn note_freed(&mut self, size: usize) {
         self.freed += if size < MAPPED { size } else { 0 };
         if self.freed >= ARENA / 2 {
@@ -81,12 +82,12 @@ impl Arena {
         }
     }
 
-    /// A new block; `size` comes from [`block_size`].
-    pub fn block(&mut self, size: usize) -> Option<Block> {
+    /// Allocates a block. `size` must come from [`block_size`].
+    pub fn block(&mut self, size: usize) -> Option<MemoryBlock> {
         if size < MAPPED {
             // SAFETY: `block_size` never gives zero.
             return NonNull::new(unsafe { alloc_zeroed(Layout::from_size_align(size, ALIGNMENT).ok()?) })
-                .map(|start| Block { start, size });
+                .map(|start| MemoryBlock { start, size });
         }
         if self.left < size {
             let (next, left) = [size.max(ARENA), size].into_iter().find_map(|len| Some((Arena::map(len)?, len)))?;
@@ -96,7 +97,7 @@ impl Arena {
         }
         let start = NonNull::new(self.next as *mut u8)?;
         (self.next, self.left) = (self.next + size, self.left - size);
-        Some(Block { start, size })
+        Some(MemoryBlock { start, size })
     }
 
     fn map(size: usize) -> Option<usize> {

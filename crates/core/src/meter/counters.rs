@@ -10,17 +10,18 @@ pub enum Count {
     ReadsForwarded,
     ChunksEncoded,
     ChunksDecoded,
-    /// Those of either kind that a device did.
+    /// Chunks that a device encoded or decoded.
     ChunksOnDevice,
-    /// Encoded chunks whose slow filter another rank ran, and those among them that went by message.
+    /// Encoded chunks whose slow filter another rank ran.
     ChunksByOtherRanks,
+    /// The chunks among `ChunksByOtherRanks` that went by message.
     ChunksByOtherNodes,
     /// Partly written chunks that were stored early, for want of memory.
     ChunksEvicted,
-    /// The chunks that we stored, before their filters.
+    /// The bytes of the chunks that we stored, before their filters.
     RawBytes,
     StoredBytes,
-    /// The chunks that we decoded, before that.
+    /// The stored bytes of the chunks that we decoded.
     FetchedBytes,
     NanosecondsWaited,
 }

@@ -33,7 +33,8 @@ impl Meters {
         self.peak_bytes.load(Relaxed)
     }
 
-    /// Has each dataset count its own calls from now on. The smallest calls notice the cost, so that is off by default.
+    /// Has each dataset count its own calls from now on. The smallest calls notice the cost, so this counting is off by
+    /// default.
     pub fn start_detail(&self) {
         self.is_detailed.store(true, Relaxed);
     }

@@ -35,7 +35,7 @@ impl Tally {
         self.counters.get(count)
     }
 
-    /// The size of a chunk, or zero unless the dataset can be accelerated.
+    /// The size of a chunk in bytes, or zero if the dataset cannot be accelerated.
     pub fn chunk_bytes(&self) -> u64 {
         self.chunk_bytes.load(Relaxed)
     }
@@ -44,7 +44,8 @@ impl Tally {
         self.chunk_bytes.store(bytes as u64, Relaxed);
     }
 
-    /// The forwarded calls by reason. It gives up after `patience`, since in a forked child the lock's holder may not exist.
+    /// The forwarded calls by reason. Returns an empty map after waiting `patience` for the lock, since in a forked
+    /// child the lock's holder may not exist.
     pub fn reasons(&self, patience: Duration) -> BTreeMap<&'static str, u64> {
         self.reasons.try_lock_for(patience).map(|reasons| reasons.clone()).unwrap_or_default()
     }
@@ -70,9 +71,10 @@ impl Tally {
         }
     }
 
-    /// Runs `work`, for which the program is waiting.
+    /// Runs `work`, and counts its time as time that the program waited.
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (start, result) = (Instant::now(), work());
+        let start = Instant::now();
+        let result = work();
         self.add(Count::NanosecondsWaited, start.elapsed().as_nanos() as usize);
         result
     }

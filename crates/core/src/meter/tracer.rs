@@ -1,6 +1,6 @@
 //! Reports what each thread is doing to a timeline, if the front end keeps one.
 
-/// The names, in lower case, are those that users see in a trace.
+/// What a thread is doing. Users see the variants' names, in lower case, in a trace.
 #[derive(Clone, Copy, Debug)]
 pub enum Activity {
     /// All of one of the program's calls, as far as it is ours.
@@ -18,6 +18,7 @@ pub enum Activity {
     Wait,
 }
 
+/// A front end's record of what each thread did, and when.
 pub trait Timeline: Sync {
     /// The time in microseconds, or none while nothing is being recorded.
     fn now(&self) -> Option<f64>;
@@ -25,7 +26,7 @@ pub trait Timeline: Sync {
     fn record(&self, activity: Activity, start: f64);
 }
 
-/// The way to a [`Timeline`]. The default leads to none.
+/// A reference to a [`Timeline`], if there is one. The default has none.
 #[derive(Clone, Copy, Default)]
 pub struct Tracer(pub Option<&'static dyn Timeline>);
 
@@ -38,6 +39,7 @@ impl Tracer {
     }
 }
 
+/// An activity under way, which is recorded when the span is dropped.
 pub struct Span {
     timeline: &'static dyn Timeline,
     activity: Activity,

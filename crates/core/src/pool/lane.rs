@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::task::{Batch, Job};
+use super::task::{Batch, Runnable};
 use super::{Pool, Task, Team};
 use h5jet_guest::Panic;
 
@@ -14,15 +14,16 @@ const WORTH_WAKING: usize = 16 << 10;
 /// What a task costs however small it is, as bytes of work.
 const OVERHEAD: usize = 1 << 10;
 
-/// Batches one caller's tasks. While it waits, the caller runs only these, so no host waits on another's work.
+/// Batches one caller's tasks. A waiting caller runs only its own lane's tasks, so no host waits on another's work.
 pub struct Lane {
     pool: Arc<Pool>,
-    open: Vec<Arc<dyn Job>>,
+    open: Vec<Arc<dyn Runnable>>,
     open_bytes: usize,
     /// Batches in the pool that may still have tasks to run, oldest first.
     sent: VecDeque<Arc<Batch>>,
     prune_at: usize,
-    /// The bytes of work in a batch. Tests lower it, to make small tasks travel as large ones do.
+    /// The bytes of work in a batch. Tests lower this, so that small tasks go to the pool one by one, as large tasks
+    /// do.
     pub batch: usize,
 }
 
@@ -31,7 +32,7 @@ impl Lane {
         Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0, batch: BATCH }
     }
 
-    /// An empty one into the same pool.
+    /// A new, empty lane into the same pool.
     pub fn another(&self) -> Lane {
         Lane::new(self.pool.clone())
     }
@@ -44,9 +45,9 @@ impl Lane {
         self.pool.threads() > 1
     }
 
-    /// For work that the caller does itself.
+    /// The team for work that the caller does itself.
     pub fn team(&self) -> Team<'_> {
-        Team { pool: Some(&self.pool), post: &|_| {}, pass: None }
+        Team { pool: Some(&self.pool), offer_parts: &|_| {}, pass: None }
     }
 
     /// How many tasks of `bytes` each keep every thread busy.
@@ -67,7 +68,8 @@ impl Lane {
         task
     }
 
-    /// Schedules `work` on `other` and, if there are `bytes`, here too. Whoever is first runs it.
+    /// Schedules `work` on the `other` pool and, if `bytes` is given, on this lane's pool too. The first thread to
+    /// reach the task runs it.
     pub fn submit_to<T: Send + 'static>(
         &mut self,
         other: &Arc<Pool>,
@@ -76,13 +78,18 @@ impl Lane {
     ) -> Task<T> {
         let task = self.task(work);
         other.push(Arc::new(Batch::new(vec![task.job()])));
-        bytes.inspect(|bytes| self.offer(*bytes, &task));
+        if let Some(bytes) = bytes {
+            self.offer(bytes, &task);
+        }
         task
     }
 
     fn task<T: Send + 'static>(&self, work: impl FnOnce(Team) -> T + Send + 'static) -> Task<T> {
         let pool = self.pool.clone();
-        Task::new(Box::new(move |post, pass| work(Team { pool: Some(&pool), post, pass })), self.pool.tracer())
+        Task::new(
+            Box::new(move |offer_parts, pass| work(Team { pool: Some(&pool), offer_parts, pass })),
+            self.pool.tracer(),
+        )
     }
 
     fn offer<T: Send + 'static>(&mut self, bytes: usize, task: &Task<T>) {
@@ -93,16 +100,16 @@ impl Lane {
         }
     }
 
-    /// Sends off an unfinished batch, if it is worth a wake-up.
-    pub fn nudge(&mut self) {
+    /// Sends the unfinished batch to the pool, if its work is worth waking a worker.
+    pub fn send_if_worthwhile(&mut self) {
         if self.open_bytes >= WORTH_WAKING {
             self.send();
         }
     }
 
-    /// Waits for `task`, working meanwhile.
+    /// Waits for `task`, and runs this lane's other tasks meanwhile.
     pub fn finish<T: Send + 'static>(&mut self, task: Task<T>) -> Result<T, Panic> {
-        self.nudge();
+        self.send_if_worthwhile();
         task.run();
         while !task.is_done() {
             let Some(batch) = self.sent.front() else { break };

@@ -26,11 +26,15 @@ mod tests {
     #[test]
     fn every_task_runs_once_at_any_thread_count() {
         for threads in [1, 2, 16] {
-            let (mut lane, runs) = (Lane::new(Pool::new(threads, Default::default())), Arc::new(AtomicUsize::new(0)));
+            let mut lane = Lane::new(Pool::new(threads, Default::default()));
+            let runs = Arc::new(AtomicUsize::new(0));
             let tasks: Vec<_> = (0..5000usize)
                 .map(|i| {
                     let runs = runs.clone();
-                    lane.submit(i % 7 * 9000, move |_| (runs.fetch_add(1, SeqCst), i).1)
+                    lane.submit(i % 7 * 9000, move |_| {
+                        runs.fetch_add(1, SeqCst);
+                        i
+                    })
                 })
                 .collect();
             for (i, task) in tasks.into_iter().enumerate() {
@@ -67,13 +71,17 @@ mod tests {
 
     #[test]
     fn the_caller_helps_with_the_parts_of_a_task_that_it_waits_for() {
-        let (mut lane, started) = (Lane::new(Pool::new(2, Default::default())), Arc::new(Barrier::new(2)));
+        let mut lane = Lane::new(Pool::new(2, Default::default()));
+        let started = Arc::new(Barrier::new(2));
         let theirs = started.clone();
         let task = lane.submit(HEAVY, move |team| {
             theirs.wait();
             // The only worker is here, so this opens only if the caller takes the other part.
             let both = Barrier::new(2);
-            team.map([3, 4].into_iter(), |n| (both.wait(), n * n).1)
+            team.map([3, 4].into_iter(), |n| {
+                both.wait();
+                n * n
+            })
         });
         started.wait();
         assert_eq!(lane.finish(task), Ok(vec![9, 16]));
@@ -88,7 +96,8 @@ mod tests {
 
     #[test]
     fn dropping_a_task_releases_what_it_holds() {
-        let (mut lane, held) = (Lane::new(Pool::new(2, Default::default())), Arc::new(()));
+        let mut lane = Lane::new(Pool::new(2, Default::default()));
+        let held = Arc::new(());
         for _ in 0..1000 {
             let copy = held.clone();
             drop(lane.submit(HEAVY, move |_| copy));

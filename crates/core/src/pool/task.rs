@@ -1,4 +1,4 @@
-//! One piece of work, and batches of them.
+//! Tasks, and batches of tasks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,36 +12,41 @@ use h5jet_guest::Panic;
 /// How long a running task is awaited before sleeping. Being woken takes about as long.
 const SPIN: Duration = Duration::from_micros(30);
 
-/// Offers a running task's parts to whoever waits for it.
-pub(super) type Post<'a> = &'a dyn Fn(Arc<Batch>);
-/// Shows that a task is being run by a worker that a [gate](super::Gate) has let in. Calling it gives that place up early.
+/// Offers a running task's parts to whoever waits for the task.
+pub(super) type OfferParts<'a> = &'a dyn Fn(Arc<Batch>);
+/// Shows that a task is being run by a worker that a [gate](super::Gate) has let in. Calling the pass gives that place
+/// up early.
 pub type Pass<'a> = &'a dyn Fn();
-pub(super) type Work<T> = Box<dyn FnOnce(Post, Option<Pass>) -> T + Send>;
+pub(super) type TaskFn<T> = Box<dyn FnOnce(OfferParts, Option<Pass>) -> T + Send>;
 
-enum State<T> {
-    Pending(Work<T>),
-    /// With any parts that it has offered.
+enum TaskState<T> {
+    Pending(TaskFn<T>),
+    /// The task is running, and may have offered a batch of its parts.
     Running(Option<Arc<Batch>>),
     Done(Result<T, Panic>),
-    /// Collected or cancelled.
+    /// The result has been collected, or the task cancelled.
     Gone,
 }
 
 struct Shared<T> {
-    state: Mutex<State<T>>,
+    state: Mutex<TaskState<T>>,
     done: Condvar,
     tracer: Tracer,
 }
 
 impl<T> Shared<T> {
-    fn at_rest(&self) -> MutexGuard<'_, State<T>> {
+    fn lock_when_not_running(&self) -> MutexGuard<'_, TaskState<T>> {
         let mut state = self.state.lock();
         let mut first_look = None;
-        while let State::Running(parts) = &mut *state {
+        while let TaskState::Running(parts) = &mut *state {
             match parts.take() {
                 Some(parts) => MutexGuard::unlocked(&mut state, || while parts.run_next(None) {}),
                 None if first_look.get_or_insert_with(Instant::now).elapsed() < SPIN => {
-                    MutexGuard::unlocked(&mut state, || (0..32).for_each(|_| std::hint::spin_loop()))
+                    MutexGuard::unlocked(&mut state, || {
+                        for _ in 0..32 {
+                            std::hint::spin_loop();
+                        }
+                    })
                 }
                 None => {
                     let _span = self.tracer.span(Activity::Wait);
@@ -53,22 +58,23 @@ impl<T> Shared<T> {
     }
 }
 
-pub(super) trait Job: Send + Sync {
-    /// Does the work, unless someone else has begun it. Says whether it did.
+pub(super) trait Runnable: Send + Sync {
+    /// Does the work, unless another thread has begun it. Returns whether this call did the work.
     fn run(&self, pass: Option<Pass>) -> bool;
     fn is_pending(&self) -> bool;
 }
 
-impl<T: Send> Job for Shared<T> {
+impl<T: Send> Runnable for Shared<T> {
     fn run(&self, pass: Option<Pass>) -> bool {
         let mut state = self.state.lock();
-        match std::mem::replace(&mut *state, State::Running(None)) {
-            State::Pending(work) => {
-                let post = |parts| {
-                    *self.state.lock() = State::Running(Some(parts));
+        match std::mem::replace(&mut *state, TaskState::Running(None)) {
+            TaskState::Pending(work) => {
+                let offer_parts = |parts| {
+                    *self.state.lock() = TaskState::Running(Some(parts));
                     self.done.notify_all();
                 };
-                *state = State::Done(MutexGuard::unlocked(&mut state, || Panic::catch(|| work(&post, pass))));
+                *state =
+                    TaskState::Done(MutexGuard::unlocked(&mut state, || Panic::catch(|| work(&offer_parts, pass))));
                 self.done.notify_all();
                 true
             }
@@ -80,41 +86,45 @@ impl<T: Send> Job for Shared<T> {
     }
 
     fn is_pending(&self) -> bool {
-        matches!(*self.state.lock(), State::Pending(_))
+        matches!(*self.state.lock(), TaskState::Pending(_))
     }
 }
 
-/// The claim to a result. Dropping it cancels the work, or waits for it if it has begun.
+/// The claim to a result. Dropping a task cancels its work, or waits for work that has begun.
 pub struct Task<T>(Arc<Shared<T>>);
 
 impl<T: Send + 'static> Task<T> {
-    pub(super) fn new(work: Work<T>, tracer: Tracer) -> Task<T> {
-        Task(Arc::new(Shared { state: Mutex::new(State::Pending(work)), done: Condvar::new(), tracer }))
+    pub(super) fn new(work: TaskFn<T>, tracer: Tracer) -> Task<T> {
+        Task(Arc::new(Shared { state: Mutex::new(TaskState::Pending(work)), done: Condvar::new(), tracer }))
     }
 
-    pub(super) fn job(&self) -> Arc<dyn Job> {
+    pub(super) fn job(&self) -> Arc<dyn Runnable> {
         self.0.clone()
     }
 
-    /// Does the work here and now, unless someone else has begun it. Says whether it did.
+    /// Does the work here and now, unless another thread has begun it. Returns whether this call did the work.
     pub fn run(&self) -> bool {
         self.0.run(None)
     }
 
-    /// Says whether nobody had begun the work. If so, nobody will, and the task is only to be dropped.
+    /// Cancels the work if no thread has begun it, and returns whether it did. A cancelled task is only to be dropped.
     pub fn cancel(&self) -> bool {
         let mut state = self.0.state.lock();
-        matches!(*state, State::Pending(_)).then(|| *state = State::Gone).is_some()
+        let is_pending = matches!(*state, TaskState::Pending(_));
+        if is_pending {
+            *state = TaskState::Gone;
+        }
+        is_pending
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(*self.0.state.lock(), State::Done(_))
+        matches!(*self.0.state.lock(), TaskState::Done(_))
     }
 
     pub(super) fn join(self) -> Result<T, Panic> {
         self.run();
-        match std::mem::replace(&mut *self.0.at_rest(), State::Gone) {
-            State::Done(result) => result,
+        match std::mem::replace(&mut *self.0.lock_when_not_running(), TaskState::Gone) {
+            TaskState::Done(result) => result,
             _ => unreachable!("only the owner collects a result"),
         }
     }
@@ -122,24 +132,29 @@ impl<T: Send + 'static> Task<T> {
 
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
-        *self.0.at_rest() = State::Gone;
+        *self.0.lock_when_not_running() = TaskState::Gone;
     }
 }
 
-/// Tasks that travel through the queues together. Several threads may work through one batch.
+/// Tasks that go through the queues together. Several threads may work through one batch.
 pub(super) struct Batch {
-    jobs: Vec<Arc<dyn Job>>,
+    jobs: Vec<Arc<dyn Runnable>>,
     next: AtomicUsize,
 }
 
 impl Batch {
-    pub fn new(jobs: Vec<Arc<dyn Job>>) -> Batch {
+    pub fn new(jobs: Vec<Arc<dyn Runnable>>) -> Batch {
         Batch { jobs, next: AtomicUsize::new(0) }
     }
 
-    /// Runs one task; false if none is left.
+    /// Runs one task. Returns false if no task is left.
     pub fn run_next(&self, pass: Option<Pass>) -> bool {
-        std::iter::from_fn(|| self.jobs.get(self.next.fetch_add(1, Relaxed))).any(|job| job.run(pass))
+        while let Some(job) = self.jobs.get(self.next.fetch_add(1, Relaxed)) {
+            if job.run(pass) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn has_pending(&self) -> bool {

@@ -1,8 +1,8 @@
 //! The worker threads: starting, stealing, sleeping and stopping.
 //!
-//! No wake-up is lost. A caller pushes to the injector, then takes `workers` to wake a sleeper. A worker takes `workers`, looks
-//! at the injector once more, and sleeps without letting go of it. So either the worker sees the batch, or the caller
-//! sees the worker asleep.
+//! No wake-up is lost. A caller pushes to the injector, then takes `workers` to wake a sleeper. A worker takes
+//! `workers`, looks at the injector once more, and sleeps without letting go of the lock. So either the worker sees the
+//! batch, or the caller sees the worker asleep.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -21,11 +21,9 @@ const IDLE: Duration = Duration::from_secs(1);
 /// The address space that a thread takes: its stack, and an arena of glibc's `malloc`.
 const FOOTPRINT: u64 = STACK as u64 + (64 << 20);
 
-type Queued = Arc<Batch>;
-
 /// Decides when a pool's workers may begin a task.
 pub trait Gate: Send + Sync {
-    /// Waits a little while at most. If the worker may then go on, calls `run` with its pass.
+    /// Waits for the gate to open, for a little while at most. Then calls `run` with a pass, if the worker may go on.
     fn admit(&self, run: &mut dyn FnMut(Pass));
 }
 
@@ -37,26 +35,28 @@ pub struct PoolOptions {
     pub free_address_space: Option<fn() -> Option<u64>>,
 }
 
+/// Worker threads, and the queues from which they take batches of tasks.
 pub struct Pool {
     options: PoolOptions,
     gate: Option<Arc<dyn Gate>>,
     threads: AtomicUsize,
-    injector: Injector<Queued>,
-    /// One for each of the crew, in the same order.
-    stealers: RwLock<Vec<Stealer<Queued>>>,
-    /// Workers start one at a time, as work finds none asleep.
+    injector: Injector<Arc<Batch>>,
+    /// A stealer for each of `workers`, in the same order.
+    stealers: RwLock<Vec<Stealer<Arc<Batch>>>>,
+    /// The worker threads. They start one at a time, whenever work arrives and no worker is asleep.
     workers: Mutex<Vec<JoinHandle<()>>>,
     /// Workers that have ended for want of work, and may still be on their way out.
     retired: Mutex<Vec<JoinHandle<()>>>,
     wake: Condvar,
     stopping: AtomicBool,
-    /// Held from `stop` to `resume`, since two threads may fork at once. It is a bare futex, safe to release in a child.
+    /// Whether a thread is between `stop` and `resume`, since two threads may fork at once. The mutex is a bare futex,
+    /// safe to release in a child.
     turn: std::sync::Mutex<bool>,
     next_turn: std::sync::Condvar,
 }
 
 impl Pool {
-    /// A pool in which `threads` work at once, the caller included. It has no workers until it has work.
+    /// A pool in which `threads` work at once, the caller included. No worker starts until there is work.
     pub fn new(threads: usize, options: PoolOptions) -> Arc<Pool> {
         Pool::gated(threads, options, None)
     }
@@ -90,7 +90,7 @@ impl Pool {
         self.threads.load(SeqCst)
     }
 
-    /// Allows at least `threads`.
+    /// Raises the thread count to at least `threads`.
     pub fn widen(&self, threads: usize) {
         self.threads.fetch_max(threads, SeqCst);
     }
@@ -103,9 +103,9 @@ impl Pool {
         }
     }
 
-    pub(super) fn push(self: &Arc<Self>, batch: Queued) {
+    pub(super) fn push(self: &Arc<Self>, batch: Arc<Batch>) {
         self.injector.push(batch);
-        if !self.rouse() {
+        if !self.wake_or_start_worker() {
             // No thread could be started. The caller will run the tasks itself; do not let them pile up here.
             while !self.injector.steal().is_empty() {}
         }
@@ -113,7 +113,8 @@ impl Pool {
 
     /// Ends every worker, after its current task, and starts none until [`Pool::resume`].
     ///
-    /// Parking them would not do for `fork`: the child would inherit wait queues that point into dead threads' stacks.
+    /// Parking the workers would not do for `fork`: the child would inherit wait queues that point into dead threads'
+    /// stacks.
     pub fn stop(&self) {
         if let Ok(mut taken) = self.turn.lock().and_then(|taken| self.next_turn.wait_while(taken, |taken| *taken)) {
             *taken = true;
@@ -124,7 +125,9 @@ impl Pool {
             self.wake.notify_all();
             std::mem::take(&mut *workers)
         };
-        workers.into_iter().for_each(|worker| drop(worker.join()));
+        for worker in workers {
+            let _ = worker.join();
+        }
         self.join_retired();
         self.stealers.write().clear();
     }
@@ -134,7 +137,7 @@ impl Pool {
         self.stopping.store(false, SeqCst);
         if restart {
             for _ in 0..self.injector.len().min(self.threads()) {
-                self.rouse();
+                self.wake_or_start_worker();
             }
         }
         // In a child, a thread that held this lock is gone for good.
@@ -144,7 +147,8 @@ impl Pool {
         }
     }
 
-    /// The last thread of a process runs its exit handlers, and so may be a retired worker that comes here.
+    /// Joins the retired workers, unless this thread is among them. That can happen because the last thread of a
+    /// process runs the exit handlers.
     fn join_retired(&self) {
         let retired = std::mem::take(&mut *self.retired.lock());
         if !retired.iter().any(is_this_thread) {
@@ -154,14 +158,14 @@ impl Pool {
         }
     }
 
-    /// Wakes or starts one worker. False if there is none and none can be started.
-    fn rouse(self: &Arc<Self>) -> bool {
+    /// Wakes or starts one worker. Returns false if there is no worker and none can be started.
+    fn wake_or_start_worker(self: &Arc<Self>) -> bool {
         let mut workers = self.workers.lock();
         if self.stopping.load(SeqCst) || self.wake.notify_one() || workers.len() + 1 >= self.threads() {
             return true;
         }
         self.retired.lock().retain(|worker| !worker.is_finished());
-        // Under `ulimit -v`, the crew takes at most an eighth of what the program has left.
+        // Under `ulimit -v`, the workers take at most an eighth of what the program has left.
         let room = self.options.free_address_space.and_then(|ask| ask());
         if room.is_some_and(|room| room / 8 < FOOTPRINT * (workers.len() as u64 + 1)) {
             return !workers.is_empty();
@@ -176,7 +180,7 @@ impl Pool {
         !workers.is_empty()
     }
 
-    fn work(self: Arc<Self>, own: Worker<Queued>) {
+    fn work(self: Arc<Self>, own: Worker<Arc<Batch>>) {
         h5jet_guest::FloatMode::DEFAULT.set();
 
         while let Some(batch) = self.next(&own) {
@@ -187,7 +191,9 @@ impl Pool {
                 }
             }
         }
-        std::iter::from_fn(|| own.pop()).for_each(|batch| self.injector.push(batch));
+        while let Some(batch) = own.pop() {
+            self.injector.push(batch);
+        }
     }
 
     /// Runs one of the batch's tasks, if the gate allows. Returns false if none is left.
@@ -200,8 +206,8 @@ impl Pool {
         may_have_more
     }
 
-    /// The next batch, sleeping until there is one; none when it is time to stop.
-    fn next(self: &Arc<Self>, own: &Worker<Queued>) -> Option<Queued> {
+    /// Sleeps until there is a batch, and returns it. Returns none when the worker is to end.
+    fn next(self: &Arc<Self>, own: &Worker<Arc<Batch>>) -> Option<Arc<Batch>> {
         while !self.stopping.load(SeqCst) {
             if let Some(batch) = own.pop() {
                 return Some(batch);
@@ -212,7 +218,7 @@ impl Pool {
                 Steal::Success(batch) => {
                     if !own.is_empty() {
                         // A worker woken for the second batch may have missed it on its way between the queues.
-                        self.rouse();
+                        self.wake_or_start_worker();
                     }
                     return Some(batch);
                 }
