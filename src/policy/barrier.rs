@@ -57,8 +57,8 @@ pub fn prepare(state: &mut State, hdf5: &dyn Hdf5, object: Handle, kind: i32, ef
     }
 }
 
-/// Compresses the chunks that collective writes left uncompressed, since a close must not move what has been flushed. Every
-/// rank must do so, as every rank flushes.
+/// Compresses the chunks that collective writes left uncompressed, since a close must not move what has been flushed.
+/// Every rank must do so, as every rank flushes.
 pub fn before_file_flush(state: &mut State, hdf5: &dyn Hdf5, object: Handle, kind: i32) {
     let list = state.session.default_list();
     for (file, failure) in state.collectives.before_flush(hdf5, &mut state.engine, list, object, kind) {
@@ -169,7 +169,8 @@ fn before_chunk_call(
     Ok(())
 }
 
-/// Guards the program's own direct write, after [`prepare`]. That write reports anything that is wrong with it.
+/// Guards the program's own direct write, after [`prepare`]. HDF5 itself reports anything that is wrong with that
+/// write.
 pub fn before_direct_write(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, chunk: &DirectChunk) {
     let Some(id) = state.datasets.id_of(handle) else { return };
     limits::before_forwarded_write(state, hdf5, id, || chunk.bytes.len() as u64);

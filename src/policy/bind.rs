@@ -15,7 +15,7 @@ use super::rules::{Record, Rules};
 use super::{Hdf5, State};
 use crate::runtime::report::Subject;
 
-/// The largest chunk cache that any HDF5 has by default. Only a larger one outweighs a budget that the user chose.
+/// The largest chunk cache that any HDF5 has by default. Only a larger cache outweighs a budget that the user chose.
 const DEFAULT_CACHE: usize = 8 << 20;
 
 /// What the report calls a dataset. This reads the file, so the state must not be locked.
@@ -31,6 +31,7 @@ pub fn is_unbound(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> bool {
     state.datasets.attach(hdf5, handle).is_ok_and(|id| state.datasets[id].binding.is_none())
 }
 
+/// Counts a handle's dataset in the report's row for `subject` from now on.
 pub fn report_as(state: &mut State, handle: Handle, subject: Subject) {
     if let Some(id) = state.datasets.id_of(handle) {
         state.datasets[id].tally = state.runtime.report.tally(subject);
@@ -95,7 +96,7 @@ fn choose(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> Binding
     }
 }
 
-/// Returns none for a dataset without filters.
+/// Makes the binding of a dataset on an MPI driver. Returns none for a dataset without filters.
 fn bind_mpi(hdf5: &dyn Hdf5, dataset: Handle, bound: Result<Bound, Reason>) -> Option<Binding> {
     let filters = hdf5.filters(dataset).ok().filter(|filters| !filters.is_empty())?;
     let (chunk, element_bytes) = hdf5.parallel()?.chunk_shape(dataset).ok()?;
@@ -103,7 +104,7 @@ fn bind_mpi(hdf5: &dyn Hdf5, dataset: Handle, bound: Result<Bound, Reason>) -> O
     Some(Binding::Mpi(Box::new(MpiBinding { bound, filters, chunk_bytes, was_read: false })))
 }
 
-/// `writable` is whether the file allows direct writes.
+/// Makes the plan for a chunked dataset. `writable` is whether the file allows direct writes.
 fn plan(
     state: &mut State,
     hdf5: &dyn Hdf5,
@@ -118,7 +119,8 @@ fn plan(
     if pipeline.capacity() > 2 * MAX_CHUNK_BYTES {
         return Err(Reason::ChunkTooLarge);
     }
-    let (fill, cache) = (fill?, native_cache(state, hdf5, id, handle)?);
+    let fill = fill?;
+    let cache = native_cache(state, hdf5, id, handle)?;
     let index = ChunkIndex::new(index_kind, grid.clone(), writable != Err(Reason::ReadOnly));
     let always_encode = specs.iter().all(|spec| spec.id <= id::FLETCHER32);
     if writable.is_ok() && !always_encode && !hdf5.all_filters_encode(handle) {

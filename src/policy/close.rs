@@ -18,17 +18,17 @@ use crate::runtime::LOG_TARGET;
 use crate::runtime::exit_status::inode;
 use crate::runtime::stderr::warn;
 
-/// Each kept handle costs HDF5 some tens of kilobytes.
+/// The most handles that are kept in one queue. Each kept handle costs HDF5 some tens of kilobytes.
 const MAX_KEPT: usize = 128;
-/// Fewer handles are kept for datasets whose chunks are all complete, and only have to be stored.
+/// The lower limit that applies if the oldest dataset's chunks are all complete, and only have to be stored.
 const MAX_FINISHING: usize = 32;
 
 /// What has become of a dataset handle that the program is closing.
 pub struct Closing {
-    /// Whether we keep the handle. If not, it is to be closed now, whatever the outcome.
+    /// Whether we keep the handle. If not, the handle is to be closed now, whatever the outcome.
     pub is_kept: bool,
     pub outcome: Result<(), Failure>,
-    /// The marks must outlive the close, at which HDF5 filters what it has cached.
+    /// The dataset's marks, which must outlive the close, at which HDF5 filters what it has cached.
     _marks: [Option<Arc<DatasetMarks>>; 2],
 }
 
@@ -38,12 +38,14 @@ impl Closing {
     }
 }
 
-/// `is_top_level` is false inside a forwarded call that closes datasets itself, and goes on to rely on that.
+/// Decides what becomes of a dataset handle that the program is closing. `is_top_level` is false inside a forwarded
+/// call that closes datasets itself, and goes on to rely on that.
 pub fn dataset(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_top_level: bool) -> Closing {
     let Some(id) = state.datasets.id_of(handle) else { return Closing::now(Ok(())) };
     let dataset = &state.datasets[id];
     let marks = [dataset.marks_in_force().cloned(), dataset.exactness.clone()];
-    let (is_last, was_kept) = (dataset.handles().len() == 1, dataset.kept.handle().is_some());
+    let is_last = dataset.handles().len() == 1;
+    let was_kept = dataset.kept.handle().is_some();
     let stays_open = is_last && store_or_stay_open(state, hdf5, id, handle, is_top_level);
     let outcome = if is_last && state.engine.stuck().contains_key(&id) {
         write_back::check_dataset(state, hdf5, id)
@@ -108,7 +110,7 @@ fn is_worth_keeping(state: &State, id: Id) -> bool {
     gains && write_back::check_intact(state, id).is_ok() && !evicts() && !was_source()
 }
 
-/// Keeps a dataset open, and closes the one that has been kept longest if there are now too many.
+/// Keeps a dataset open, and closes the dataset that has been kept longest if there are now too many.
 fn keep(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) {
     let dataset = &mut state.datasets[id];
     let is_read_only = dataset.accelerated().is_some_and(|bound| bound.writable == Err(Reason::ReadOnly));
@@ -133,7 +135,7 @@ pub fn never_keep(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) {
 /// Really closes a file's kept datasets, apart from those that have chunks held back.
 pub fn release_all(state: &mut State, hdf5: &dyn Hdf5, file: Option<FileNumber>) {
     let ids: Vec<Id> = state.kept.all().filter(|id| state.datasets.is_in(*id, file)).collect();
-    // They are stored together, so that their chunks are encoded side by side.
+    // The datasets are stored together, so that their chunks are encoded side by side.
     let closed: Vec<Id> = ids.iter().copied().filter(|id| state.datasets[*id].handles().is_empty()).collect();
     write_back::store(state, hdf5, &closed, WriteBack::All);
     for id in ids {
@@ -170,7 +172,8 @@ fn remove_if_unused(state: &mut State, id: Id) {
     }
 }
 
-/// Leaves nothing for HDF5's own flush to miss. That passes over datasets without ids, so kept ones are closed.
+/// Leaves nothing for HDF5's own flush to miss. That flush passes over datasets without ids, so kept datasets are
+/// closed.
 pub fn store_file(state: &mut State, hdf5: &dyn Hdf5, file: Option<FileNumber>, how: WriteBack) {
     let ids = state.dirty_in(file);
     write_back::store(state, hdf5, &ids, how);
@@ -185,8 +188,8 @@ pub fn store_file_early(state: &mut State, hdf5: &dyn Hdf5, file: Option<FileNum
     release_all(state, hdf5, file);
 }
 
-/// Fails for as long as the file's stuck chunks might yet be stored, and otherwise once for each handle if any data is
-/// missing. HDF5 then keeps the id, and the file is flushed.
+/// Stores a file's chunks before its handle is closed. Fails for as long as the file's stuck chunks might yet be
+/// stored, and otherwise once for each handle if any data is missing. HDF5 then keeps the id, and the file is flushed.
 pub fn before_file_close(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> Result<(), Failure> {
     // A close that failed may have left a shell of a file, so ask HDF5 nothing about a handle that we know.
     if state.files.get(handle).is_none() {
@@ -217,7 +220,8 @@ pub fn before_file_close(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> 
     Ok(())
 }
 
-/// Stores and flushes a file whose close arrived inside another call, and has been refused. The program may never try again.
+/// Stores and flushes a file whose close arrived inside another call, and has been refused. The program may never try
+/// again.
 pub fn save_file(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) {
     let file = state.scope(hdf5, handle, abi::ID_FILE);
     store_file(state, hdf5, file, WriteBack::All);
@@ -230,8 +234,8 @@ fn is_deleted(state: &State, file: FileNumber) -> bool {
     state.limits.file(file).is_some_and(|file| file.disk.is_deleted())
 }
 
-/// The ids of the files whose close we refused, and which the program has since deleted or is about to replace. They
-/// are to be closed, since they would hold on to the space and keep HDF5 from creating the file.
+/// The ids of the files whose close we refused, and which the program has since deleted or is about to replace. These
+/// files are to be closed, since they would hold on to the space and keep HDF5 from creating the file.
 pub fn abandoned_files(state: &mut State, hdf5: &dyn Hdf5, replaced: Option<&Path>) -> Vec<Hid> {
     let is_replaced = |file| {
         let own = state.limits.file(file).and_then(|file| inode(&file.disk.path()?));

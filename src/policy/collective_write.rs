@@ -18,7 +18,7 @@ fn mpi_binding(dataset: &mut Dataset) -> Option<&mut MpiBinding> {
     if let Some(Binding::Mpi(binding)) = &mut dataset.binding { Some(binding) } else { None }
 }
 
-/// Returns none unless this is a collective write with filters. That is the same on every rank.
+/// Begins a collective write with filters. Returns none for any other write, and does so on every rank alike.
 pub fn begin(
     state: &mut State,
     hdf5: &dyn Hdf5,
@@ -26,9 +26,10 @@ pub fn begin(
     ids: &[Id],
 ) -> Result<Option<Collective>, Failure> {
     let first = ids.iter().position(|id| mpi_binding(&mut state.datasets[*id]).is_some());
-    let Some((first, hdf5)) = first.zip(hdf5.parallel()).filter(|(_, hdf5)| hdf5.is_collective()) else {
+    let (Some(first), Some(hdf5)) = (first, hdf5.parallel()) else { return Ok(None) };
+    if !hdf5.is_collective() {
         return Ok(None);
-    };
+    }
     let must_agree = state.collectives.is_wanted();
     let (mut filters, mut lacks_filter, mut chunk_bytes) = (Vec::new(), false, 0);
     for id in ids {
@@ -42,7 +43,8 @@ pub fn begin(
         chunk_bytes = chunk_bytes.max(binding.chunk_bytes);
     }
     let swapped = hdf5.swap_filters(&filters);
-    let (limit, tracer) = (state.engine.selection_limit(), state.runtime.meters.tracer);
+    let limit = state.engine.selection_limit();
+    let tracer = state.runtime.meters.tracer;
     let (mut writes, mut datasets, mut is_known) = (Vec::new(), Vec::new(), true);
     for (request, id) in requests.iter_mut().zip(ids) {
         let binding = mpi_binding(&mut state.datasets[*id]);
@@ -65,7 +67,8 @@ pub fn begin(
     }
     debug!(target: LOG_TARGET, datasets = writes.len(), is_known, "standing in for the filters of a collective write");
     let chunk_bytes = swapped.is_some().then_some(chunk_bytes);
-    let (mut write, tally) = (state.engine.hooked_write(writes), state.datasets[ids[first]].tally.clone());
+    let mut write = state.engine.hooked_write(writes);
+    let tally = state.datasets[ids[first]].tally.clone();
     write.forecast.begin();
     let swapped = swapped.unwrap_or_default();
     let mut collective =
@@ -76,7 +79,8 @@ pub fn begin(
         } else {
             requests.iter().find_map(|request| hdf5.objection(request))
         };
-        let (summary, dataset) = (RankSummary { objection, is_known, chunk_bytes }, requests[first].dataset());
+        let summary = RankSummary { objection, is_known, chunk_bytes };
+        let dataset = requests[first].dataset();
         let agree = || state.collectives.agree(hdf5, &state.files, &state.session, dataset, summary, &mut collective);
         if let Err(failure) = tally.timed(agree) {
             hdf5.restore_filters(collective.swapped);
@@ -106,7 +110,8 @@ fn lend(
     }
 }
 
-/// Fails only if HDF5's call, whose `status` is given, has not.
+/// Restores the filters, and has the ranks agree on the outcome. Fails only if HDF5's call, whose `status` is given,
+/// has succeeded.
 pub fn conclude(
     state: &mut State,
     hdf5: &dyn Parallel,
@@ -114,7 +119,8 @@ pub fn conclude(
     status: Status,
 ) -> Result<(), Failure> {
     hdf5.restore_filters(std::mem::take(&mut collective.swapped));
-    let (tally, list) = (collective.tally.clone(), state.session.default_list());
+    let tally = collective.tally.clone();
+    let list = state.session.default_list();
     tally.timed(|| state.collectives.agree_on_outcome(hdf5, &mut state.engine, list, collective, status >= 0))
 }
 

@@ -1,11 +1,12 @@
-//! What a call other than a read, a write or a close means for the chunks that we hold. `vol/operation.rs` classifies calls.
+//! What a call other than a read, a write or a close means for the chunks that we hold. `vol/operation.rs` classifies
+//! calls.
 
 use std::ffi::c_int;
 
 use h5jet_core::grid::Dims;
 use h5jet_hdf5::FileNumber;
 
-/// Each variant says what the call does.
+/// What a call does, as far as held chunks are concerned.
 #[derive(Clone, Debug)]
 pub enum Effect {
     Harmless,

@@ -6,7 +6,8 @@ use h5jet_core::{codec, engine};
 use h5jet_guest::Panic;
 use h5jet_hdf5::{ChunkError, Failed};
 
-/// A `dataset` is described by its name and its file's. A `String` cause is HDF5's own text.
+/// The failure of one of the program's calls. A `dataset` is described by its name and its file's. A `String` cause is
+/// HDF5's own text.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
     #[error("HDF5 was called from inside another HDF5 call, as by a signal handler; try again afterwards")]

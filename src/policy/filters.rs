@@ -9,8 +9,8 @@ use h5jet_hdf5::{BorrowedFilter, Reason};
 use super::Hdf5;
 use crate::runtime::settings::{Deflate, Settings};
 
-/// Filters that we have ourselves, each with words that the name of any true one has one of. Nothing stops a program
-/// from registering something else under their ids.
+/// Filters that we have ourselves, each with some words, one of which is in the name of any genuine version. Nothing
+/// stops a program from registering something else under these ids.
 const OURS: [(u32, &[&str]); 7] = [
     (id::LZF, &["lzf"]),
     (id::BLOSC, &["blosc"]),
@@ -72,8 +72,8 @@ impl Filters {
         Ok((Filters { ids, borrowed }, Pipeline::new(stages, chunk_bytes)))
     }
 
-    /// Whether the filters are still those that were bound. HDF5 lets one be replaced at any time, and unregistered once
-    /// the program has closed the datasets that use it.
+    /// Whether the filters are still those that were bound. HDF5 lets a filter be replaced at any time, and
+    /// unregistered once the program has closed the datasets that use it.
     #[inline]
     pub fn still_hold(&self, hdf5: &(impl Hdf5 + ?Sized), is_new_handle: bool) -> bool {
         (!is_new_handle || self.ids.iter().all(|id| hdf5.has_filter(*id)))
@@ -81,7 +81,8 @@ impl Filters {
     }
 }
 
-/// Whether what is registered under `id` is the filter that we know by it. One that we cannot look at is taken to be.
+/// Whether what is registered under `id` is the filter that we know by it. A filter that we cannot look at is taken to
+/// be genuine.
 fn is_genuine(hdf5: &dyn Hdf5, id: u32) -> bool {
     let has_our_name =
         |name: String| OURS.iter().any(|(known, words)| *known == id && words.iter().any(|word| name.contains(word)));

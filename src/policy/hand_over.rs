@@ -1,9 +1,9 @@
 //! Makes it safe for HDF5 to read or write a dataset itself, or the sources of a virtual one.
 //!
-//! A virtual dataset reaches its sources with no callback, and the names in a mapping do not tell which files those are: they
-//! pass through prefixes, patterns, links and other virtual datasets. But HDF5 opens a source's file for itself, and keeps it
-//! open. So a file that is open only through the program's own handles is no source so far. A read may make it one, and is
-//! then repeated once the file's chunks are stored.
+//! A virtual dataset reaches its sources with no callback, and the names in a mapping do not tell which files those
+//! are: they pass through prefixes, patterns, links and other virtual datasets. But HDF5 opens a source's file for
+//! itself, and keeps it open. So a file that is open only through the program's own handles is no source so far. A read
+//! may make it one, and is then repeated once the file's chunks are stored.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,8 @@ pub fn for_call(
     }
 }
 
-/// Here and below, `changes` is whether HDF5 will write. After a read, what we have cached is still good.
+/// How to write back before HDF5 uses a dataset. Here and below, `changes` is whether HDF5 will write. After a read,
+/// what we have cached is still good.
 fn write_back_before(changes: bool) -> WriteBack {
     if changes { WriteBack::All } else { WriteBack::AllAndKeep }
 }
@@ -95,7 +96,8 @@ fn let_go(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) {
     close::release(state, hdf5, id);
 }
 
-/// Prepares for HDF5 to use a dataset, lossy or not, through its own cache, by putting the [mirrored](LossyCache) chunks there.
+/// Prepares for HDF5 to use a dataset, lossy or not, through its own cache, by putting the [mirrored](LossyCache)
+/// chunks there.
 pub fn lossy_cache(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) -> Result<(), Failure> {
     let LossyCache::Mirrored(mirror) = &state.datasets[id].lossy_cache else { return Ok(()) };
     let indices: BTreeSet<Dims> = mirror.chunks().map(|(index, _)| index.clone()).collect();
@@ -120,7 +122,8 @@ pub fn lossy_cache(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) ->
     Ok(())
 }
 
-/// Keeps FZ exact before HDF5 changes chunks by a route on which we read no marks. It could otherwise go by another dataset's.
+/// Keeps FZ exact before HDF5 changes chunks by a route on which we read no marks. FZ could otherwise go by another
+/// dataset's marks.
 pub fn stop_rounding(state: &mut State, hdf5: &dyn Hdf5, id: Id) {
     let dataset = &state.datasets[id];
     let may_reach_fz = |handle| {

@@ -1,5 +1,5 @@
-//! All that the policy asks of HDF5. Each method is described at [`Call`]'s of the same name, which answers it in a real
-//! process. The unit tests put a fake behind [`Hdf5`] and [`Isolated`].
+//! All that the policy asks of HDF5. Each method is described at [`Call`]'s method of the same name, which answers it
+//! in a real process. The unit tests put a fake behind [`Hdf5`] and [`Isolated`].
 
 use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
@@ -154,7 +154,7 @@ pub trait Isolated {
         len: usize,
     ) -> Result<(), ChunkError>;
     fn abandon(&self, chunks: &mut ChunkIndex, dataset: Handle);
-    /// The error is HDF5's cause.
+    /// Closes a dataset. The error is HDF5's cause.
     fn close(&self, dataset: Handle) -> Result<(), String>;
 }
 

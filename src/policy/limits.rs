@@ -7,7 +7,7 @@ use super::parts::FileRoom;
 use super::{Hdf5, State, write_back};
 use crate::runtime::disk::Disk;
 
-/// A write of more than this is large.
+/// The size in bytes above which a write is large.
 const LARGE: u64 = 16 << 20;
 
 /// The entry for a dataset's file. The dataset must have a handle.
@@ -45,7 +45,8 @@ pub fn before_forwarded_write(state: &mut State, hdf5: &dyn Hdf5, id: Id, bytes:
 
 /// Stores what is held, if that and `bytes` more might not fit.
 fn watch_disk(state: &mut State, hdf5: &dyn Hdf5, id: Id, bytes: u64) {
-    let (needed, handle) = (bytes.saturating_add(state.engine.dirty_bytes() as u64), state.datasets[id].handle());
+    let needed = bytes.saturating_add(state.engine.dirty_bytes() as u64);
+    let handle = state.datasets[id].handle();
     // Asking any other kind of file could run the program's code.
     let plain = || handle.filter(|handle| hdf5.file_access(*handle).is_ok());
     let size = || hdf5.file_size(hdf5.file_of(plain()?, abi::ID_DATASET).ok()?).ok();
@@ -59,8 +60,8 @@ fn watch_disk(state: &mut State, hdf5: &dyn Hdf5, id: Id, bytes: u64) {
     }
 }
 
-/// How much of a write of `bytes` may wait in memory. A file's first large write is often its only one. A copy would then
-/// cost memory, and buy no time.
+/// How much of a write of `bytes` may wait in memory. A file's first large write is often its only one. A copy would
+/// then cost memory, and buy no time.
 pub fn holding_for(state: &mut State, hdf5: &dyn Hdf5, id: Id, bytes: u64) -> Holding {
     let is_first_large = bytes > LARGE && !std::mem::replace(&mut file_room(state, hdf5, id).has_had_large_write, true);
     match holding(state, id) {

@@ -9,7 +9,8 @@ use super::parts::MarksState;
 use super::rules::missing_values::Reading;
 use super::{Hdf5, State, write_back};
 
-/// Whether a dataset that is being closed has been written, and has had an attribute since. Its marks may have come too late.
+/// Whether a dataset that is being closed has been written, and has had an attribute since. Its marks may have come too
+/// late.
 pub fn need_last_look(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> bool {
     if state.session.is_shutting_down() {
         return false;
@@ -18,13 +19,15 @@ pub fn need_last_look(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> boo
     state.datasets[id].marks_in_force().is_some() && state.needs_marks(id)
 }
 
-/// Keeps a copy's values exact. They have been rounded already or were to be exact, and its attributes come after them.
+/// Keeps a copy's values exact. The values have been rounded already or were to be exact, and the copy's attributes
+/// come after them.
 pub fn note_copy(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) {
     if let Ok(id) = state.datasets.attach(hdf5, handle) {
         state.datasets[id].is_copy = true;
     }
 }
 
+/// Puts a reading of a dataset's marks in force. If the marks have changed, the held chunks are stored first.
 pub fn set(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, Reading { epoch, mut found, name }: Reading) {
     let Some(id) = state.datasets.id_of(handle) else { return };
     if let Some((_, marks)) = &mut found {

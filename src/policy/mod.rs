@@ -1,7 +1,8 @@
-//! What to do about each of the program's calls. It sees owned values and safe loans, and asks HDF5 only through [`Hdf5`].
+//! What to do about each of the program's calls. The policy sees owned values and safe loans, and asks HDF5 only
+//! through [`Hdf5`].
 //!
-//! [`State`] is made of [`parts`], each of which keeps its own invariant. The other modules are steps that span parts, and
-//! each uses only those below it:
+//! [`State`] is made of [`parts`], each of which keeps its own invariant. The other modules are steps that span parts,
+//! and each uses only the steps below it:
 //!
 //! | Step | Does |
 //! |---|---|

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use h5jet_core::engine::{Id, Plan, Store};
 use h5jet_core::grid::{Dims, Grid, Lent};
+use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{Reason, Request, Target};
 
 use super::parts::{Binding, Bound};
@@ -27,7 +28,7 @@ type Verdict = Result<(), Reason>;
 /// The checks that need only the dataset, and so come before the call's selections are read.
 const DATASET_CHECKS: [fn(&mut Candidate) -> Verdict; 2] = [file_allows_writes, lossy_chunks_are_not_cached];
 
-/// The checks on the call itself. Those from `limits_leave_room` on may store chunks or ask the file.
+/// The checks on the call itself. The checks from `limits_leave_room` on may store chunks or ask the file.
 const CALL_CHECKS: [fn(&mut Candidate, &Accepted) -> Verdict; 6] = [
     transfer_list_is_plain,
     lossy_chunks_are_whole,
@@ -58,7 +59,7 @@ impl Candidate<'_> {
     }
 }
 
-/// The dataset must be bound.
+/// Chooses the route of a request. The dataset must be bound.
 pub fn choose(state: &mut State, hdf5: &dyn Hdf5, id: Id, request: &mut Request) -> Route {
     match run_checks(state, hdf5, id, request) {
         Ok(accepted) => Route::Direct(accepted),
@@ -72,8 +73,9 @@ fn run_checks(state: &mut State, hdf5: &dyn Hdf5, id: Id, request: &mut Request)
         Binding::Mpi(_) => return Err(Reason::Mpi),
         Binding::Forward(reason) | Binding::Unchunked(reason) => return Err(*reason),
     };
-    let (is_held_back, limit, tracer) =
-        (state.is_held_back(id), state.engine.selection_limit(), state.runtime.meters.tracer);
+    let is_held_back = state.is_held_back(id);
+    let limit = state.engine.selection_limit();
+    let tracer = state.runtime.meters.tracer;
     let mut call = Candidate { state, hdf5, id, plan, is_write: request.is_write(), is_held_back };
     for check in DATASET_CHECKS {
         check(&mut call)?;
@@ -93,7 +95,7 @@ fn run_checks(state: &mut State, hdf5: &dyn Hdf5, id: Id, request: &mut Request)
 /// Checks that the program's transfer list asks for nothing that direct chunk I/O would skip.
 #[inline]
 pub fn check_transfer_list(
-    default: Option<i64>,
+    default: Option<Hid>,
     hdf5: &(impl Hdf5 + ?Sized),
     plan: &Plan,
     is_write: bool,
@@ -113,7 +115,8 @@ fn file_allows_writes(call: &mut Candidate) -> Verdict {
     if call.is_write { call.bound().writable } else { Ok(()) }
 }
 
-/// HDF5's cache has values that have not been through the filters, and a read must see those.
+/// Objects while HDF5's cache has, or would have, values that have not been through the filters. A read must see those
+/// values.
 fn lossy_chunks_are_not_cached(call: &mut Candidate) -> Verdict {
     if !call.plan.pipeline.loses_each_pass() || call.plan.native_chunks() == 0 {
         return Ok(());
@@ -132,12 +135,13 @@ fn transfer_list_is_plain(call: &mut Candidate, accepted: &Accepted) -> Verdict 
     )
 }
 
-/// Decoding a lossy chunk to change part of it would add a second loss.
+/// Objects to writing part of a lossy chunk. Decoding the chunk to change that part would add a second loss.
 fn lossy_chunks_are_whole(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     object_if(call.is_lossy_write() && !accepted.lent.pieces().all(|piece| piece.covers), Reason::PartOfLossyChunk)
 }
 
-/// Between forwarded calls, each small call of ours would recompress chunks that HDF5 alone keeps cached.
+/// Objects to a small call on a dataset that is thrashing. Between forwarded calls, each small call of ours would
+/// recompress chunks that HDF5 alone keeps cached.
 fn is_not_thrashing(call: &mut Candidate, Accepted { lent, .. }: &Accepted) -> Verdict {
     if !call.state.datasets[call.id].thrashing.is_thrashing() || call.is_held_back {
         return Ok(());
@@ -152,24 +156,28 @@ fn limits_leave_room(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     object_if(!call.is_held_back && !call.state.limits.has_memory_for(&call.plan), Reason::ShortOfMemory)
 }
 
-/// HDF5 would keep an existing edge chunk's padding as the filter left it, and that sways the values beside it.
+/// Objects to overwriting a lossy edge chunk. HDF5 would keep the existing chunk's padding as the filter left it, and
+/// that sways the values beside it.
 fn lossy_edges_are_new(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     if !call.is_lossy_write() {
         return Ok(());
     }
-    let (id, mut edges) = (call.id, accepted.lent.pieces().filter(|piece| piece.elements < call.plan.grid.volume()));
+    let id = call.id;
+    let mut edges = accepted.lent.pieces().filter(|piece| piece.elements < call.plan.grid.volume());
     let any_exists = write_back::drive(call.state, call.hdf5, |engine, store| {
         edges.any(|edge| engine.is_queued(id, &edge.index) || store.size(id, &edge.index) != Ok(None))
     });
     object_if(any_exists, Reason::PartOfLossyChunk)
 }
 
-/// The guards for an overwrite need a second chunk to look up, which some indices have no room for.
+/// Objects to overwriting the only chunk that an index can have. The guards for an overwrite need a second chunk to
+/// look up, which some indices have no room for.
 fn only_chunk_is_not_overwritten(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     if !call.is_write || call.bound().index.can_overwrite() || call.state.engine.is_dirty(call.id) {
         return Ok(());
     }
-    let (id, only) = (call.id, Dims::from_elem(0, accepted.extent.len()));
+    let id = call.id;
+    let only = Dims::from_elem(0, accepted.extent.len());
     let needs_guards = call.plan.pipeline.may_skip()
         || write_back::drive(call.state, call.hdf5, |_, store| store.size(id, &only)) != Ok(None);
     object_if(needs_guards, Reason::OnlyChunk)

@@ -1,7 +1,8 @@
-//! The short way for calls that lie within one chunk which is here already, and for those that are plainly HDF5's.
+//! The short way for calls that lie within one chunk which is here already, and for calls that are plainly HDF5's.
 //!
-//! HDF5 serves a small one in about half a microsecond, less than [the general way](super::transfer) takes to prepare. This one
-//! only copies or counts. It changes nothing that is owed or decided, and leaves every doubt to the general way.
+//! HDF5 serves a small call in about half a microsecond, less than [the general way](super::transfer) takes to prepare.
+//! The short way only copies or counts. It changes nothing about which chunks are dirty or what has been decided, and
+//! leaves every doubt to the general way.
 
 use std::sync::Arc;
 
@@ -23,10 +24,11 @@ pub enum Shortcut {
     Forward(Option<Arc<Tally>>),
 }
 
-/// Returns none if the call must go the general way.
+/// Tries the short way. Returns none if the call must go the general way.
 #[inline]
 pub fn attempt(state: &mut State, hdf5: &impl Hdf5, request: &mut Request) -> Option<Shortcut> {
-    let (id, is_write) = (state.datasets.id_of(request.dataset())?, request.is_write());
+    let id = state.datasets.id_of(request.dataset())?;
+    let is_write = request.is_write();
     let dataset = &state.datasets[id];
     if state.is_troubled() || dataset.is_reopened || is_write && dataset.marks.is_some() && state.needs_marks(id) {
         return None;
@@ -69,7 +71,7 @@ fn within_chunk(state: &mut State, hdf5: &impl Hdf5, id: Id, request: &mut Reque
         hdf5.choose_copier(loan, &mut bound.types).ok()?;
         route::check_transfer_list(session.default_list(), hdf5, &bound.plan, is_write, loan.converts()).ok()
     };
-    let meter = Meter { tally: is_timed.then_some(&dataset.tally), runtime };
+    let meter = CopyMeter { tally: is_timed.then_some(&dataset.tally), runtime };
     if is_write {
         if !engine.stays_held(id, loan.piece(), &bound.plan, absorbs) {
             return None;
@@ -97,12 +99,12 @@ fn within_chunk(state: &mut State, hdf5: &impl Hdf5, id: Id, request: &mut Reque
 }
 
 /// Traces a copy, and times it if there is a tally.
-struct Meter<'a> {
+struct CopyMeter<'a> {
     tally: Option<&'a Arc<Tally>>,
     runtime: &'a Runtime,
 }
 
-impl Meter<'_> {
+impl CopyMeter<'_> {
     #[inline]
     fn measure(&self, activity: Activity, copy: impl FnOnce()) {
         let _span = self.runtime.meters.tracer.span(activity);

@@ -9,7 +9,7 @@ use super::parts::{CloseStage, File, Files, ForkWatch, KeptHandles, Limits, Loss
 use super::rules::Rules;
 use crate::runtime::Runtime;
 
-/// Where a function takes an optional file, none means every file.
+/// One connector's state. Where a function takes an optional file, none means every file.
 pub struct State {
     pub runtime: &'static Runtime,
     pub rules: &'static Rules,
@@ -45,7 +45,7 @@ impl State {
         }
     }
 
-    /// Must come first in every call.
+    /// Sets aside what belongs to the parent, if the process has forked. This must come first in every call.
     #[inline]
     pub fn notice_fork(&mut self) {
         if self.fork.notice(self.runtime.forks(), &mut self.engine) {

@@ -9,7 +9,8 @@ use super::hdf5::{ChunkToStore, Hdf5, Isolated};
 use super::parts::Registry;
 use crate::runtime::progress::ProgressBar;
 
-/// A store lasts for part of one callback, during which the program can change nothing.
+/// The engine's access to stored chunks. A store lasts for part of one callback, during which the program can change
+/// nothing.
 pub struct ChunkStore<'a> {
     hdf5: &'a dyn Hdf5,
     isolated: Option<Box<dyn Isolated + 'a>>,

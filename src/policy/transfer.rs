@@ -1,5 +1,5 @@
-//! A read or write of one dataset or several, as a series of [`Step`]s. The state is unlocked between steps, which is when
-//! the callback forwards what is HDF5's to do.
+//! A read or write of one dataset or several, as a series of [`Step`]s. The state is unlocked between steps, which is
+//! when the callback forwards what is HDF5's to do.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub enum Step {
 pub struct Forward {
     /// The requests' positions in the program's call.
     pub positions: Few<usize>,
-    /// The tally that is charged the time: that of the first request's dataset.
+    /// The tally of the first request's dataset, which is charged the time.
     pub tally: Arc<Tally>,
     /// A virtual dataset that is being read. The read is to be repeated while [`store_sources`] finds anything.
     pub probing: Option<Id>,
@@ -96,14 +96,15 @@ pub fn begin(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request]) -> Re
     }
 }
 
-/// Has the engine do requests, in order. One that it cannot finish is HDF5's to do before the rest.
+/// Has the engine do requests, in order. A request that the engine cannot finish is HDF5's to do before the rest.
 pub fn run(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request], ours: Few<Ours>) -> Result<Step, Failure> {
     let mut rest = ours.into_iter();
     while let Some(Ours { position, id, accepted: Accepted { extent, lent } }) = rest.next() {
         let direction = requests[position].direction();
         let bound = state.datasets[id].accelerated().ok_or(Failure::ClosedDuringCall)?;
         let is_first_write = direction == Direction::Write && !std::mem::replace(&mut bound.written, true);
-        let (must_store_now, tally) = (is_first_write && bound.allocates_late, bound.plan.tally.clone());
+        let must_store_now = is_first_write && bound.allocates_late;
+        let tally = bound.plan.tally.clone();
         let bytes = lent.elements().saturating_mul(bound.plan.element_bytes());
         let is_lossy = bound.loses_each_pass();
         debug!(target: LOG_TARGET, ?direction, id, elements = lent.elements(), chunks = lent.chunk_count(), "accelerating");
@@ -148,7 +149,8 @@ pub fn run(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request], ours: F
 
 fn write(state: &mut State, hdf5: &dyn Hdf5, id: Id, source: &Source, bytes: u64) -> Result<(), Error> {
     state.datasets.note_dirty(id);
-    let (holding, runtime) = (limits::holding_for(state, hdf5, id, bytes), state.runtime);
+    let holding = limits::holding_for(state, hdf5, id, bytes);
+    let runtime = state.runtime;
     let _span = runtime.meters.tracer.span(Activity::Write);
     write_back::drive(state, hdf5, |engine, store| {
         if runtime.settings.progress {

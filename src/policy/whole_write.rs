@@ -1,4 +1,5 @@
-//! `h5jet_write_parallel`: a write that holds nothing past its end, and so can serve a file that was not opened through us.
+//! `h5jet_write_parallel`: a write that holds nothing past its end, and so can serve a file that was not opened through
+//! us.
 
 use std::sync::Arc;
 
@@ -8,13 +9,13 @@ use h5jet_hdf5::Handle;
 
 use super::{Failure, Hdf5, State, close, write_back};
 
-/// Comes before the write, which runs on `pool`.
+/// Prepares for the write, which runs on `pool`.
 pub fn begin(state: &mut State, pool: Arc<Pool>) {
     state.session.is_self_contained = true;
     state.engine.set_pool(pool);
 }
 
-/// Stores what the write left. We hear no more of a handle that `is_native`, so that is forgotten.
+/// Stores what the write left. We hear no more of a handle that `is_native`, so such a handle is forgotten.
 pub fn conclude(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_native: bool) -> Result<(), Failure> {
     state.session.is_self_contained = false;
     let id = state.datasets.id_of(handle);

@@ -1,7 +1,7 @@
-//! Storing held chunks, and telling the program of those that could not be stored.
+//! Storing held chunks, and telling the program of the chunks that could not be stored.
 //!
-//! A *stuck* dataset holds chunks whose store failed. Each call that needs them in the file tries again, and fails if that
-//! does, so a program that makes room loses nothing. A *loss* is final: the chunks are gone.
+//! A *stuck* dataset holds chunks whose store failed. Each call that needs them in the file tries again, and fails if
+//! that does, so a program that makes room loses nothing. A *loss* is final: the chunks are gone.
 
 use std::path::PathBuf;
 
@@ -65,10 +65,14 @@ pub fn retry(state: &mut State, hdf5: &dyn Hdf5, ids: &[Id]) -> Result<(), Failu
     if !ids.is_empty() {
         drive(state, hdf5, |engine, store| engine.retry(store, ids));
     }
-    ids.iter().try_for_each(|id| check_stored(state, hdf5, *id))
+    for id in ids {
+        check_stored(state, hdf5, *id)?;
+    }
+    Ok(())
 }
 
-/// Tries again if a failed overwrite has left the dataset's chunk index unfit for any other use, and fails if it still is.
+/// Tries again if a failed overwrite has left the dataset's chunk index unfit for any other use, and fails if it still
+/// is.
 pub fn retry_if_stranded(state: &mut State, hdf5: &dyn Hdf5, id: Id) -> Result<(), Failure> {
     let is_stranded =
         |state: &mut State| state.datasets[id].accelerated().is_some_and(|bound| bound.index.is_stranded());
@@ -79,9 +83,13 @@ pub fn retry_if_stranded(state: &mut State, hdf5: &dyn Hdf5, id: Id) -> Result<(
     if is_stranded(state) { retried } else { Ok(()) }
 }
 
-/// Drops the chunks that are held back, as the dataset is about to close. That is no loss if it has been deleted.
+/// Drops the chunks that are held back, as the dataset is about to close. That is no loss if the dataset has been
+/// deleted.
 pub fn give_up(state: &mut State, hdf5: &dyn Hdf5, id: Id) {
-    let Some(handle) = state.datasets[id].handle().filter(|_| state.is_held_back(id)) else { return };
+    let Some(handle) = state.datasets[id].handle() else { return };
+    if !state.is_held_back(id) {
+        return;
+    }
     if hdf5.is_linked(handle) {
         if let Some(cause) = state.engine.stuck().get(&id) {
             record_loss(state, hdf5, id, cause.to_string());
@@ -102,7 +110,7 @@ pub fn discard(state: &mut State, hdf5: &dyn Hdf5, id: Id) {
     }
 }
 
-/// Replaces the engine after a panic. It is not to be trusted, so what it held counts as lost.
+/// Replaces the engine after a panic. The old engine is not to be trusted, so what it held counts as lost.
 pub fn abandon_engine(state: &mut State, hdf5: &dyn Hdf5, cause: &str) {
     state.session.is_self_contained = false;
     let broken = std::mem::replace(&mut state.engine, new_engine(state.runtime));
@@ -115,6 +123,7 @@ pub fn abandon_engine(state: &mut State, hdf5: &dyn Hdf5, cause: &str) {
     drop(broken);
 }
 
+/// Records that a dataset has lost data, unless it has a loss already.
 pub fn record_loss(state: &mut State, hdf5: &dyn Hdf5, id: Id, cause: String) {
     let dataset = &state.datasets[id];
     if check_intact(state, id).is_ok() {
@@ -158,7 +167,10 @@ pub fn check_dataset(state: &State, hdf5: &dyn Hdf5, id: Id) -> Result<(), Failu
 /// Fails if any of the file's data is held back.
 pub fn check_file_stored(state: &State, hdf5: &dyn Hdf5, file: Option<FileNumber>) -> Result<(), Failure> {
     let suspects = if state.engine.inherits_any() { state.datasets.in_file(file) } else { state.stuck_in(file) };
-    suspects.into_iter().try_for_each(|id| check_stored(state, hdf5, id))
+    for id in suspects {
+        check_stored(state, hdf5, id)?;
+    }
+    Ok(())
 }
 
 /// Fails if any of the file's data is lost or held back.

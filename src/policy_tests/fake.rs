@@ -1,4 +1,5 @@
-//! An HDF5 in memory, with serial files of one-dimensional, deflated datasets of bytes. It records what is done to them.
+//! An HDF5 in memory, with serial files of one-dimensional, deflated datasets of bytes. The fake records what is done
+//! to them.
 
 #![allow(unsafe_code)]
 
@@ -22,13 +23,13 @@ pub const EXTENT: u64 = 4 * CHUNK;
 pub const DEFAULT_LIST: Hid = 7;
 
 /// A file's number, and a dataset's within it.
-pub type Name = (FileNumber, u8);
+pub type DatasetName = (FileNumber, u8);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     /// The chunk with this index was stored.
-    Stored(Name, u64),
-    Closed(Name),
+    Stored(DatasetName, u64),
+    Closed(DatasetName),
     Flushed(FileNumber),
 }
 
@@ -37,14 +38,14 @@ pub struct Fake {
     /// The open objects, by handle: a file, or a dataset in it.
     open: RefCell<BTreeMap<Handle, (FileNumber, Option<u8>)>>,
     handles_made: Cell<usize>,
-    chunks: RefCell<BTreeMap<(Name, u64), Vec<u8>>>,
+    chunks: RefCell<BTreeMap<(DatasetName, u64), Vec<u8>>>,
     events: RefCell<Vec<Event>>,
     /// The first element and the length of the call under way.
     pub selected: Cell<(u64, u64)>,
     pub is_disk_full: Cell<bool>,
     pub has_transform: Cell<bool>,
     pub is_read_only: Cell<bool>,
-    pub unlinked: Cell<Option<Name>>,
+    pub unlinked: Cell<Option<DatasetName>>,
 }
 
 impl Fake {
@@ -56,8 +57,9 @@ impl Fake {
         handle
     }
 
-    /// Panics if the handle has been closed, as does every question about it.
-    pub fn name(&self, dataset: Handle) -> Name {
+    /// The name of a handle's dataset. Panics if the handle has been closed, as does every other method that is given
+    /// it.
+    pub fn name(&self, dataset: Handle) -> DatasetName {
         let (file, dataset) = self.open.borrow()[&dataset];
         (file, dataset.expect("a dataset"))
     }
@@ -91,7 +93,7 @@ impl Isolated for &Fake {
         Ok(())
     }
 
-    /// The fake has none of the traps that this and `abandon` guard against.
+    /// Does nothing: the fake has none of the traps that this and `abandon` guard against.
     fn make_way(&self, _: &mut ChunkIndex, _: Handle, _: &[u64], _: u32, _: usize) -> Result<(), ChunkError> {
         Ok(())
     }
@@ -180,8 +182,10 @@ impl Hdf5 for Fake {
     }
 
     fn chunking(&self, dataset: Handle) -> Result<Chunking, Reason> {
-        let ((extent, max), filters) = (self.extents(dataset)?, self.filters(dataset)?);
-        let (grid, fill) = (Grid { chunk: Dims::from_slice(&[CHUNK]), max }, Ok(Fill::Value(vec![0])));
+        let (extent, max) = self.extents(dataset)?;
+        let filters = self.filters(dataset)?;
+        let grid = Grid { chunk: Dims::from_slice(&[CHUNK]), max };
+        let fill = Ok(Fill::Value(vec![0]));
         Ok(Chunking { grid, extent, chunk_bytes: CHUNK as usize, filters, fill, allocates_late: false })
     }
 

@@ -1,4 +1,4 @@
-//! The policy against a fake HDF5. These live outside `policy`, since making handles and requests is unsafe.
+//! The policy against a fake HDF5. These tests live outside `policy`, since making handles and requests is unsafe.
 
 mod barriers;
 mod closing;

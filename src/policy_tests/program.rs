@@ -3,7 +3,7 @@
 use h5jet_core::Direction;
 use h5jet_hdf5::{FileNumber, Handle, Request, abi};
 
-use super::fake::{CHUNK, DEFAULT_LIST, Event, Fake, Name};
+use super::fake::{CHUNK, DEFAULT_LIST, DatasetName, Event, Fake};
 use crate::policy::effect::{DatasetEffect, Effect};
 use crate::policy::hdf5::Isolated;
 use crate::policy::rules::Rules;
@@ -12,10 +12,10 @@ use crate::policy::{Failure, State, barrier, close};
 use crate::runtime::Runtime;
 use crate::runtime::settings::Settings;
 
-pub const A: Name = (1, 1);
-pub const B: Name = (1, 2);
-/// This dataset is in another file than the first two.
-pub const C: Name = (2, 1);
+pub const A: DatasetName = (1, 1);
+pub const B: DatasetName = (1, 2);
+/// A dataset in another file than [`A`] and [`B`].
+pub const C: DatasetName = (2, 1);
 
 pub struct Program {
     pub state: State,
@@ -28,7 +28,8 @@ impl Program {
     pub fn new() -> Program {
         let runtime = Box::leak(Box::new(Runtime::new(Settings::parse([("H5JET_THREADS", "1")], 1).0)));
         runtime.meters.start_detail();
-        let (mut state, hdf5) = (State::new(runtime, Box::leak(Box::new(Rules::new(runtime)))), Fake::default());
+        let mut state = State::new(runtime, Box::leak(Box::new(Rules::new(runtime))));
+        let hdf5 = Fake::default();
         state.session.note_open(DEFAULT_LIST, || true);
         let files = [1, 2].map(|file| hdf5.open(file, None));
         for file in files {
@@ -37,12 +38,12 @@ impl Program {
         Program { state, hdf5, files }
     }
 
-    pub fn open(&self, (file, dataset): Name) -> Handle {
+    pub fn open(&self, (file, dataset): DatasetName) -> Handle {
         self.hdf5.open(file, Some(dataset))
     }
 
     /// Opens a dataset and writes all of chunk 0 and half of chunk 1. Both are then held.
-    pub fn holding(&mut self, name: Name) -> Handle {
+    pub fn holding(&mut self, name: DatasetName) -> Handle {
         let dataset = self.open(name);
         assert_eq!(self.write(dataset, 0, CHUNK + CHUNK / 2), Ok(true));
         dataset

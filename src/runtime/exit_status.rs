@@ -1,5 +1,5 @@
-//! Keeps a process that has lost data from reporting success. PyTables, destructors and many Fortran programs ignore what
-//! a close returns, and on stock HDF5 it is their write that would have failed.
+//! Keeps a process that has lost data from reporting success. PyTables, destructors and many Fortran programs ignore
+//! what a close returns, and on stock HDF5 it is their write that would have failed.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::OwnedFd;
@@ -9,13 +9,14 @@ use std::path::Path;
 use parking_lot::Mutex;
 use rustix::fs::inotify;
 
-/// `EX_IOERR`.
+/// The exit status after a loss: `EX_IOERR`.
 const STATUS: c_int = 74;
 
 /// A file that lacks data which the program was told had been written.
 struct Damaged {
     inode: Option<(u64, u64)>,
-    /// It has an event once the file is deleted. Unlike a descriptor for the file, it does not keep the space in use.
+    /// An inotify watch, which has an event once the file is deleted. Unlike a descriptor for the file, a watch does
+    /// not keep the space in use.
     watch: Option<OwnedFd>,
 }
 
@@ -29,32 +30,35 @@ pub fn inode(path: &Path) -> Option<(u64, u64)> {
 pub struct DamagedFiles(Mutex<Vec<Damaged>>);
 
 impl DamagedFiles {
-    /// A file with no path is taken to last.
+    /// Records that the file at `path` has lost data. A file with no path is taken never to be deleted.
     pub fn note_loss(&self, path: Option<&Path>) {
         let watch = || {
             let watch = inotify::init(inotify::CreateFlags::CLOEXEC).ok()?;
-            inotify::add_watch(&watch, path?, inotify::WatchFlags::DELETE_SELF).ok().map(|_| watch)
+            inotify::add_watch(&watch, path?, inotify::WatchFlags::DELETE_SELF).ok()?;
+            Some(watch)
         };
-        let (inode, mut damaged) = (path.and_then(inode), self.0.lock());
+        let inode = path.and_then(inode);
+        let mut damaged = self.0.lock();
         damaged.retain(|file| file.inode != inode);
         damaged.push(Damaged { inode, watch: watch() });
     }
 
-    /// The program has created a file at `path`, perhaps in the place of a damaged one.
+    /// Forgets any damaged file that the program has replaced by creating a file at `path`.
     pub fn note_creation(&self, path: &Path) {
         if let Some(mut damaged) = self.0.try_lock() {
             damaged.retain(|file| file.inode.is_none() || file.inode != inode(path));
         }
     }
 
-    /// A forked child answers only for its own losses.
+    /// Forgets every damaged file, since a forked child answers only for its own losses.
     pub fn reset(&self) {
         if let Some(mut damaged) = self.0.try_lock() {
             damaged.clear();
         }
     }
 
-    /// Call it once, as the process exits. `is_stuck` is whether chunks that could not be stored are still held.
+    /// Turns an exit status of success into a failure if data is missing. Call this once, as the process exits.
+    /// `is_stuck` is whether chunks that could not be stored are still held.
     #[allow(unsafe_code)]
     pub fn enforce(&self, is_stuck: bool) {
         unsafe extern "C" {
@@ -73,7 +77,8 @@ impl DamagedFiles {
         let is_deleted = |watch: &OwnedFd| rustix::io::ioctl_fionread(watch).is_ok_and(|bytes| bytes > 0);
         let remains = |file: &Damaged| !file.watch.as_ref().is_some_and(is_deleted);
         if is_stuck || self.0.try_lock().is_none_or(|damaged| damaged.iter().any(remains)) {
-            // SAFETY: our library is never unloaded. A handler that is added now runs after every library's destructors.
+            // SAFETY: our library is never unloaded. A handler that is added now runs after every library's
+            // destructors.
             unsafe { on_exit(replace_success, std::ptr::null_mut()) };
         }
     }

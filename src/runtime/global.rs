@@ -14,7 +14,7 @@ use super::exit_status::DamagedFiles;
 use super::helpers::Helpers;
 use super::report::{self, DISABLED, Recorder, Report};
 use super::settings::{ReportTo, Settings, cpus};
-use super::trace::Trace;
+use super::trace::TraceFile;
 use super::{room, stderr, threads};
 
 /// The name under which the connector logs, by which users choose its lines in `H5JET_LOG`.
@@ -25,7 +25,8 @@ static GLOBAL: OnceLock<Runtime> = OnceLock::new();
 /// Whether the program has asked for a report, which it may do before it has finished setting its environment.
 static WANTS_REPORT: AtomicBool = AtomicBool::new(false);
 
-/// All that the copies of HDF5 in a process share. Only `vol` asks for the global one; the rest are handed it.
+/// All that the copies of HDF5 in a process share. Only `vol` asks for the global runtime; other modules are handed a
+/// reference.
 pub struct Runtime {
     pub settings: Settings,
     pub pool: Arc<Pool>,
@@ -35,7 +36,7 @@ pub struct Runtime {
     pub damaged_files: DamagedFiles,
     /// The budget that the program has set through the API, or zero.
     memory: AtomicUsize,
-    trace: Option<&'static Trace>,
+    trace: Option<&'static TraceFile>,
     log: Option<Dispatch>,
     /// When an HDF5 first loaded us.
     started: OnceLock<SystemTime>,
@@ -43,8 +44,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// The process's runtime. A mistake in the settings gets a line on stderr and the default, since a connector that fails
-    /// to load crashes the program.
+    /// The process's runtime. A mistake in the settings gets a line on stderr and the default, since a connector that
+    /// fails to load crashes the program.
     pub fn global() -> &'static Runtime {
         GLOBAL.get_or_init(|| {
             let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable());
@@ -72,9 +73,9 @@ impl Runtime {
         GLOBAL.get().filter(|runtime| runtime.started.get().is_some())
     }
 
-    /// Starts no thread, opens nothing and prints nothing.
+    /// Makes a runtime without starting a thread, opening a file or printing.
     pub fn new(settings: Settings) -> Runtime {
-        let trace = settings.trace.clone().map(|pattern| &*Box::leak(Box::new(Trace::new(pattern))));
+        let trace = settings.trace.clone().map(|pattern| &*Box::leak(Box::new(TraceFile::new(pattern))));
         let tracer = Tracer(trace.map(|trace| trace as &dyn Timeline));
         let meters = Arc::new(Meters::new(tracer));
         if settings.report.is_some() {
@@ -107,7 +108,8 @@ impl Runtime {
         }
     }
 
-    /// Readies the process for the connector, the first time. `watch_forks` must arrange for the fork methods to be called.
+    /// Readies the process for the connector, the first time. `watch_forks` must arrange for the fork methods to be
+    /// called.
     pub fn start(&self, watch_forks: fn()) {
         self.started.get_or_init(|| {
             stderr::start();
@@ -154,7 +156,8 @@ impl Runtime {
     /// This process's figures so far.
     pub fn report_now(&self) -> Report {
         let mut report = self.report.snapshot();
-        (report.threads, report.device) = (self.pool.threads() as u64, self.helpers.device_row());
+        report.threads = self.pool.threads() as u64;
+        report.device = self.helpers.device_row();
         if self.settings.disable && report.datasets.is_empty() {
             report.notices.push(DISABLED.into());
         }
@@ -180,6 +183,8 @@ impl Runtime {
         }
     }
 
+    /// Counts the fork, lets the pools run again, and drops what belongs to the parent: its offloads, losses, figures
+    /// and trace.
     pub fn after_fork_in_child(&self) {
         self.forks.fetch_add(1, SeqCst);
         for offload in self.helpers.offloads.0 {
@@ -200,12 +205,13 @@ impl Runtime {
         [&self.pool].into_iter().chain(self.helpers.offloads.0.iter().map(|offload| offload.pool()))
     }
 
-    /// Ends the trace and writes the report. Call it once, as the process exits.
+    /// Ends the trace and writes the report. Call this once, as the process exits.
     pub fn finish(&self) {
         if let Some(trace) = self.trace {
             trace.finish();
         }
-        let (settings, is_forked) = (&self.settings, self.forks() > 0);
+        let settings = &self.settings;
+        let is_forked = self.forks() > 0;
         if !is_forked && !settings.disable && settings.report != Some(ReportTo::Stderr) {
             self.report.warn_of_idle_rules();
         }

@@ -10,6 +10,7 @@ use h5jet_offload::node::NodeRanks;
 use super::report::DeviceRow;
 use super::settings::Settings;
 
+/// The offloads that filter chunks besides the pool: the device, and the node's other ranks.
 pub struct Helpers {
     pub offloads: Offloads,
     #[cfg(feature = "device")]
@@ -27,12 +28,12 @@ impl Helpers {
             #[cfg(feature = "device")]
             device: match settings.device {
                 super::settings::DeviceChoice::Cpu => None,
-                choice => Some(listed(&mut all, DeviceOffload::new(services.clone(), choice.number()))),
+                choice => Some(add_to(&mut all, DeviceOffload::new(services.clone(), choice.number()))),
             },
             #[cfg(feature = "ranks")]
             ranks: match settings.ranks {
                 super::settings::Ranks::Off => None,
-                _ => Some(listed(&mut all, Box::leak(Box::new(NodeRanks::new(services))))),
+                _ => Some(add_to(&mut all, Box::leak(Box::new(NodeRanks::new(services))))),
             },
             offloads: Offloads(all.leak()),
         }
@@ -48,7 +49,7 @@ impl Helpers {
         }
     }
 
-    /// A number that is the same for all the ranks which help each other on this node, and odd.
+    /// An odd number that is the same for all the ranks which help each other on this node.
     pub fn node(&self) -> Option<u64> {
         #[cfg(feature = "ranks")]
         if let Some(ranks) = self.ranks {
@@ -57,6 +58,7 @@ impl Helpers {
         None
     }
 
+    /// The device's figures for the report, if it has any.
     pub fn device_row(&self) -> Option<DeviceRow> {
         #[cfg(feature = "device")]
         if let Some(usage) = self.device.and_then(DeviceOffload::usage) {
@@ -76,7 +78,7 @@ impl Helpers {
 
 /// Adds an offload to the list, and returns it.
 #[cfg(any(feature = "device", feature = "ranks"))]
-fn listed<T: Offload>(all: &mut Vec<&'static dyn Offload>, offload: &'static T) -> &'static T {
+fn add_to<T: Offload>(all: &mut Vec<&'static dyn Offload>, offload: &'static T) -> &'static T {
     all.push(offload);
     offload
 }

@@ -1,4 +1,5 @@
-//! What there is one of in a process: the settings, the pool, the offloads, the report, and what the system says.
+//! The parts that a process has only one of: the settings, the pool, the offloads, the report, and the readers of the
+//! system's limits.
 
 pub mod disk;
 pub mod exit_status;

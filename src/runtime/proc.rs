@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-/// A process or thread is named as in a path: `self`, `1234` or `self/task/1235`.
+/// A reader of `/proc`. Its methods name a process or thread as a path does: `self`, `1234` or `self/task/1235`.
 pub struct Proc {
     /// The folder that holds `proc` and `sys`.
     root: PathBuf,
@@ -11,24 +11,24 @@ pub struct Proc {
 /// The fields that we use of a `stat` file.
 pub struct Stat {
     pub name: String,
-    /// The kernel's letter: `S` is asleep, and `Z` and `X` have ended.
+    /// The kernel's letter for the state: `S` is asleep, and `Z` and `X` have ended.
     pub state: char,
-    /// When it started, in ticks since the machine did.
+    /// The start time, in clock ticks since boot.
     pub started: u64,
 }
 
 /// The bytes of memory that a process has mapped.
 pub struct Mapped {
     pub total: u64,
-    /// Its data and stack, as `ulimit -d` counts them.
+    /// The bytes of data and stack, as `ulimit -d` counts them.
     pub data: u64,
 }
 
 /// One of the control groups that a process is in.
 pub struct Cgroup {
-    /// Empty in version 2.
+    /// The names of the group's controllers, which version 2 leaves empty.
     pub controllers: String,
-    /// Relative to the mount.
+    /// The group's path, relative to the mount.
     pub path: PathBuf,
 }
 

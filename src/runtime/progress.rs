@@ -1,16 +1,16 @@
 //! A progress bar for a call that stores chunks for long, drawn by the calling thread.
 //!
-//! It is drawn by hand since the usual crates would make the plugin need libm.
+//! The bar is drawn by hand since the usual crates would make the plugin need libm.
 
 use std::time::{Duration, Instant};
 
-/// A shorter call shows nothing.
+/// How long a call runs before its bar appears.
 const DELAY: Duration = Duration::from_millis(500);
 const INTERVAL: Duration = Duration::from_millis(100);
 const WIDTH: u64 = 20;
 const ERASE: &str = "\r\x1b[2K";
 
-/// The bar is erased when this is dropped.
+/// A bar on stderr, which is erased when it is dropped.
 pub struct ProgressBar {
     next_drawing: Instant,
     done: u64,
@@ -31,7 +31,8 @@ impl ProgressBar {
         if now >= self.next_drawing {
             self.next_drawing = now + INTERVAL;
             let (done, all) = (self.done, self.expected.max(self.done));
-            let (bar, width) = ("=".repeat((WIDTH * done / all) as usize), WIDTH as usize);
+            let bar = "=".repeat((WIDTH * done / all) as usize);
+            let width = WIDTH as usize;
             self.drawn |= show(&format!("{ERASE}h5jet: storing [{bar:width$}] {done}/{all} chunks"));
         }
     }
@@ -45,7 +46,8 @@ impl Drop for ProgressBar {
     }
 }
 
-/// Writes only if stderr is a terminal that can erase, and the program is its foreground job.
+/// Prints `text` if stderr is a terminal that can erase, and the program is its foreground job. Returns whether the
+/// text was printed.
 #[allow(unsafe_code)]
 fn show(text: &str) -> bool {
     // SAFETY: neither has preconditions; the first gives -1 for anything but our own terminal.

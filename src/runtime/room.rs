@@ -3,29 +3,38 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::proc::{Cgroup, Proc};
 use rustix::fs::StatVfs;
 use rustix::process::{Resource, getrlimit};
 
-/// A figure that is slow to get, and is kept for as long as nothing could plausibly use it up.
-#[derive(Default)]
-pub struct Gauge(Option<(u64, Instant)>);
+use super::proc::{Cgroup, Proc};
 
-impl Gauge {
-    /// Bytes a second.
+/// A count of free bytes and its expiry. Measuring is slow, so the count is kept for as long as nothing could plausibly
+/// use the bytes up.
+#[derive(Default)]
+pub struct CachedRoom(Option<(u64, Instant)>);
+
+impl CachedRoom {
+    /// The fastest that room is taken to be used up, in bytes a second.
     const FASTEST_USE: f64 = 1e10;
+    /// The shortest and longest times for which a count is kept.
     const SECONDS: (f64, f64) = (0.001, 1.0);
 
     fn read(&mut self, measure: impl FnOnce() -> u64) -> u64 {
         let now = Instant::now();
-        self.0.take_if(|(_, expiry)| *expiry <= now);
+        if let Some((room, expiry)) = self.0
+            && now < expiry
+        {
+            return room;
+        }
         let fresh = || {
             let room = measure();
             let seconds = (room as f64 / Self::FASTEST_USE).clamp(Self::SECONDS.0, Self::SECONDS.1);
             (room, now + Duration::from_secs_f64(seconds))
         };
         // The program may have made inexact arithmetic trap.
-        self.0.get_or_insert_with(|| h5jet_guest::in_default_mode(fresh)).0
+        let (room, expiry) = h5jet_guest::in_default_mode(fresh);
+        self.0 = Some((room, expiry));
+        room
     }
 
     /// The bytes that are free on a file system.
@@ -47,26 +56,29 @@ fn address_limits() -> [Option<u64>; 2] {
 
 /// The bytes that `ulimit -v` and `ulimit -d` still allow; none if neither is set.
 pub fn address_space() -> Option<u64> {
-    let limits = Some(address_limits()).filter(|limits| *limits != [None; 2])?;
+    let limits = address_limits();
+    if limits == [None; 2] {
+        return None;
+    }
     let used = Proc::system().own_mapped().map_or([u64::MAX; 2], |mapped| [mapped.total, mapped.data]);
     limits.into_iter().zip(used).filter_map(|(limit, used)| Some(limit?.saturating_sub(used))).min()
 }
 
 /// The memory that a host's buffers could take, under the process's own limits and those of its cgroups.
 #[derive(Default)]
-pub struct Memory {
+pub struct MemoryRoom {
     limits: [Option<u64>; 2],
-    gauge: Gauge,
+    cached: CachedRoom,
 }
 
-impl Memory {
-    /// `own` gives the bytes that the buffers have now.
+impl MemoryRoom {
+    /// The bytes that the buffers could take in all. `own` gives the bytes that they have now.
     pub fn available(&mut self, own: impl FnOnce() -> usize) -> u64 {
         let limits = address_limits();
         if std::mem::replace(&mut self.limits, limits) != limits {
-            self.gauge = Gauge::default();
+            self.cached = CachedRoom::default();
         }
-        self.gauge.read(|| {
+        self.cached.read(|| {
             let rooms = [address_space(), cgroups_room(&Proc::system())];
             rooms.into_iter().flatten().min().map_or(u64::MAX, |room| room.saturating_add(own() as u64))
         })
@@ -81,8 +93,9 @@ fn cgroups_room(proc: &Proc) -> Option<u64> {
         let read = |name: &str| proc.read(folder.join(name));
         let number = |name: &str| read(name)?.trim().parse::<u64>().ok();
         // Version 1 has a huge number for no limit.
-        let (limit, usage, figures) =
-            (number(limit).filter(|limit| *limit < 1 << 60)?, number(usage)?, read("memory.stat")?);
+        let limit = number(limit).filter(|limit| *limit < 1 << 60)?;
+        let usage = number(usage)?;
+        let figures = read("memory.stat")?;
         let cached = figures.lines().filter_map(|line| match line.strip_prefix(prefix)?.split_once(' ')? {
             ("active_file" | "inactive_file", bytes) => bytes.parse::<u64>().ok(),
             _ => None,

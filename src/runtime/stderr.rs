@@ -1,7 +1,7 @@
-//! What we say on stderr.
+//! Our messages on stderr.
 //!
-//! A program may close descriptor 2, or start without it. The next file that it opens then gets that number, and a line of
-//! ours would land in its data. So we note which file stderr is when we are loaded, and write to no other.
+//! A program may close descriptor 2, or start without it. The next file that it opens then gets that number, and a line
+//! of ours would land in its data. So we note which file stderr is when we are loaded, and write to no other.
 
 use std::fmt::Display;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
@@ -12,17 +12,21 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_getfd};
 
 const STDERR: RawFd = 2;
-/// Programs count on getting the lowest numbers.
+/// The lowest number for our duplicate of stderr. Programs count on getting the lowest numbers.
 const LOWEST_COPY: RawFd = 200;
 
 /// The device and inode of stderr; none if descriptor 2 was something else when we first looked.
-static ORIGINAL: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| identity(STDERR).filter(|_| looks_inherited()));
+static ORIGINAL: LazyLock<Option<(u64, u64)>> = LazyLock::new(|| {
+    let file = identity(STDERR)?;
+    if looks_inherited() { Some(file) } else { None }
+});
 /// Our duplicate of stderr, or -1.
 static COPY: AtomicI32 = AtomicI32::new(-1);
 
 #[allow(unsafe_code)]
 fn borrow(number: RawFd) -> Option<BorrowedFd<'static>> {
-    // SAFETY: a call on a number that is not open only fails, and nothing is written before `identity` has been checked.
+    // SAFETY: a call on a number that is not open only fails, and nothing is written before `identity` has been
+    // checked.
     (number >= 0).then(|| unsafe { BorrowedFd::borrow_raw(number) })
 }
 
@@ -30,8 +34,8 @@ fn identity(number: RawFd) -> Option<(u64, u64)> {
     fstat(borrow(number)?).ok().map(|status| (status.st_dev, status.st_ino))
 }
 
-/// Whether descriptor 2 can be a stream that the program was started with. Python and Fortran open their own files to be
-/// closed on exec, and HDF5 opens its files for reading too.
+/// Whether descriptor 2 can be a stream that the program was started with. Python and Fortran open their own files to
+/// be closed on exec, and HDF5 opens its files for reading too.
 fn looks_inherited() -> bool {
     let Some(stderr) = borrow(STDERR) else { return false };
     let (Ok(status), Ok(flags)) = (fstat(stderr), fcntl_getfl(stderr)) else { return false };
@@ -53,12 +57,13 @@ pub fn hold() {
     }
 }
 
-/// In a forked child, the duplicate would keep a pipe's reader waiting after the child had closed its stderr.
+/// Closes our duplicate of stderr. In a forked child, the duplicate would keep a pipe's reader waiting after the child
+/// had closed its stderr.
 #[allow(unsafe_code)]
 pub fn release() {
     let copy = COPY.swap(-1, Relaxed);
     if ORIGINAL.is_some() && identity(copy) == *ORIGINAL {
-        // SAFETY: it is still our duplicate.
+        // SAFETY: the descriptor is still our duplicate.
         unsafe { libc::close(copy) };
     }
 }
@@ -69,7 +74,7 @@ pub fn stderr() -> Option<BorrowedFd<'static>> {
     [STDERR, COPY.load(Relaxed)].into_iter().find(|number| identity(*number) == Some(original)).and_then(borrow)
 }
 
-/// Writes to the original stderr, or fails.
+/// A writer to the original stderr, which fails if that is gone.
 pub struct Stderr;
 
 impl std::io::Write for Stderr {
@@ -92,7 +97,8 @@ pub fn warn(message: impl Display) {
     print(&format!("h5jet: {}\n", printable(&message.to_string())));
 }
 
-/// Escapes control characters and changes of writing direction, so that a name cannot break a line or drive the terminal.
+/// Escapes control characters and changes of writing direction, so that a name cannot break a line or drive the
+/// terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {

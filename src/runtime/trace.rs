@@ -15,10 +15,10 @@ use super::report::with_process_id;
 use super::stderr::warn;
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// About as much as Perfetto opens in a browser.
+/// The largest trace, which is about as much as Perfetto opens in a browser.
 const MAX_BYTES: usize = 500 << 20;
 
-pub struct Trace {
+pub struct TraceFile {
     /// The file's path, in which `%p` stands for the process id.
     pattern: PathBuf,
     is_on: AtomicBool,
@@ -32,12 +32,12 @@ struct Sink {
     named_threads: Vec<i32>,
 }
 
-impl Trace {
-    pub fn new(pattern: PathBuf) -> Trace {
-        Trace { pattern, is_on: AtomicBool::new(true), sink: Mutex::default() }
+impl TraceFile {
+    pub fn new(pattern: PathBuf) -> TraceFile {
+        TraceFile { pattern, is_on: AtomicBool::new(true), sink: Mutex::default() }
     }
 
-    /// A forked child traces only if it has a file of its own.
+    /// Starts a forked child's trace, if the pattern gives the child a file of its own. Otherwise tracing stops.
     pub fn restart_in_child(&self) {
         self.is_on.store(false, Relaxed);
         if with_process_id(&self.pattern) != self.pattern
@@ -48,18 +48,21 @@ impl Trace {
         }
     }
 
+    /// Writes the rest of the trace, and its closing bracket.
     pub fn finish(&self) {
         if self.is_on.load(Relaxed) {
             self.flush(&mut self.sink.lock(), true);
         }
     }
 
-    /// A process that traced nothing, such as a helper of the program's, leaves the file alone.
+    /// Appends the buffer to the file. A process that traced nothing, such as a helper of the program's, leaves the
+    /// file alone.
     fn flush(&self, sink: &mut Sink, is_last: bool) {
         if !self.is_on.load(Relaxed) || sink.is_empty() {
             return;
         }
-        let (path, is_full) = (with_process_id(&self.pattern), sink.written >= MAX_BYTES);
+        let path = with_process_id(&self.pattern);
+        let is_full = sink.written >= MAX_BYTES;
         if is_last || is_full {
             sink.buffer.extend(b"]\n");
         }
@@ -74,13 +77,14 @@ impl Trace {
     }
 }
 
-impl Timeline for Trace {
+impl Timeline for TraceFile {
     fn now(&self) -> Option<f64> {
         self.is_on.load(Relaxed).then(microseconds)
     }
 
     fn record(&self, activity: Activity, start: f64) {
-        let (end, thread) = (microseconds(), rustix::thread::gettid().as_raw_pid());
+        let end = microseconds();
+        let thread = rustix::thread::gettid().as_raw_pid();
         let name = format!("{activity:?}").to_lowercase();
         let place = format!(r#""pid":{},"tid":{thread}"#, std::process::id());
         let mut sink = self.sink.lock();
@@ -118,7 +122,7 @@ impl Sink {
 #[allow(unsafe_code)]
 fn microseconds() -> f64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it fills in the structure.
+    // SAFETY: the call fills in the structure.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
     now.tv_sec as f64 * 1e6 + now.tv_nsec as f64 / 1e3
 }

@@ -64,7 +64,7 @@ pub fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     boundary::run(work)?
 }
 
-/// Zero stands for the usual number.
+/// Checks a number of threads. Zero stands for the usual number.
 fn check_threads(count: usize) -> Result<(), Error> {
     match settings::thread_count(&count.to_string()) {
         Err(accepted) if count > 0 => Err(Error::InvalidValue { value: format!("{count} threads"), accepted }),
@@ -120,21 +120,27 @@ pub fn set_fz(creation_list: Hid, bound: f64, zstd: u32, sentinel: Option<f64>) 
     options.and_then(|options| h5jet_fz_filter::set_on_list(library, creation_list, &options)).map_err(Error::Fz)
 }
 
-/// Every shared HDF5, and the caller's static one.
+/// Every shared HDF5, and the caller's HDF5 if that is static.
 fn libraries() -> Vec<&'static Library> {
     let mut libraries = Library::all();
-    libraries.extend(callers_hdf5().ok().filter(|own| !libraries.iter().any(|other| std::ptr::eq(*other, *own))));
+    if let Ok(own) = callers_hdf5()
+        && !libraries.iter().any(|other| std::ptr::eq(*other, own))
+    {
+        libraries.push(own);
+    }
     libraries
 }
 
-/// Returns how many copies of HDF5 now have the filter.
+/// Registers the FZ filter, and returns how many copies of HDF5 now have it.
 pub fn register_fz() -> Result<usize, Error> {
     let libraries = libraries();
-    libraries.iter().try_for_each(|library| h5jet_fz_filter::register(library))?;
+    for library in &libraries {
+        h5jet_fz_filter::register(library)?;
+    }
     Ok(libraries.len())
 }
 
-/// Returns how many copies of HDF5 are loaded, and now use the connector.
+/// Makes the connector the default, and returns how many of the loaded copies of HDF5 now use it.
 ///
 /// # Safety
 /// No other thread may be using HDF5 or the environment, or unloading a library.
@@ -145,11 +151,15 @@ pub unsafe fn enable() -> Result<usize, Error> {
     }
     launch::check_selection().map_err(Error::Setup)?;
     // HDF5's own variables, if they select us, reach later copies and children by themselves.
-    let preload = (!launch::is_selected()).then(preload::path).transpose().map_err(Error::Setup)?;
-    let variables = preload.as_deref().map(launch::preloading).transpose().map_err(Error::Setup)?.unwrap_or_default();
+    let preload = if launch::is_selected() { None } else { Some(preload::path().map_err(Error::Setup)?) };
+    let variables = match &preload {
+        Some(path) => launch::preloading(path).map_err(Error::Setup)?,
+        None => Default::default(),
+    };
     let (mut switch, mut ready, mut objections) = (Vec::new(), 0, Vec::new());
     for library in libraries() {
-        let (version, path) = (library.version()?, library.path().to_owned());
+        let version = library.version()?;
+        let path = library.path().to_owned();
         match connector_for(library).map(|connector| (connector, library.default_connector())) {
             Err(why) => objections.push(format!("{}: {why}", path.display())),
             Ok((_, Ok(VALUE))) => ready += 1,
@@ -186,6 +196,8 @@ pub unsafe fn enable() -> Result<usize, Error> {
     Ok(ready + switch.len())
 }
 
+/// Writes a whole dataset on `threads` threads, and holds nothing afterwards. Zero stands for the usual number.
+///
 /// # Safety
 /// `values` must hold the whole dataset, as `memory_type`.
 pub unsafe fn write_parallel(
@@ -203,11 +215,13 @@ pub unsafe fn write_parallel(
     let opener = library.opener(dataset).unwrap_or(Opener::Other);
     // SAFETY: the caller's promise. HDF5 is entered on this thread, and the object is native's under either connector.
     unsafe {
-        let Some(connector) = connector_for(library).ok().filter(|_| opener != Opener::Other) else {
-            return Ok(library.write_all(dataset, memory_type, values)?);
+        let connector = match connector_for(library) {
+            Ok(connector) if opener != Opener::Other => connector,
+            _ => return Ok(library.write_all(dataset, memory_type, values)?),
         };
         let usual = &connector.runtime.pool;
-        let own_pool = (threads != 0 && threads != usual.threads()).then(|| Pool::new(threads, usual.options()));
+        let needs_own_pool = threads != 0 && threads != usual.threads();
+        let own_pool = if needs_own_pool { Some(Pool::new(threads, usual.options())) } else { None };
         let outcome = library.enter(dataset, &mut |object, list| {
             if let Ok(Err(notice)) = connector.unlocked(list, |call| call.prove_guards()) {
                 connector.runtime.report.notice(&notice);
@@ -236,7 +250,7 @@ pub unsafe fn write_parallel(
 /// # Safety
 /// As for a dataset's write callback.
 unsafe fn write_whole(
-    c: &'static Connector,
+    connector: &'static Connector,
     mut dataset: Object,
     mut memory_type: Hid,
     values: *const c_void,
@@ -245,5 +259,7 @@ unsafe fn write_whole(
     let (mut all, mut buffer) = (abi::SPACE_ALL, values.cast_mut());
     let all = &raw mut all;
     // SAFETY: the caller's promise.
-    unsafe { transfer::ours::<true>(c, 1, &mut dataset, &mut memory_type, all, all, list, &mut buffer, null_mut()) }
+    unsafe {
+        transfer::ours::<true>(connector, 1, &mut dataset, &mut memory_type, all, all, list, &mut buffer, null_mut())
+    }
 }

@@ -1,4 +1,5 @@
-//! The connector's one panic boundary. No panic may reach C, so every way in from there runs its work through one of these.
+//! The connector's one panic boundary. No panic may reach C, so every entry from C runs its work through one of these
+//! functions.
 
 use h5jet_guest::Panic;
 use h5jet_hdf5::abi::{Object, Status};
@@ -27,14 +28,17 @@ pub fn run_quietly(work: impl FnOnce()) {
     let _ = run(work);
 }
 
-/// Runs a whole callback, which stays on the program's stack since it forwards the program's call. After a panic, `report`
-/// tells the program, and the return type picks the value that means failure.
+/// Runs a whole callback, which stays on the program's stack since it forwards the program's call. After a panic,
+/// `report` tells the program, and the return type picks the value that means failure.
 #[inline]
 pub fn callback<T: Returned>(body: impl FnOnce() -> T, report: impl FnOnce(Panic)) -> T {
-    Panic::catch_on_this_stack(body).unwrap_or_else(|panic| {
-        report(panic);
-        T::FAILED
-    })
+    match Panic::catch_on_this_stack(body) {
+        Ok(returned) => returned,
+        Err(panic) => {
+            report(panic);
+            T::FAILED
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The callbacks other than read and write. Each decodes its arguments, asks the policy, and forwards to native.
 //!
-//! HDF5 calls each on the thread that is inside the library, with the arguments that its connector interface documents.
-//! All that is unsafe here rests on that alone: it passes them on to native, or to a function that asks the same.
+//! HDF5 calls each callback on the thread that is inside the library, with the arguments that its connector interface
+//! documents. All that is unsafe here rests on that alone: the code passes the arguments on to native, or to a function
+//! that asks the same.
 
 #![allow(unsafe_op_in_unsafe_fn, clippy::too_many_arguments)]
 
@@ -25,22 +26,23 @@ pub type Name = *const c_char;
 pub type Where = *const Location;
 
 pub unsafe fn attribute_write(
-    c: &'static Connector,
+    connector: &'static Connector,
     attribute: Object,
     datatype: Hid,
     values: Object,
     list: Hid,
     request: Request,
 ) -> Status {
-    let status = (c.host.native.attribute.write)(attribute, datatype, values, list, request);
-    if status >= 0 && c.rules.uses_marks() {
-        let _ = c.unlocked(list, |call| missing_values::note_attribute(c.rules, call, Handle::new(attribute)));
+    let status = (connector.host.native.attribute.write)(attribute, datatype, values, list, request);
+    if status >= 0 && connector.rules.uses_marks() {
+        let _ = connector
+            .unlocked(list, |call| missing_values::note_attribute(connector.rules, call, Handle::new(attribute)));
     }
     status
 }
 
 pub unsafe fn dataset_create(
-    c: &'static Connector,
+    connector: &'static Connector,
     parent: Object,
     at: Where,
     name: Name,
@@ -53,29 +55,30 @@ pub unsafe fn dataset_create(
     request: Request,
 ) -> Object {
     let create = |creation| {
-        (c.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
+        (connector.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
     };
-    let dataset = if c.rules.list().is_empty() {
+    let dataset = if connector.rules.list().is_empty() {
         create(creation)
     } else {
-        let (parent, parent_kind) = (Handle::new(parent), (*at).object_type);
-        let name = (!name.is_null()).then(|| CStr::from_ptr(name));
-        create_by_rule(c, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
+        let parent = Handle::new(parent);
+        let parent_kind = (*at).object_type;
+        let name = if name.is_null() { None } else { Some(CStr::from_ptr(name)) };
+        create_by_rule(connector, &NewDataset { parent, parent_kind, name, datatype, space, creation }, list, create)
     };
-    if !dataset.is_null() && c.rules.has_labelled() {
+    if !dataset.is_null() && connector.rules.has_labelled() {
         let handle = Handle::new(dataset);
-        if c.unlocked(list, |call| copies::inherit(c.rules, call, handle, creation)) == Ok(true) {
-            c.tell(list, move |state, call| marks::note_copy(state, call, handle));
+        if connector.unlocked(list, |call| copies::inherit(connector.rules, call, handle, creation)) == Ok(true) {
+            connector.tell(list, move |state, call| marks::note_copy(state, call, handle));
         }
     }
-    if !dataset.is_null() && is_own_list(c, access, list) {
-        never_keep(c, dataset, list);
+    if !dataset.is_null() && is_own_list(connector, access, list) {
+        never_keep(connector, dataset, list);
     }
     dataset
 }
 
 pub unsafe fn dataset_open(
-    c: &'static Connector,
+    connector: &'static Connector,
     parent: Object,
     at: Where,
     name: Name,
@@ -83,63 +86,67 @@ pub unsafe fn dataset_open(
     list: Hid,
     request: Request,
 ) -> Object {
-    let own_list = before_open(c, access, list);
-    let dataset = (c.host.native.dataset.open)(parent, at, name, access, list, request);
+    let own_list = before_open(connector, access, list);
+    let dataset = (connector.host.native.dataset.open)(parent, at, name, access, list, request);
     if own_list && !dataset.is_null() {
-        never_keep(c, dataset, list);
+        never_keep(connector, dataset, list);
     }
     dataset
 }
 
 pub unsafe fn object_open(
-    c: &'static Connector,
+    connector: &'static Connector,
     parent: Object,
     at: Where,
     kind: *mut c_int,
     list: Hid,
     request: Request,
 ) -> Object {
-    let own_list = before_open(c, operation::access_list(at), list);
-    let object = (c.host.native.object.open)(parent, at, kind, list, request);
+    let own_list = before_open(connector, operation::access_list(at), list);
+    let object = (connector.host.native.object.open)(parent, at, kind, list, request);
     if own_list && !object.is_null() && *kind == abi::ID_DATASET {
-        never_keep(c, object, list);
+        never_keep(connector, object, list);
     }
     object
 }
 
 pub unsafe fn dataset_get(
-    c: &'static Connector,
+    connector: &'static Connector,
     dataset: Object,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.dataset.get)(dataset, args, list, request);
-    let status = guard(c, Operation::dataset_get(args), (dataset, abi::ID_DATASET), list, forward);
+    let forward = || (connector.host.native.dataset.get)(dataset, args, list, request);
+    let status = guard(connector, Operation::dataset_get(args), (dataset, abi::ID_DATASET), list, forward);
     if status < 0 || (*args).operation != abi::DATASET_GET_CREATION_LIST {
         return status;
     }
-    let (dataset, creation) = (Handle::new(dataset), (*args).words[0] as Hid);
-    let shown = c.unlocked(list, |call| {
-        copies::label(c.rules, call, dataset, creation);
-        as_requested::show(c.rules, call, dataset, creation)
+    let dataset = Handle::new(dataset);
+    let creation = (*args).words[0] as Hid;
+    let shown = connector.unlocked(list, |call| {
+        copies::label(connector.rules, call, dataset, creation);
+        as_requested::show(connector.rules, call, dataset, creation)
     });
-    shown.flatten().map_or_else(|failure| c.fail(failure), |()| status)
+    match shown.flatten() {
+        Ok(()) => status,
+        Err(failure) => connector.fail(failure),
+    }
 }
 
 pub unsafe fn dataset_specific(
-    c: &'static Connector,
+    connector: &'static Connector,
     dataset: Object,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.dataset.specific)(dataset, args, list, request);
-    guard(c, Operation::dataset_specific(args), (dataset, abi::ID_DATASET), list, forward)
+    let forward = || (connector.host.native.dataset.specific)(dataset, args, list, request);
+    guard(connector, Operation::dataset_specific(args), (dataset, abi::ID_DATASET), list, forward)
 }
 
 pub unsafe fn dataset_optional(
-    c: &'static Connector,
+    connector: &'static Connector,
     dataset: Object,
     args: *mut Args,
     list: Hid,
@@ -147,45 +154,46 @@ pub unsafe fn dataset_optional(
 ) -> Status {
     let forward = || {
         if operation::is_chunk_call(args) {
-            match before_chunk_call(c, Handle::new(dataset), args, list) {
+            match before_chunk_call(connector, Handle::new(dataset), args, list) {
                 Ok(true) => return 0,
                 Ok(false) => {}
-                Err(failure) => return c.fail(failure),
+                Err(failure) => return connector.fail(failure),
             }
         }
-        (c.host.native.dataset.optional)(dataset, args, list, request)
+        (connector.host.native.dataset.optional)(dataset, args, list, request)
     };
-    guard(c, Operation::dataset_optional(args), (dataset, abi::ID_DATASET), list, forward)
+    guard(connector, Operation::dataset_optional(args), (dataset, abi::ID_DATASET), list, forward)
 }
 
-pub unsafe fn dataset_close(c: &'static Connector, dataset: Object, list: Hid, request: Request) -> Status {
-    let (handle, close) = (Handle::new(dataset), || (c.host.native.dataset.close)(dataset, list, request));
-    if c.is_cut_off() {
+pub unsafe fn dataset_close(connector: &'static Connector, dataset: Object, list: Hid, request: Request) -> Status {
+    let handle = Handle::new(dataset);
+    let close = || (connector.host.native.dataset.close)(dataset, list, request);
+    if connector.is_cut_off() {
         return close();
     }
-    if c.is_reentered() {
-        c.tell(list, move |state, call| close::dataset_late(state, call, handle));
+    if connector.is_reentered() {
+        connector.tell(list, move |state, call| close::dataset_late(state, call, handle));
         return 0;
     }
     // A file that is closing its datasets is in no state to open attributes.
-    if c.rules.uses_marks()
-        && !c.is_nested()
-        && c.ask(list, |state, call| marks::need_last_look(state, call, handle)) == Some(true)
+    if connector.rules.uses_marks()
+        && !connector.is_nested()
+        && connector.ask(list, |state, call| marks::need_last_look(state, call, handle)) == Some(true)
     {
-        let _ = refresh_marks(c, handle, list);
+        let _ = refresh_marks(connector, handle, list);
     }
-    let closing = c.with(list, |state, call| Ok(close::dataset(state, call, handle, !c.is_nested())));
+    let closing = connector.with(list, |state, call| Ok(close::dataset(state, call, handle, !connector.is_nested())));
     let closing = closing.unwrap_or_else(|panic| Closing::now(Err(panic)));
     let status = if closing.is_kept { 0 } else { close() };
     // The failure will also be that of the file's flush and close.
     match closing.outcome {
-        Err(failure) if c.host.close_may_fail() => c.fail(failure),
+        Err(failure) if connector.host.close_may_fail() => connector.fail(failure),
         _ => status,
     }
 }
 
 pub unsafe fn file_create(
-    c: &'static Connector,
+    connector: &'static Connector,
     name: Name,
     flags: c_uint,
     creation: Hid,
@@ -193,111 +201,115 @@ pub unsafe fn file_create(
     list: Hid,
     request: Request,
 ) -> Object {
-    c.runtime.report.note_writer();
+    connector.runtime.report.note_writer();
     let path = Path::new(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()));
-    let replaced = Some(path).filter(|_| flags & abi::INTENT_TRUNCATE != 0);
-    for id in c.ask(list, |state, call| close::abandoned_files(state, call, replaced)).unwrap_or_default() {
-        let _ = c.unlocked(list, |call| call.close_id(id));
+    let replaced = if flags & abi::INTENT_TRUNCATE != 0 { Some(path) } else { None };
+    for id in connector.ask(list, |state, call| close::abandoned_files(state, call, replaced)).unwrap_or_default() {
+        let _ = connector.unlocked(list, |call| call.close_id(id));
     }
-    let file = (c.host.native.file.create)(name, flags, creation, access, list, request);
+    let file = (connector.host.native.file.create)(name, flags, creation, access, list, request);
     if !file.is_null() {
-        c.runtime.damaged_files.note_creation(path);
+        connector.runtime.damaged_files.note_creation(path);
     }
-    opened(c, file, Some(access), true, list)
+    opened(connector, file, Some(access), true, list)
 }
 
 pub unsafe fn file_open(
-    c: &'static Connector,
+    connector: &'static Connector,
     name: Name,
     flags: c_uint,
     access: Hid,
     list: Hid,
     request: Request,
 ) -> Object {
-    opened(c, (c.host.native.file.open)(name, flags, access, list, request), Some(access), false, list)
+    opened(connector, (connector.host.native.file.open)(name, flags, access, list, request), Some(access), false, list)
 }
 
 pub unsafe fn file_specific(
-    c: &'static Connector,
+    connector: &'static Connector,
     object: Object,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    if c.host.decline_search(args) {
+    if connector.host.decline_search(args) {
         return 0;
     }
     let operation = Operation::file_specific(args);
     if let Operation::Plain(Effect::Flush(kind)) = operation
-        && !c.is_reentered()
+        && !connector.is_reentered()
     {
-        c.ask(list, |state, call| barrier::before_file_flush(state, call, Handle::new(object), kind));
+        connector.ask(list, |state, call| barrier::before_file_flush(state, call, Handle::new(object), kind));
     }
-    let forward = || (c.host.native.file.specific)(object, args, list, request);
-    let status = guard(c, operation, (object, abi::ID_FILE), list, forward);
+    let forward = || (connector.host.native.file.specific)(object, args, list, request);
+    let status = guard(connector, operation, (object, abi::ID_FILE), list, forward);
     if status >= 0
         && let Some(file) = operation::reopened(args)
     {
-        opened(c, file, None, false, list);
+        opened(connector, file, None, false, list);
     }
     status
 }
 
 pub unsafe fn file_optional(
-    c: &'static Connector,
+    connector: &'static Connector,
     file: Object,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.file.optional)(file, args, list, request);
-    guard(c, Operation::file_optional(args), (file, abi::ID_FILE), list, forward)
+    let forward = || (connector.host.native.file.optional)(file, args, list, request);
+    guard(connector, Operation::file_optional(args), (file, abi::ID_FILE), list, forward)
 }
 
-pub unsafe fn file_close(c: &'static Connector, file: Object, list: Hid, request: Request) -> Status {
+pub unsafe fn file_close(connector: &'static Connector, file: Object, list: Hid, request: Request) -> Status {
     let handle = Handle::new(file);
     // After a failed close HDF5 keeps the id, so the file must stay open behind it.
-    if c.is_reentered() && !c.is_cut_off() {
-        c.tell(list, move |state, call| close::save_file(state, call, handle));
-        return c.fail(Failure::Reentered);
+    if connector.is_reentered() && !connector.is_cut_off() {
+        connector.tell(list, move |state, call| close::save_file(state, call, handle));
+        return connector.fail(Failure::Reentered);
     }
-    let prepare = || c.with(list, |state, call| Ok(close::before_file_close(state, call, handle)));
-    // A panic leaves its losses on record, for a second attempt to find.
-    if let Ok(Err(failure)) = prepare().or_else(|_| prepare()) {
-        return c.fail(failure);
+    let prepare = || connector.with(list, |state, call| Ok(close::before_file_close(state, call, handle)));
+    let mut prepared = prepare();
+    if prepared.is_err() {
+        // A panic leaves its losses on record, for a second attempt to find.
+        prepared = prepare();
     }
-    let status = c.nest(|| (c.host.native.file.close)(file, list, request));
+    if let Ok(Err(failure)) = prepared {
+        return connector.fail(failure);
+    }
+    let status = connector.nest(|| (connector.host.native.file.close)(file, list, request));
     if status >= 0 {
-        c.tell(list, move |state, _| close::file_closed(state, handle));
+        connector.tell(list, move |state, _| close::file_closed(state, handle));
     }
     status
 }
 
 pub unsafe fn group_specific(
-    c: &'static Connector,
+    connector: &'static Connector,
     group: Object,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.group.specific)(group, args, list, request);
-    guard(c, Operation::group_specific(args), (group, abi::ID_GROUP), list, forward)
+    let forward = || (connector.host.native.group.specific)(group, args, list, request);
+    guard(connector, Operation::group_specific(args), (group, abi::ID_GROUP), list, forward)
 }
 
 pub unsafe fn link_specific(
-    c: &'static Connector,
+    connector: &'static Connector,
     parent: Object,
     at: Where,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.link.specific)(parent, at, args, list, request);
-    guard(c, Operation::link_specific(at, args), (parent, (*at).object_type), list, forward)
+    let forward = || (connector.host.native.link.specific)(parent, at, args, list, request);
+    guard(connector, Operation::link_specific(at, args), (parent, (*at).object_type), list, forward)
 }
 
 pub unsafe fn object_copy(
-    c: &'static Connector,
+    connector: &'static Connector,
     from: Object,
     from_at: Where,
     from_name: Name,
@@ -309,48 +321,49 @@ pub unsafe fn object_copy(
     list: Hid,
     request: Request,
 ) -> Status {
-    let copy = c.host.native.object.copy;
+    let copy = connector.host.native.object.copy;
     let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
-    let (parent, kind) = (Handle::new(from), (*from_at).object_type);
-    let find = || c.unlocked(list, |call| call.copied_file((parent, kind), CStr::from_ptr(from_name), options));
+    let parent = Handle::new(from);
+    let kind = (*from_at).object_type;
+    let find = || connector.unlocked(list, |call| call.copied_file((parent, kind), CStr::from_ptr(from_name), options));
     // Finding the file takes time, and matters only if anything is held.
-    let is_empty = c.ask(list, |state, _| state.engine.is_empty()) == Some(true);
+    let is_empty = connector.ask(list, |state, _| state.engine.is_empty()) == Some(true);
     let source = if is_empty { None } else { find().ok().flatten() };
-    guard(c, Operation::Plain(Effect::Copy(source)), (from, kind), list, || {
-        guard(c, Operation::Plain(Effect::Measure), (to, (*to_at).object_type), list, forward)
+    guard(connector, Operation::Plain(Effect::Copy(source)), (from, kind), list, || {
+        guard(connector, Operation::Plain(Effect::Measure), (to, (*to_at).object_type), list, forward)
     })
 }
 
 pub unsafe fn object_specific(
-    c: &'static Connector,
+    connector: &'static Connector,
     object: Object,
     at: Where,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.object.specific)(object, at, args, list, request);
-    guard(c, Operation::object_specific(at, args), (object, (*at).object_type), list, forward)
+    let forward = || (connector.host.native.object.specific)(object, at, args, list, request);
+    guard(connector, Operation::object_specific(at, args), (object, (*at).object_type), list, forward)
 }
 
 pub unsafe fn object_optional(
-    c: &'static Connector,
+    connector: &'static Connector,
     object: Object,
     at: Where,
     args: *mut Args,
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (c.host.native.object.optional)(object, at, args, list, request);
-    if (*args).operation == abi::OBJECT_SET_COMMENT && !c.runtime.settings.disable {
-        return set_comment(c, ObjectAt::new(Handle::new(object), &*at), list, forward);
+    let forward = || (connector.host.native.object.optional)(object, at, args, list, request);
+    if (*args).operation == abi::OBJECT_SET_COMMENT && !connector.runtime.settings.disable {
+        return set_comment(connector, ObjectAt::new(Handle::new(object), &*at), list, forward);
     }
-    guard(c, Operation::object_optional(args), (object, (*at).object_type), list, forward)
+    guard(connector, Operation::object_optional(args), (object, (*at).object_type), list, forward)
 }
 
 /// Forwards a call, after doing what its effect demands.
 unsafe fn guard(
-    c: &'static Connector,
+    connector: &'static Connector,
     operation: Operation,
     (object, kind): (Object, c_int),
     list: Hid,
@@ -359,34 +372,34 @@ unsafe fn guard(
     if let Operation::Plain(Effect::Harmless) = operation {
         return forward();
     }
-    match (prepare(c, &operation, Handle::new(object), kind, list), operation) {
-        (Ok(()), Operation::Plain(Effect::Barrier | Effect::CloseEagerly | Effect::Refresh)) => c.nest(forward),
+    match (prepare(connector, &operation, Handle::new(object), kind, list), operation) {
+        (Ok(()), Operation::Plain(Effect::Barrier | Effect::CloseEagerly | Effect::Refresh)) => connector.nest(forward),
         (Ok(()), _) => forward(),
         (Err(failure), Operation::Plain(Effect::Flush(_) | Effect::Dataset(DatasetEffect::Flush))) => {
             // What did get stored is still worth making safe.
             forward();
-            c.fail(failure)
+            connector.fail(failure)
         }
-        (Err(failure), _) => c.fail(failure),
+        (Err(failure), _) => connector.fail(failure),
     }
 }
 
-/// Gives the rules their say on a call, and then the barrier.
+/// Lets the rules refuse a call, and then runs the call's barrier.
 unsafe fn prepare(
-    c: &'static Connector,
+    connector: &'static Connector,
     operation: &Operation,
     object: Handle,
     kind: c_int,
     list: Hid,
 ) -> Result<(), Failure> {
     let has_point = matches!(operation, Operation::AtPoint(..));
-    if has_point && !c.rules.list().is_empty() {
-        c.unlocked(list, |call| {
+    if has_point && !connector.rules.list().is_empty() {
+        connector.unlocked(list, |call| {
             let effect = operation.decode(|| call.extents(object).map(|(extent, _)| extent.len()))?;
-            as_requested::check(c.rules, call, object, &effect)
+            as_requested::check(connector.rules, call, object, &effect)
         })??;
     }
-    c.with(list, |state, call| {
+    connector.with(list, |state, call| {
         // Finding the rank would cost a program that we hold nothing for.
         if has_point && state.is_idle() {
             return Ok(());
@@ -398,98 +411,118 @@ unsafe fn prepare(
 
 /// Lets the rules do or refuse a direct chunk call, or else guards it. Returns whether the call is done.
 unsafe fn before_chunk_call(
-    c: &'static Connector,
+    connector: &'static Connector,
     dataset: Handle,
     args: *const Args,
     list: Hid,
 ) -> Result<bool, Failure> {
-    let (chunk_call, is_done) = c.unlocked(list, |call| -> Result<_, Failure> {
-        let chunk_call = operation::chunk_call(call, c.host.version.major(), dataset, args)?;
-        let is_done = direct::handle(c.rules, call, dataset, &chunk_call)?;
+    let (chunk_call, is_done) = connector.unlocked(list, |call| -> Result<_, Failure> {
+        let chunk_call = operation::chunk_call(call, connector.host.version.major(), dataset, args)?;
+        let is_done = direct::handle(connector.rules, call, dataset, &chunk_call)?;
         Ok((chunk_call, is_done))
     })??;
     if !is_done && let ChunkCall::Write(chunk) = chunk_call {
-        c.ask(list, |state, call| barrier::before_direct_write(state, call, dataset, &chunk));
+        connector.ask(list, |state, call| barrier::before_direct_write(state, call, dataset, &chunk));
     }
     Ok(is_done)
 }
 
-/// If a rule cannot be applied, the dataset is created as the program asked, with any error that that gives.
-unsafe fn create_by_rule(c: &'static Connector, new: &NewDataset, list: Hid, create: impl Fn(Hid) -> Object) -> Object {
-    let create_with = |creation| Some(create(creation)).filter(|new| !new.is_null()).map(|new| Handle::new(new));
-    let Ok(Some(attempt)) = c.unlocked(list, |call| create::attempt(c.rules, call, new, create_with)) else {
+/// Creates a dataset as the rules say. If a rule cannot be applied, the dataset is created as the program asked, with
+/// any error that that gives.
+unsafe fn create_by_rule(
+    connector: &'static Connector,
+    new: &NewDataset,
+    list: Hid,
+    create: impl Fn(Hid) -> Object,
+) -> Object {
+    let create_with = |creation| {
+        let dataset = create(creation);
+        if dataset.is_null() { None } else { Some(Handle::new(dataset)) }
+    };
+    let Ok(Some(attempt)) = connector.unlocked(list, |call| create::attempt(connector.rules, call, new, create_with))
+    else {
         return create(new.creation);
     };
-    let dataset = attempt.created.as_ref().map_or_else(|_| create(new.creation), |changed| changed.object());
+    let dataset = match &attempt.created {
+        Ok(changed) => changed.object(),
+        Err(_) => create(new.creation),
+    };
     if !dataset.is_null() {
-        let _ = c.unlocked(list, |_| attempt.report(c.rules));
+        let _ = connector.unlocked(list, |_| attempt.report(connector.rules));
     }
     dataset
 }
 
 /// Forwards the program's change of a comment, and then puts back any record that was in it.
-unsafe fn set_comment(c: &'static Connector, object: ObjectAt, list: Hid, forward: impl FnOnce() -> Status) -> Status {
-    let record = c.unlocked(list, |call| as_requested::record_in_comment(call, object));
+unsafe fn set_comment(
+    connector: &'static Connector,
+    object: ObjectAt,
+    list: Hid,
+    forward: impl FnOnce() -> Status,
+) -> Status {
+    let record = connector.unlocked(list, |call| as_requested::record_in_comment(call, object));
     let status = forward();
     if status >= 0
         && let Ok(Some(record)) = record
-        && let Ok(Err(failed)) = c.unlocked(list, |call| as_requested::restore_record(call, object, &record))
+        && let Ok(Err(failed)) = connector.unlocked(list, |call| as_requested::restore_record(call, object, &record))
     {
-        return c.fail(failed.into());
+        return connector.fail(failed.into());
     }
     status
 }
 
 /// Reads a dataset's marks again, for the next write or for a last look.
-pub unsafe fn refresh_marks(c: &'static Connector, dataset: Handle, list: Hid) -> Result<(), Failure> {
-    let reading = c.unlocked(list, |call| missing_values::read(c.rules, call, dataset))?;
-    c.tell(list, move |state, call| marks::set(state, call, dataset, reading));
+pub unsafe fn refresh_marks(connector: &'static Connector, dataset: Handle, list: Hid) -> Result<(), Failure> {
+    let reading = connector.unlocked(list, |call| missing_values::read(connector.rules, call, dataset))?;
+    connector.tell(list, move |state, call| marks::set(state, call, dataset, reading));
     Ok(())
 }
 
-unsafe fn is_own_list(c: &'static Connector, access: Hid, list: Hid) -> bool {
-    c.unlocked(list, |call| call.is_own_access_list(access)) == Ok(true)
+unsafe fn is_own_list(connector: &'static Connector, access: Hid, list: Hid) -> bool {
+    connector.unlocked(list, |call| call.is_own_access_list(access)) == Ok(true)
 }
 
-/// Returns whether the program brings an access list of its own. That would be ignored if we still had the dataset open.
-unsafe fn before_open(c: &'static Connector, access: Hid, list: Hid) -> bool {
-    let own_list = is_own_list(c, access, list);
+/// Closes the kept handles if the program brings an access list of its own, and returns whether it does. HDF5 would
+/// ignore that list if we still had the dataset open.
+unsafe fn before_open(connector: &'static Connector, access: Hid, list: Hid) -> bool {
+    let own_list = is_own_list(connector, access, list);
     if own_list {
-        c.tell(list, |state, call| close::release_all(state, call, None));
+        connector.tell(list, |state, call| close::release_all(state, call, None));
     }
     own_list
 }
 
-unsafe fn never_keep(c: &'static Connector, dataset: Object, list: Hid) {
+unsafe fn never_keep(connector: &'static Connector, dataset: Object, list: Hid) {
     let handle = Handle::new(dataset);
-    c.tell(list, move |state, call| close::never_keep(state, call, handle));
+    connector.tell(list, move |state, call| close::never_keep(state, call, handle));
 }
 
 /// Takes note of a file that native has opened, and returns it. The first file is when we make ready for this HDF5.
-unsafe fn opened(c: &'static Connector, file: Object, access: Option<Hid>, is_new: bool, list: Hid) -> Object {
+unsafe fn opened(connector: &'static Connector, file: Object, access: Option<Hid>, is_new: bool, list: Hid) -> Object {
     if file.is_null() {
         return file;
     }
-    let is_first = !c.is_reentered() && c.default_list().is_none();
-    let evicts = c.unlocked(list, |call| {
+    let is_first = !connector.is_reentered() && connector.default_list().is_none();
+    let evicts = connector.unlocked(list, |call| {
         if is_first && launch::is_selected() {
-            let _ = restore_plugin_path(c.host.library, Moment::FirstFile);
+            let _ = restore_plugin_path(connector.host.library, Moment::FirstFile);
         }
-        if is_first && !c.runtime.settings.disable {
+        if is_first && !connector.runtime.settings.disable {
             if let Err(notice) = call.prove_guards() {
-                c.runtime.report.notice(&notice);
+                connector.runtime.report.notice(&notice);
             }
-            if call.hook_native(c.hooks).is_err() {
-                c.runtime.report.notice(
+            if call.hook_native(connector.hooks).is_err() {
+                connector.runtime.report.notice(
                     "this HDF5 hides its native connector, so do not open one file both with and without h5jet",
                 );
             }
         }
         access.is_some_and(|access| call.evicts_on_close(access))
     });
-    let (handle, evicts) = (Handle::new(file), evicts == Ok(true));
-    c.tell(list, move |state, call| {
-        state.session.note_open(call.transfer_list(), || call.at_close(c.at_close).is_ok());
+    let handle = Handle::new(file);
+    let evicts = evicts == Ok(true);
+    connector.tell(list, move |state, call| {
+        state.session.note_open(call.transfer_list(), || call.at_close(connector.at_close).is_ok());
         state.file_opened(call, handle, evicts, is_new);
     });
     file

@@ -1,4 +1,5 @@
-//! The class tables that HDF5 calls through. Each entry finds its host's connector, and is the panic boundary of its callback.
+//! The class tables that HDF5 calls through. Each entry finds its host's connector, and is the panic boundary of its
+//! callback.
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
@@ -25,19 +26,20 @@ macro_rules! for_each_slot {
     };
 }
 
-fn connector(slot: usize) -> &'static Connector {
+fn connector_in(slot: usize) -> &'static Connector {
     SLOTS[slot].get().expect("a slot is filled before HDF5 has its class")
 }
 
-/// Native's class with a slot's callbacks: for our handles, and for native's own. Native's introspection stays, or
-/// dimension scales would change format.
+/// Native's class with a slot's callbacks: one class for our handles, and one for native's own. Native's introspection
+/// stays, or dimension scales would change format.
 pub fn classes(native: Class, slot: usize) -> [Class; 2] {
     for_each_slot!(classes_for)[slot](native)
 }
 
+/// The function that tells a slot's connector that HDF5 is about to close.
 pub fn at_close(slot: usize) -> AtClose {
     unsafe extern "C" fn closing<const SLOT: usize>(_: *mut c_void) {
-        connector(SLOT).stop();
+        connector_in(SLOT).stop();
     }
     for_each_slot!(closing)[slot]
 }
@@ -46,8 +48,8 @@ pub fn at_close(slot: usize) -> AtClose {
 macro_rules! entry {
     ($callback:path, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
         unsafe extern "C" fn entry<const SLOT: usize>($($argument: $type),*) -> $result {
-            let c = connector(SLOT);
-            boundary::callback(|| $callback(c, $($argument),*), |panic| { c.fail(panic.into()); })
+            let connector = connector_in(SLOT);
+            boundary::callback(|| $callback(connector, $($argument),*), |panic| { connector.fail(panic.into()); })
         }
         entry::<SLOT>
     }};
@@ -70,7 +72,7 @@ macro_rules! entry {
 
 fn classes_for<const SLOT: usize>(native: Class) -> [Class; 2] {
     unsafe extern "C" fn initialize<const SLOT: usize>(_: Hid) -> Status {
-        connector(SLOT).start();
+        connector_in(SLOT).start();
         0
     }
     // Native's `terminate` would make HDF5 forget the real native connector.

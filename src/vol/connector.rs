@@ -1,8 +1,8 @@
 //! One host's connector, and the way from a callback to its state.
 //!
 //! The state is never locked while the program's own call is forwarded, and we ask HDF5 for nothing under the lock that
-//! would run a Python file object. A signal handler or a driver of the program's own can still call HDF5 from inside one of
-//! our callbacks. News of such a call is queued, and a call that cannot wait fails.
+//! would run a Python file object. A signal handler or a driver of the program's own can still call HDF5 from inside
+//! one of our callbacks. A notification of such a call is queued, and a call that cannot wait fails.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -18,17 +18,19 @@ use crate::policy::{Failure, State, close, write_back};
 use crate::runtime::{Runtime, stderr, threads};
 
 pub type AtClose = unsafe extern "C" fn(*mut c_void);
-type News = Box<dyn FnOnce(&mut State, &Call) + Send>;
+/// Work on the state that cannot fail the program's call, and so can wait for the end of an outer callback.
+type Notification = Box<dyn FnOnce(&mut State, &Call) + Send>;
 
 /// The most copies of HDF5 that are accelerated in one process. Three in a Python process are common.
 pub const MAX_HOSTS: usize = 8;
-/// Callbacks carry no context, so each host gets a slot and its own copy of them.
+/// The connector of each host. Callbacks carry no context, so each host gets a slot and its own copy of the callbacks.
 pub static SLOTS: [OnceLock<Connector>; MAX_HOSTS] = [const { OnceLock::new() }; MAX_HOSTS];
 
-/// Every thread passes this on its way to a state. A fork holds it, so that a busy thread cannot keep the fork waiting.
-static GATE: Mutex<()> = Mutex::new(());
-/// Whether the gate has ever been held. Until then, passing it would only cost time.
-static GATE_IS_USED: AtomicBool = AtomicBool::new(false);
+/// A lock that every thread takes and releases before it locks a state. A fork holds this lock, so that a busy thread
+/// cannot keep the fork waiting.
+static ENTRY_LOCK: Mutex<()> = Mutex::new(());
+/// Whether a fork has ever held [`ENTRY_LOCK`]. Until then, taking that lock would only cost time.
+static ENTRY_LOCK_IS_USED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// A bit for each connector whose state this thread has locked, or is about to.
@@ -37,6 +39,7 @@ thread_local! {
     static NESTED: Cell<u32> = const { Cell::new(0) };
 }
 
+/// The connector for one copy of HDF5.
 pub struct Connector {
     pub host: Host,
     pub runtime: &'static Runtime,
@@ -47,14 +50,15 @@ pub struct Connector {
     /// The callbacks for handles that are opened through native.
     pub hooks: Class,
     bit: u32,
-    /// HDF5 admits one thread at a time, so only a fork or an exit ever waits for this, or makes anyone wait.
+    /// The policy's state. HDF5 admits one thread at a time, so only a fork or an exit ever waits for this lock, or
+    /// makes anyone wait.
     state: Mutex<State>,
-    queued: Mutex<Vec<News>>,
+    queued: Mutex<Vec<Notification>>,
     has_queued: AtomicBool,
     /// Whether any chunk was unstored when the state was last unlocked, and whether any had failed to be stored.
     is_dirty: AtomicBool,
     is_stuck: AtomicBool,
-    /// HDF5 began to close in the middle of one of our callbacks, which will never go on.
+    /// Whether HDF5 began to close in the middle of one of our callbacks, which will never go on.
     is_cut_off: AtomicBool,
 }
 
@@ -75,7 +79,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Every call passes here, and a store takes much longer than a load.
+/// Sets a flag, unless it has that value already. Every call passes here, and a store takes much longer than a load.
 fn update(flag: &AtomicBool, value: bool) {
     if flag.load(SeqCst) != value {
         flag.store(value, SeqCst);
@@ -86,16 +90,17 @@ pub fn all() -> impl Iterator<Item = &'static Connector> {
     SLOTS.iter().filter_map(OnceLock::get)
 }
 
-/// Waits until no other thread is using any of these states, and keeps them all out.
+/// Waits until no other thread is using any of these states, and keeps other threads out. Returns none if this thread
+/// is using a state itself.
 pub fn lock_all(
     connectors: impl Iterator<Item = &'static Connector>,
 ) -> Option<(Vec<Locked>, MutexGuard<'static, ()>)> {
     if INSIDE.get() != 0 {
         return None;
     }
-    GATE_IS_USED.store(true, SeqCst);
-    let gate = lock(&GATE);
-    Some((connectors.map(|connector| connector.lock_after(|| ())).collect(), gate))
+    ENTRY_LOCK_IS_USED.store(true, SeqCst);
+    let entry = lock(&ENTRY_LOCK);
+    Some((connectors.map(|connector| connector.lock_after(|| ())).collect(), entry))
 }
 
 impl Connector {
@@ -151,20 +156,21 @@ impl Connector {
         Locked { state: Some(lock(&self.state)), bit: self.bit }
     }
 
-    /// Returns none if this thread is using the state already.
+    /// Runs `work` with the state locked. Returns none if this thread is using the state already.
     fn locked<T>(&'static self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
         if self.is_reentered() {
             return None;
         }
         let mut locked = self.lock_after(|| {
-            if GATE_IS_USED.load(SeqCst) && INSIDE.get() == self.bit {
-                drop(lock(&GATE));
+            if ENTRY_LOCK_IS_USED.load(SeqCst) && INSIDE.get() == self.bit {
+                drop(lock(&ENTRY_LOCK));
             }
         });
-        locked.state.as_deref_mut().map(work)
+        let state = locked.state.as_deref_mut()?;
+        Some(work(state))
     }
 
-    /// Runs `work` with the state locked.
+    /// Runs `work` with the state locked, and then any notifications that were queued meanwhile.
     ///
     /// # Safety
     /// As for [`Call::new`].
@@ -181,8 +187,8 @@ impl Connector {
             while self.has_queued.load(SeqCst) {
                 self.has_queued.store(false, SeqCst);
                 let queued = std::mem::take(&mut *lock(&self.queued));
-                for news in queued {
-                    let _ = guarded(state, &call, news);
+                for notification in queued {
+                    let _ = guarded(state, &call, notification);
                 }
             }
             update(&self.is_dirty, state.engine.dirty_bytes() > 0);
@@ -202,17 +208,18 @@ impl Connector {
         unsafe { self.with(list, |state, call| Ok(work(state, call))) }.ok()
     }
 
-    /// Does what [`Connector::ask`] does, for news that cannot fail the program's call, and can wait for the end of an outer one.
+    /// Does what [`Connector::ask`] does, for a [`Notification`]. Inside another callback, the notification is queued.
     ///
     /// # Safety
     /// As for [`Call::new`].
-    pub unsafe fn tell(&'static self, list: Hid, news: impl FnOnce(&mut State, &Call) + Send + 'static) {
+    pub unsafe fn tell(&'static self, list: Hid, notification: impl FnOnce(&mut State, &Call) + Send + 'static) {
         if self.is_reentered() {
-            lock(&self.queued).push(Box::new(news));
-            return self.has_queued.store(true, SeqCst);
+            lock(&self.queued).push(Box::new(notification));
+            self.has_queued.store(true, SeqCst);
+            return;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.ask(list, news) };
+        unsafe { self.ask(list, notification) };
     }
 
     /// Runs `work` without the state, so that it may make calls that come back to us.
@@ -225,13 +232,13 @@ impl Connector {
         Ok(boundary::run(|| work(&unsafe { Call::new(&self.host, list) }))?)
     }
 
-    /// HDF5 has been opened, perhaps not for the first time.
+    /// Takes note that HDF5 has been opened, perhaps not for the first time.
     pub fn start(&'static self) {
         boundary::run_quietly(|| self.runtime.helpers.join_ranks(&self.runtime.settings));
         self.locked(|state| state.session.start());
     }
 
-    /// HDF5 is about to close.
+    /// Stores all that is held, as HDF5 is about to close.
     ///
     /// # Safety
     /// As for [`Call::new`].
@@ -259,10 +266,12 @@ impl Connector {
         self.locked(|state| state.session.default_list())?
     }
 
+    /// Whether this thread is inside a call that [`Connector::nest`] has forwarded.
     pub fn is_nested(&self) -> bool {
         NESTED.get() > 0
     }
 
+    /// Forwards a call that may close datasets itself.
     pub fn nest(&self, forward: impl FnOnce() -> Status) -> Status {
         NESTED.set(NESTED.get() + 1);
         let status = forward();
@@ -289,8 +298,11 @@ fn guarded<T>(state: &mut State, call: &Call, work: impl FnOnce(&mut State, &Cal
             work(state, call)
         })
     });
-    outcome.map_err(|panic| {
-        boundary::run_quietly(|| write_back::abandon_engine(state, call, &panic.to_string()));
-        panic.into()
-    })
+    match outcome {
+        Ok(value) => Ok(value),
+        Err(panic) => {
+            boundary::run_quietly(|| write_back::abandon_engine(state, call, &panic.to_string()));
+            Err(panic.into())
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! The fork handlers.
 //!
-//! We store all that is held before a fork, so that the child finds it where HDF5 would have put it. That means entering
-//! HDF5, which is safe only while no other thread is inside. Failing that, the child inherits the chunks
+//! We store all that is held before a fork, so that the child finds it where HDF5 would have put it. That means
+//! entering HDF5, which is safe only while no other thread is inside. Failing that, the child inherits the chunks
 //! (`policy/parts/fork.rs`).
 
 use std::cell::Cell;
@@ -17,22 +17,23 @@ use super::boundary;
 use super::connector::{self, Connector, Locked};
 use crate::policy::close;
 use crate::runtime::Runtime;
-use crate::runtime::threads::{self, Other};
+use crate::runtime::threads::{self, OtherThread};
 
 /// How long a fork waits for other threads to leave HDF5, after the call of ours that is under way.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 
-/// This lock is held through each fork. It has the time at which the last one's wait ran out.
+/// A lock that is held through each fork. Its value is the time at which the last fork's wait ran out.
 static FORKING: Mutex<Option<Instant>> = Mutex::new(None);
 
-/// The locks that the forking thread holds across the fork, so that the child finds none held by a thread that it lacks.
+/// The locks that the forking thread holds across the fork, so that the child finds none held by a thread that it
+/// lacks.
 type Locks = (Option<(Vec<Locked>, MutexGuard<'static, ()>)>, MutexGuard<'static, Option<Instant>>);
 
 thread_local! {
     static HELD: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
 }
 
-/// Installs the handlers. Call it once.
+/// Installs the handlers. Call this once.
 pub fn watch() {
     extern "C" fn before() {
         boundary::run_quietly(store_and_lock);
@@ -53,17 +54,17 @@ pub fn watch() {
 fn store_and_lock() {
     let mut gave_up = FORKING.lock().unwrap_or_else(PoisonError::into_inner);
     // A pool of workers forks many times in a row, and should not wait in vain each time.
-    let patience = if gave_up.is_some_and(|at| at.elapsed() < 4 * PATIENCE) { Duration::ZERO } else { PATIENCE };
+    let timeout = if gave_up.is_some_and(|at| at.elapsed() < 4 * TIMEOUT) { Duration::ZERO } else { TIMEOUT };
     let mut is_all_stored = true;
     for connector in connector::all() {
-        is_all_stored &= store_held(connector, patience);
+        is_all_stored &= store_held(connector, timeout);
     }
     *gave_up = if is_all_stored { None } else { Some(Instant::now()) };
     HELD.set(Some(ManuallyDrop::new((connector::lock_all(connector::all()), gave_up))));
 }
 
 /// Stores what a connector holds. Returns false if no moment came at which that was safe.
-fn store_held(connector: &'static Connector, patience: Duration) -> bool {
+fn store_held(connector: &'static Connector, timeout: Duration) -> bool {
     let library = connector.host.library;
     let store = || {
         let Some(list) = connector.default_list() else { return };
@@ -86,7 +87,7 @@ fn store_held(connector: &'static Connector, patience: Duration) -> bool {
             }
             _ => {}
         }
-        if Instant::now() >= *deadline.get_or_insert(Instant::now() + patience) {
+        if Instant::now() >= *deadline.get_or_insert(Instant::now() + timeout) {
             return false;
         }
         std::thread::sleep(Duration::from_millis(1));
@@ -95,7 +96,7 @@ fn store_held(connector: &'static Connector, patience: Duration) -> bool {
 }
 
 /// Whether this thread can enter an HDF5 that has no lock. A Python thread that is asleep cannot go on without the
-/// interpreter's lock, and one that is in HDF5 without that lock is not asleep. One that has never used HDF5,
+/// interpreter's lock, and a thread that is in HDF5 without that lock is not asleep. A thread that has never used HDF5,
 /// and has not begun to while we `waited` with that lock, is busy with something else.
 fn is_alone(waited: Duration) -> bool {
     let ask_python = |name| {
@@ -104,6 +105,6 @@ fn is_alone(waited: Duration) -> bool {
             .is_some_and(|at| unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(at)() != 0 })
     };
     let holds_python = || ask_python("Py_IsInitialized") && ask_python("PyGILState_Check");
-    let is_outside = |other: &Other| other.is_asleep || !other.may_use_hdf5 && waited >= PATIENCE / 5;
+    let is_outside = |other: &OtherThread| other.is_asleep || !other.may_use_hdf5 && waited >= TIMEOUT / 5;
     threads::others().is_some_and(|others| others.is_empty() || holds_python() && others.iter().all(is_outside))
 }

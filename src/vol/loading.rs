@@ -14,7 +14,7 @@ use crate::runtime::Runtime;
 use crate::runtime::stderr::warn;
 
 const NAME: &CStr = c"h5jet";
-/// From the range for connectors that are not registered with The HDF Group.
+/// The connector's number, from the range for connectors that are not registered with The HDF Group.
 pub const VALUE: c_int = 459;
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(Runtime::global()));
@@ -78,12 +78,12 @@ pub unsafe fn redirect(address: usize, getenv: usize) {
 }
 
 /// Whether the code at `caller` is netCDF's. Its Zarr code loads every library on the plugin path, and drops all its
-/// filters on meeting one that is not a filter.
+/// filters on meeting a library that is not a filter.
 pub fn is_zarr(caller: usize) -> bool {
     boundary::run(|| Module::containing(caller).is_some_and(|module| module.is_named("libnetcdf"))) == Ok(true)
 }
 
-/// Writes the report, ends the trace and settles the exit status. Call it once, as the process exits.
+/// Writes the report, ends the trace and decides the exit status. Call this once, as the process exits.
 pub fn unload() {
     if let Some(runtime) = Runtime::started() {
         boundary::run_quietly(|| runtime.damaged_files.enforce(connector::all().any(Connector::is_stuck)));
@@ -91,6 +91,7 @@ pub fn unload() {
     }
 }
 
+/// Readies the process for the connector, the first time.
 pub fn start() {
     Runtime::global().start(fork::watch);
 }
@@ -107,12 +108,17 @@ pub fn serve(library: &'static Library) -> Served {
         return served;
     }
     // With no lock held: from outside HDF5 this can be its first call, in which it loads us.
-    let (discovered, mut all) = (discover(library), lock());
-    known(&all).unwrap_or_else(|| {
-        let served = discovered.and_then(connect).map_or_else(decline, Served::Accelerated);
-        all.push((library, served));
-        served
-    })
+    let discovered = discover(library);
+    let mut all = lock();
+    if let Some(served) = known(&all) {
+        return served;
+    }
+    let served = match discovered.and_then(connect) {
+        Ok(connector) => Served::Accelerated(connector),
+        Err(unsupported) => decline(unsupported),
+    };
+    all.push((library, served));
+    served
 }
 
 fn connect(host: Host) -> Result<&'static Connector, Unsupported> {
@@ -121,7 +127,8 @@ fn connect(host: Host) -> Result<&'static Connector, Unsupported> {
         return Err(Unsupported::instead_of(host, message));
     };
     let [mut class, hooks] = class::classes(host.native, slot);
-    (class.name, class.value) = (NAME.as_ptr() as usize, VALUE);
+    class.name = NAME.as_ptr() as usize;
+    class.value = VALUE;
     Ok(SLOTS[slot].get_or_init(|| Connector::new(host, &RULES, slot, [class, hooks], class::at_close(slot))))
 }
 

@@ -1,7 +1,7 @@
 //! The connector's edge: native's class table, with the callbacks replaced that bear on chunks.
 //!
-//! All that arrives from C is decoded here into owned values and safe loans for the policy, and no panic gets past here.
-//! There are no wrapper objects, so other connectors can stack above this one, but none below.
+//! All that arrives from C is decoded here into owned values and safe loans for the policy, and no panic gets past
+//! here. There are no wrapper objects, so other connectors can stack above this one, but none below.
 
 #![allow(unsafe_code)]
 

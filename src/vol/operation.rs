@@ -13,7 +13,7 @@ use crate::policy::effect::{ChunkCall, DatasetEffect, DirectChunk, Effect};
 /// A call's [`Effect`], which may still point into the program's memory.
 pub enum Operation {
     Plain(Effect),
-    /// The effect is made from a point that has one number for each of the dataset's dimensions.
+    /// An effect that is to be made from a point that has one number for each of the dataset's dimensions.
     AtPoint(fn(Dims) -> DatasetEffect, *const u64),
 }
 
@@ -155,7 +155,8 @@ pub unsafe fn is_chunk_call(args: *const Args) -> bool {
     )
 }
 
-/// Decodes a call for which [`is_chunk_call`] holds. `major` is HDF5's version. The result must not outlive the callback.
+/// Decodes a call for which [`is_chunk_call`] holds. `major` is HDF5's version. The result must not outlive the
+/// callback.
 pub unsafe fn chunk_call<'a>(
     call: &Call,
     major: u32,
@@ -181,10 +182,10 @@ pub unsafe fn chunk_call<'a>(
 /// The new handle, after a `file specific` call that succeeded and was a reopen.
 pub unsafe fn reopened(args: *const Args) -> Option<Object> {
     // SAFETY: the caller's promise.
-    unsafe { ((*args).operation == abi::FILE_REOPEN).then(|| *((*args).words[0] as *const Object)) }
+    unsafe { if (*args).operation == abi::FILE_REOPEN { Some(*((*args).words[0] as *const Object)) } else { None } }
 }
 
-/// The link access list. `H5Oopen` uses it as a dataset's access list, if it is one.
+/// A location's link access list. `H5Oopen` also opens a dataset with this list, if the list is a dataset access list.
 pub unsafe fn access_list(location: *const Location) -> Hid {
     // SAFETY: the caller's promise.
     unsafe {

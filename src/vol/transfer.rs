@@ -1,4 +1,5 @@
-//! The read and write callbacks. They turn HDF5's arrays into [`Request`]s, and take the steps that the policy asks for.
+//! The read and write callbacks. They turn HDF5's arrays into [`Request`]s, and take the steps that the policy asks
+//! for.
 //!
 //! As in `callbacks.rs`, all that is unsafe here rests on HDF5's calling with the arguments that it documents.
 
@@ -15,7 +16,7 @@ use crate::policy::transfer::{self, Few, Forward, Step};
 use crate::policy::{Failure, bind, collective_write};
 
 /// The arguments of a read or write of `count` datasets.
-struct Arguments {
+struct IoArguments {
     direction: Direction,
     native: abi::Io,
     count: usize,
@@ -27,10 +28,11 @@ struct Arguments {
     token: abi::Request,
 }
 
-impl Arguments {
+impl IoArguments {
     #[inline]
     unsafe fn request(&self, i: usize) -> Request {
-        let (dataset, buffer) = (Handle::new(*self.datasets.add(i)), *self.buffers.add(i));
+        let dataset = Handle::new(*self.datasets.add(i));
+        let buffer = *self.buffers.add(i);
         Request::new(self.direction, dataset, self.ids.map(|all| *all.add(i)), buffer.cast())
     }
 
@@ -51,22 +53,22 @@ impl Arguments {
         let (mut datasets, mut buffers) = (pick(self.datasets), pick(self.buffers));
         let (datasets, buffers, ids) =
             (datasets.as_mut_ptr(), buffers.as_mut_ptr(), ids.each_mut().map(|ids| ids.as_mut_ptr()));
-        Arguments { count: positions.len(), datasets, ids, buffers, ..*self }.forward_all()
+        IoArguments { count: positions.len(), datasets, ids, buffers, ..*self }.forward_all()
     }
 }
 
 #[inline]
-fn native_io(c: &Connector, is_write: bool) -> (Direction, abi::Io) {
+fn native_io(connector: &Connector, is_write: bool) -> (Direction, abi::Io) {
     if is_write {
-        (Direction::Write, c.host.native.dataset.write)
+        (Direction::Write, connector.host.native.dataset.write)
     } else {
-        (Direction::Read, c.host.native.dataset.read)
+        (Direction::Read, connector.host.native.dataset.read)
     }
 }
 
 /// A read or write through a handle that was opened with the native connector.
 pub unsafe fn native<const WRITES: bool>(
-    c: &'static Connector,
+    connector: &'static Connector,
     count: usize,
     datasets: *mut Object,
     types: *mut Hid,
@@ -76,18 +78,23 @@ pub unsafe fn native<const WRITES: bool>(
     buffers: *mut Object,
     token: abi::Request,
 ) -> Status {
-    let (direction, native) = native_io(c, WRITES);
-    let call = Arguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
-    match c.with(list, |state, hdf5| call.requests().iter().try_for_each(|it| transfer::before_native(state, hdf5, it)))
-    {
+    let (direction, native) = native_io(connector, WRITES);
+    let call = IoArguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
+    let prepared = connector.with(list, |state, hdf5| {
+        for request in &call.requests() {
+            transfer::before_native(state, hdf5, request)?;
+        }
+        Ok(())
+    });
+    match prepared {
         Ok(()) => call.forward_all(),
-        Err(failure) => c.fail(failure),
+        Err(failure) => connector.fail(failure),
     }
 }
 
 /// A read or write through one of our handles.
 pub unsafe fn ours<const WRITES: bool>(
-    c: &'static Connector,
+    connector: &'static Connector,
     count: usize,
     datasets: *mut Object,
     types: *mut Hid,
@@ -97,64 +104,68 @@ pub unsafe fn ours<const WRITES: bool>(
     buffers: *mut Object,
     token: abi::Request,
 ) -> Status {
-    let (direction, native) = native_io(c, WRITES);
-    let call = Arguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
+    let (direction, native) = native_io(connector, WRITES);
+    let call = IoArguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
     if count == 1 {
-        match c.ask(list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
+        match connector.ask(list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
             Some(Shortcut::Done) => return 0,
             Some(Shortcut::Forward(Some(tally))) => return tally.timed(|| call.forward_all()),
             Some(Shortcut::Forward(None)) => return call.forward_all(),
             None => {}
         }
     }
-    take_steps(c, &call).unwrap_or_else(|failure| c.fail(failure))
+    match take_steps(connector, &call) {
+        Ok(status) => status,
+        Err(failure) => connector.fail(failure),
+    }
 }
 
 /// Does the call the general way. HDF5 gets the requests that are its own first, in one call. Returns HDF5's status.
-unsafe fn take_steps(c: &'static Connector, call: &Arguments) -> Result<Status, Failure> {
+unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Result<Status, Failure> {
     // Dropping the requests ends every loan, so that nothing touches the program's buffers once we have returned.
-    let (mut requests, list) = (call.requests(), call.list);
-    if c.runtime.report.has_rows() {
+    let mut requests = call.requests();
+    let list = call.list;
+    if connector.runtime.report.has_rows() {
         for request in &requests {
-            add_to_report(c, request.dataset(), list);
+            add_to_report(connector, request.dataset(), list);
         }
     }
-    let mut step = c.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?;
+    let mut step = connector.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?;
     loop {
         step = match step {
             Step::Done => return Ok(0),
             Step::ReadMarks(dataset) => {
-                refresh_marks(c, dataset, list)?;
-                c.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?
+                refresh_marks(connector, dataset, list)?;
+                connector.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?
             }
             Step::Collective(mut collective) => {
                 let status = collective.run(|| call.forward_all());
-                c.with(list, |state, hdf5| collective_write::conclude(state, hdf5, *collective, status))?;
+                connector.with(list, |state, hdf5| collective_write::conclude(state, hdf5, *collective, status))?;
                 return Ok(status);
             }
             Step::Forward(Forward { positions, tally, probing, then }) => {
                 let mut status = tally.timed(|| call.forward(&positions));
                 // A read that failed may not have come to every source, so it is repeated too.
                 while let Some(id) = probing
-                    && c.with(list, |state, hdf5| transfer::store_sources(state, hdf5, id))?
+                    && connector.with(list, |state, hdf5| transfer::store_sources(state, hdf5, id))?
                 {
-                    c.host.clear_errors();
+                    connector.host.clear_errors();
                     status = tally.timed(|| call.forward(&positions));
                 }
                 if status < 0 || then.is_empty() {
                     return Ok(status);
                 }
-                c.with(list, |state, hdf5| transfer::run(state, hdf5, &mut requests, then))?
+                connector.with(list, |state, hdf5| transfer::run(state, hdf5, &mut requests, then))?
             }
         };
     }
 }
 
 /// Gives a dataset its row in the report, at its first read or write.
-unsafe fn add_to_report(c: &'static Connector, dataset: Handle, list: Hid) {
-    if c.ask(list, |state, hdf5| bind::is_unbound(state, hdf5, dataset)) == Some(true)
-        && let Ok(Some(subject)) = c.unlocked(list, |hdf5| bind::subject(c.rules, hdf5, dataset))
+unsafe fn add_to_report(connector: &'static Connector, dataset: Handle, list: Hid) {
+    if connector.ask(list, |state, hdf5| bind::is_unbound(state, hdf5, dataset)) == Some(true)
+        && let Ok(Some(subject)) = connector.unlocked(list, |hdf5| bind::subject(connector.rules, hdf5, dataset))
     {
-        c.tell(list, move |state, _| bind::report_as(state, dataset, subject));
+        connector.tell(list, move |state, _| bind::report_as(state, dataset, subject));
     }
 }

@@ -21,7 +21,7 @@ pub struct Collective {
 }
 
 impl Collective {
-    /// Runs the program's call, during which we answer for its filters.
+    /// Runs the program's call, during which our filter hooks take the place of its filters.
     pub fn run(&mut self, forward: impl FnOnce() -> Status) -> Status {
         let _span = self.tracer.span(Activity::Write);
         self.tally.timed(|| with_hooks(&mut self.write, self.rescue.as_mut(), forward))

@@ -13,15 +13,16 @@ use h5jet_offload::cluster::{Link, Load, Words, share};
 
 use super::call::Collective;
 use super::merge::{Finishing, Merger};
-use super::messages::{Intent, Outcome};
+use super::messages::{Intent, WriteOutcome};
 use crate::policy::hdf5::Parallel;
 use crate::policy::parts::{CloseStage, Files, Session};
 use crate::policy::{Failure, Hdf5};
 use crate::runtime::Runtime;
 use crate::runtime::settings::Ranks;
 
-/// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be holding them, waiting for it.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a rank on which HDF5 has failed waits to tell the others. HDF5 may be keeping the others waiting for that
+/// rank.
+const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The ranks that share one of the program's file handles.
 struct FileRanks {
@@ -34,14 +35,15 @@ struct FileRanks {
 /// The part of a connector's state that the ranks keep in step.
 pub struct Collectives {
     runtime: &'static Runtime,
-    /// The MPI, once it has been needed: none if it is not one that we know.
+    /// The MPI library, once it has been needed: none if we do not know that library.
     mpi: Option<Option<Mpi>>,
-    /// The files are oldest first, which is the same order on every rank.
+    /// The ranks of each file, oldest file first, which is the same order on every rank.
     files: Vec<FileRanks>,
     cached: Cached,
 }
 
-/// The datasets that may have chunks in HDF5's cache on this rank. With no token, that is any of the file's.
+/// The datasets that may have chunks in HDF5's cache on this rank. An entry with no token stands for any of the file's
+/// datasets.
 #[derive(Default)]
 struct Cached(BTreeSet<(FileNumber, Option<Token>)>);
 
@@ -57,7 +59,7 @@ pub struct RankSummary {
     pub objection: Option<&'static str>,
     /// Whether the forecast has every chunk that the call will touch.
     pub is_known: bool,
-    /// The size of the call's largest chunk, if we stand in for all its filters.
+    /// The size of the call's largest chunk, if all the call's filters have our hooks.
     pub chunk_bytes: Option<usize>,
 }
 
@@ -107,7 +109,8 @@ impl Collectives {
         })
     }
 
-    /// Returns the position of a dataset's file in the list; none unless we will see the file's close. Joining is collective.
+    /// Returns the position of a dataset's file in the list; none unless we will see the file's close. Joining is
+    /// collective.
     fn join(
         &mut self,
         hdf5: &dyn Parallel,
@@ -129,8 +132,8 @@ impl Collectives {
         Ok(self.files.iter().position(|ranks| ranks.file == file))
     }
 
-    /// Fails on every rank if HDF5 would refuse the call on any. Otherwise merges partial chunks, and shares out the rest.
-    /// This is collective.
+    /// Fails on every rank if HDF5 would refuse the call on any. Otherwise merges partial chunks, and shares out the
+    /// rest. This is collective.
     pub fn agree(
         &mut self,
         hdf5: &dyn Parallel,
@@ -154,8 +157,8 @@ impl Collectives {
         }
         let all_may_defer = all.iter().all(|intent| intent.partial_chunks.is_some());
         if all_may_defer && all.iter().any(|intent| intent.partial_chunks != Some(0)) {
-            let (written, may_be_cached) =
-                ((&call.datasets[..], forecast.writes()), |token: &Token| self.cached.has(*number, token));
+            let written = (&call.datasets[..], forecast.writes());
+            let may_be_cached = |token: &Token| self.cached.has(*number, token);
             call.write.stores_uncompressed = merger.merge(hdf5, *file, link, written, may_be_cached)?;
         }
         let loads: Vec<_> =
@@ -194,10 +197,10 @@ impl Collectives {
         let is_due = call.write.stores_uncompressed && merger.conclude(&call.write.forecast);
         drop(call);
         if !succeeded {
-            let _ = link.announce(Outcome { has_failed: true, is_due: false }.to_words(), PATIENCE);
+            let _ = link.announce(WriteOutcome { has_failed: true, is_due: false }.to_words(), ANNOUNCE_TIMEOUT);
             return Ok(());
         }
-        let all = link.gather_all(Outcome { has_failed: failure.is_some(), is_due })?;
+        let all = link.gather_all(WriteOutcome { has_failed: failure.is_some(), is_due })?;
         if let Some(rank) = all.iter().position(|outcome| outcome.has_failed) {
             return Err(failure.map_or(Failure::WriteFailedOnRank(rank), Failure::Hdf5));
         }

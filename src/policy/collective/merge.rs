@@ -1,12 +1,12 @@
 //! Compresses once a chunk that several collective writes fill.
 //!
-//! No rank may hold data back, as an independent read could not fetch it. So what meets in the [`Map`] is how much of each
-//! chunk has been written, while the data merges in the file, in its cheapest valid encoding. A filter is not told which
-//! chunk it has, so a call skimps on all its partial chunks or on none. Those that it skimps on are *owed*, until a call
-//! that does not, or [`Merger::finish`].
+//! No rank may hold data back, as an independent read could not fetch it. So the [`Map`] gathers only how much of each
+//! chunk has been written, while the data merges in the file, in its cheapest valid encoding. A filter is not told
+//! which chunk it has, so a call stores all its partial chunks uncompressed, or none of them. The chunks that it stores
+//! uncompressed are *deferred*, until a later call compresses them or [`Merger::finish`] does.
 //!
-//! HDF5 does not update a rank's chunk cache when a collective write moves a chunk. So we keep no dataset open, which would
-//! keep that cache, and move no chunk of a dataset that may have one.
+//! HDF5 does not update a rank's chunk cache when a collective write moves a chunk. So we keep no dataset open, which
+//! would keep that cache, and move no chunk of a dataset that may have such a cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,44 +21,49 @@ use crate::policy::Failure;
 use crate::policy::hdf5::Parallel;
 use crate::runtime::Runtime;
 
-/// Of one rank in one call, and in one rank's partition.
+/// The most partial chunks that one rank may have in one call, and in its partition of the map.
 const MAX_CHUNKS: usize = 1 << 16;
-/// Skimped chunks leave holes, unless later ones fill them, and HDF5 forgets a hole when the file is closed. So they may
-/// take only a quarter of what else has been added since it was opened, and what it then lacked of this size.
+/// The file size up to which deferred chunks may always take room. Deferred chunks leave holes, unless later chunks
+/// fill them, and HDF5 forgets a hole when the file is closed. So deferred chunks may take only a quarter of what else
+/// has been added since the file was opened, plus what the file then lacked of this size.
 const SLACK: u64 = 8 << 20;
-/// A dataset that is flushed after fewer skimped calls than this would be quicker without.
+/// The fewest uncompressed calls between flushes for which deferring a dataset's chunks saves time.
 const WORTHWHILE_CALLS: u32 = 3;
 
-/// A token, and then a chunk's index.
+/// A dataset's token, and then a chunk's index.
 type Key = Vec<u64>;
 
+/// How much of a partial chunk has been written, and how much can be.
 #[derive(Default)]
 struct Coverage {
-    /// Elements written twice count twice, which only makes for an earlier compression.
+    /// The number of elements written. Elements written twice count twice, which only makes for an earlier compression.
     written: u64,
     usable: u64,
 }
 
-/// A dataset, as we last saw it. It may since have been deleted, and its token given to another.
-struct Known {
+/// A dataset that may have deferred chunks, as we last saw it. The dataset may since have been deleted, and its token
+/// given to another.
+struct DeferredDataset {
     name: String,
     plan: Arc<Plan>,
     uncompressed_calls: u32,
 }
 
+/// One rank's account of the deferred chunks of one file.
 pub struct Merger {
     runtime: &'static Runtime,
     coverage: Map<Coverage>,
     /// The chunks that this rank will finish, and whether each is complete.
     deferred: BTreeMap<Key, bool>,
-    /// The datasets that any rank may owe chunks of. It is the same on all.
-    known: BTreeMap<Token, Known>,
+    /// The datasets in which any rank may have deferred chunks. This map is the same on every rank.
+    known: BTreeMap<Token, DeferredDataset>,
+    /// The datasets that are flushed too often for deferring to save time.
     flushed_often: BTreeSet<Token>,
     /// The size of the file before we wrote to it.
     old_size: u64,
-    /// The most bytes that have been skimped at once, on all ranks together.
-    most_open: u64,
-    /// Those of the current call's shares.
+    /// The most bytes that have been deferred at once, on all ranks together.
+    peak_deferred_bytes: u64,
+    /// The token of the dataset of each write in the current call.
     tokens: Vec<Token>,
 }
 
@@ -66,7 +71,7 @@ pub struct Merger {
 pub struct Finishing<'a> {
     pub hdf5: &'a dyn Parallel,
     pub file: Handle,
-    /// HDF5's default.
+    /// HDF5's default transfer list.
     pub list: Hid,
     pub link: &'a mut Link,
     pub engine: &'a mut Engine,
@@ -85,23 +90,26 @@ impl Merger {
             known: BTreeMap::new(),
             flushed_often: BTreeSet::new(),
             old_size,
-            most_open: 0,
+            peak_deferred_bytes: 0,
             tokens: Vec::new(),
         }
     }
 
-    /// How many chunks this rank writes part of; none if the call must not skimp.
+    /// How many chunks this rank writes part of; none if the call must not store them uncompressed.
     pub fn partial_chunks(forecast: &Forecast) -> Option<u64> {
         let writes = forecast.writes();
         let pieces = writes.iter().flat_map(|write| &write.source).flat_map(|source| source.pieces());
         // Every covered chunk must be in the forecast, to be told from the rest.
         let can_store_uncompressed =
             writes.iter().all(|write| write.plan.pipeline.can_store_uncompressed()) && forecast.fits();
-        let count = can_store_uncompressed.then(|| pieces.filter(|piece| !piece.covers).count());
-        count.filter(|count| *count <= MAX_CHUNKS).map(|count| count as u64)
+        if !can_store_uncompressed {
+            return None;
+        }
+        let count = pieces.filter(|piece| !piece.covers).count();
+        (count <= MAX_CHUNKS).then_some(count as u64)
     }
 
-    /// Collective. Takes note of a call's partial chunks, and says whether to skimp on them.
+    /// Takes note of a call's partial chunks, and returns whether to store them uncompressed. This is collective.
     pub fn merge(
         &mut self,
         hdf5: &dyn Parallel,
@@ -110,19 +118,8 @@ impl Merger {
         (datasets, writes): (&[Handle], &[DatasetWrite]),
         may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<bool, Failure> {
-        let mut is_able = true;
-        let met = datasets.iter().zip(writes).map(|(dataset, DatasetWrite { plan, .. })| {
-            let (token, name) = (hdf5.token(*dataset)?, hdf5.path(*dataset)?);
-            let uncompressed_calls =
-                self.known.get(&token).map_or(0, |known| known.uncompressed_calls).saturating_add(1);
-            is_able &= can_be_rewritten(hdf5, *dataset, plan)?
-                && !may_be_cached(&token)
-                && !self.flushed_often.contains(&token);
-            Ok((token, Known { name, plan: plan.clone(), uncompressed_calls }))
-        });
-        let met: Vec<_> = met.collect::<Result<_, Failed>>().unwrap_or_default();
-        self.tokens = met.iter().map(|(token, _)| *token).collect();
-        is_able &= !met.is_empty();
+        let (seen, can_defer) = self.inspect(hdf5, datasets, writes, may_be_cached).unwrap_or_default();
+        self.tokens = seen.iter().map(|(token, _)| *token).collect();
         let changes = self.tokens.iter().zip(writes).flat_map(|(token, DatasetWrite { plan, source })| {
             let pieces = source.iter().flat_map(|source| source.pieces()).filter(|piece| !piece.covers);
             pieces.map(move |piece| (key(token, &piece.index), [piece.elements, plan.grid.usable(&piece.index)]))
@@ -135,54 +132,90 @@ impl Merger {
         })?;
         let is_complete = |key: &Key| self.coverage.find(key).is_some_and(|found| found.written >= found.usable);
         let (complete, incomplete): (Vec<_>, Vec<_>) = changed.into_iter().partition(is_complete);
-        complete.iter().for_each(|key| self.coverage.erase(key));
+        for key in &complete {
+            self.coverage.erase(key);
+        }
         for key in complete.iter().chain(&incomplete) {
             self.deferred.remove(key);
         }
         let largest = writes.iter().map(|write| write.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
         let bytes = |key: &Key| self.known.get(&key[..2]).map_or(0, |known| known.plan.pipeline.chunk_bytes());
-        let open = self.deferred.keys().map(bytes).sum::<usize>() + (complete.len() + incomplete.len()) * largest;
-        let rest = hdf5.file_size(file).unwrap_or(0).saturating_sub(self.old_size + self.most_open);
+        let own_bytes = self.deferred.keys().map(bytes).sum::<usize>() + (complete.len() + incomplete.len()) * largest;
+        let rest = hdf5.file_size(file).unwrap_or(0).saturating_sub(self.old_size + self.peak_deferred_bytes);
         let room = (SLACK.saturating_sub(self.old_size) + rest / 4)
             .div_ceil(link.size() as u64)
             .min(self.runtime.memory() as u64);
         let all = link.gather_all(Merged {
-            can_defer: is_able,
+            can_defer,
             complete: complete.len() as u64,
             incomplete: incomplete.len() as u64,
-            open_bytes: open as u64,
+            deferred_bytes: own_bytes as u64,
             room,
         })?;
         let sum = |field: fn(&Merged) -> u64| all.iter().map(field).fold(0, u64::saturating_add);
-        let open = sum(|rank| rank.open_bytes);
+        let deferred_bytes = sum(|rank| rank.deferred_bytes);
         // Finishing a complete chunk afterwards costs a pass of its own.
         let is_worthwhile = 8 * sum(|rank| rank.incomplete) > sum(|rank| rank.complete);
         let stores_uncompressed =
-            all.iter().all(|rank| rank.can_defer) && is_worthwhile && open <= sum(|rank| rank.room);
+            all.iter().all(|rank| rank.can_defer) && is_worthwhile && deferred_bytes <= sum(|rank| rank.room);
         if stores_uncompressed {
-            self.most_open = self.most_open.max(open);
-            self.known.extend(met);
+            self.peak_deferred_bytes = self.peak_deferred_bytes.max(deferred_bytes);
+            self.known.extend(seen);
             self.deferred.extend(complete.into_iter().map(|key| (key, true)));
             self.deferred.extend(incomplete.into_iter().map(|key| (key, false)));
         }
         Ok(stores_uncompressed)
     }
 
-    /// For after a call that skimped. Says whether this rank now owes a complete chunk.
+    /// Describes each of a call's datasets, and says whether this rank could compress all their chunks later.
+    fn inspect(
+        &self,
+        hdf5: &dyn Parallel,
+        datasets: &[Handle],
+        writes: &[DatasetWrite],
+        may_be_cached: impl Fn(&Token) -> bool,
+    ) -> Result<(Vec<(Token, DeferredDataset)>, bool), Failed> {
+        let mut seen = Vec::new();
+        let mut can_defer = true;
+        for (dataset, DatasetWrite { plan, .. }) in datasets.iter().zip(writes) {
+            let token = hdf5.token(*dataset)?;
+            let name = hdf5.path(*dataset)?;
+            let uncompressed_calls =
+                self.known.get(&token).map_or(0, |known| known.uncompressed_calls).saturating_add(1);
+            can_defer &= can_be_rewritten(hdf5, *dataset, plan)?
+                && !may_be_cached(&token)
+                && !self.flushed_often.contains(&token);
+            seen.push((token, DeferredDataset { name, plan: plan.clone(), uncompressed_calls }));
+        }
+        can_defer &= !seen.is_empty();
+        Ok((seen, can_defer))
+    }
+
+    /// Concludes a call that stored chunks uncompressed. Returns whether this rank now has a deferred chunk that is
+    /// complete.
     pub fn conclude(&mut self, forecast: &Forecast) -> bool {
         self.deferred.extend(forecast.missed().map(|(write, index)| (key(&self.tokens[write], index), true)));
         self.deferred.values().any(|is_complete| *is_complete)
     }
 
-    /// Collective. Has HDF5 filter again the complete chunks of the call that has just skimped.
+    /// Has HDF5 filter again the complete chunks that the last call stored uncompressed. This is collective.
     pub fn finish_complete(&mut self, mut with: Finishing) -> Result<(), Failure> {
-        std::mem::take(&mut self.tokens).iter().try_for_each(|token| self.finish(&mut with, token, false, true))
+        for token in std::mem::take(&mut self.tokens) {
+            self.finish(&mut with, &token, false, true)?;
+        }
+        Ok(())
     }
 
-    /// Collective. The same for all that is owed, as the file is flushed or closed.
+    /// Has HDF5 filter again every deferred chunk, as the file is flushed or closed. This is collective.
     pub fn finish_all(&mut self, mut with: Finishing, may_be_cached: impl Fn(&Token) -> bool) -> Result<(), Failure> {
         let tokens: Vec<_> = self.known.keys().copied().collect();
-        let outcome = tokens.iter().try_for_each(|token| self.finish(&mut with, token, true, !may_be_cached(token)));
+        let mut outcome = Ok(());
+        for token in &tokens {
+            outcome = self.finish(&mut with, token, true, !may_be_cached(token));
+            if outcome.is_err() {
+                break;
+            }
+        }
         let in_vain = std::mem::take(&mut self.known)
             .into_iter()
             .filter(|(_, known)| known.uncompressed_calls < WORTHWHILE_CALLS);
@@ -191,8 +224,11 @@ impl Merger {
         outcome
     }
 
+    /// Has HDF5 filter again one dataset's deferred chunks: `all` of them, or only the complete ones. Unless moving
+    /// chunks `is_safe` on every rank, they stay as they are. This is collective.
     fn finish(&mut self, with: &mut Finishing, token: &Token, all: bool, is_safe: bool) -> Result<(), Failure> {
-        let (Known { name, plan, .. }, hdf5) = (&self.known[token], with.hdf5);
+        let DeferredDataset { name, plan, .. } = &self.known[token];
+        let hdf5 = with.hdf5;
         let of_dataset = token.to_vec()..key(token, &[u64::MAX]);
         let due = self.deferred.extract_if(of_dataset, |_, is_complete| all || *is_complete);
         let due: Vec<_> = due.map(|(key, _)| key).filter(|key| key.len() == 2 + plan.grid.chunk.len()).collect();
@@ -201,26 +237,34 @@ impl Merger {
         if rounds == 0 {
             return Ok(());
         }
-        let dataset = is_safe.then(|| hdf5.open_if_linked(with.file, name, *token).ok()).flatten();
+        let dataset = if is_safe { hdf5.open_if_linked(with.file, name, *token).ok() } else { None };
         let is_same = dataset.is_some_and(|dataset| has_plan(hdf5, dataset, plan));
-        let outcome = match (dataset, with.link.gather([is_same.into()])?.contains(&[0])) {
-            (Some(dataset), false) => {
+        let is_same_on_every_rank = !with.link.gather([is_same.into()])?.contains(&[0]);
+        let outcome = match dataset {
+            Some(dataset) if is_same_on_every_rank => plan.tally.timed(|| {
                 let mut batches = due.chunks(batch);
-                let refilter = |_| refilter(with, dataset, plan, batches.next().unwrap_or_default());
-                plan.tally.timed(|| (0..rounds).try_for_each(refilter))
-            }
-            // If it is still there, it is right, and only larger than it might be.
+                for _ in 0..rounds {
+                    refilter(with, dataset, plan, batches.next().unwrap_or_default())?;
+                }
+                Ok(())
+            }),
+            // If the dataset is still there, it is right, and only larger than it might be.
             _ => Ok(()),
         };
-        let closed = dataset.map_or(Ok(()), |own| hdf5.isolated()?.close(own).map_err(Failure::Hdf5));
+        let close = |own| hdf5.isolated()?.close(own).map_err(Failure::Hdf5);
+        let closed = match dataset {
+            Some(own) => close(own),
+            None => Ok(()),
+        };
         // Otherwise a rank whose close failed would leave, while the others gathered for the next dataset.
         agreed(with.link, outcome.and(closed))
             .map_err(|cause| Failure::NotRecompressed { name: name.clone(), cause: Box::new(cause) })
     }
 }
 
-/// In the newer formats, a collective write files a chunk under the wrong index unless chunks are numbered alike in the
-/// current extent and in the largest. The program may never write in that state, so we must not.
+/// Whether a collective write to the dataset is safe at its current extent. In the newer formats, a collective write
+/// files a chunk under the wrong index unless chunks are numbered alike in the current extent and in the largest. The
+/// program may never write in that state, so we must not.
 fn can_be_rewritten(hdf5: &dyn Parallel, dataset: Handle, plan: &Plan) -> Result<bool, Failed> {
     let (extent, max) = hdf5.extents(dataset)?;
     let (now, most) = (plan.grid.counts(&extent), plan.grid.counts(&max));
@@ -246,11 +290,14 @@ fn has_plan(hdf5: &dyn Parallel, dataset: Handle, plan: &Plan) -> bool {
 fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
     let first_failed = link.gather([own.is_err().into()])?.iter().position(|[failed]| *failed != 0);
     let value = own?;
-    first_failed.map_or(Ok(value), |rank| Err(Failure::StepFailedOnRank(rank)))
+    match first_failed {
+        Some(rank) => Err(Failure::StepFailedOnRank(rank)),
+        None => Ok(value),
+    }
 }
 
-/// Has HDF5 filter some chunks again. No rank takes a step unless the last succeeded on all, and nothing is lost unless the
-/// write fails. This is collective.
+/// Has HDF5 filter some chunks again. No rank takes a step unless the last step succeeded on every rank, and nothing is
+/// lost unless the write fails. This is collective.
 fn refilter(with: &mut Finishing, dataset: Handle, plan: &Arc<Plan>, chunks: &[Key]) -> Result<(), Failure> {
     let Finishing { hdf5, list, link, engine, .. } = with;
     let origins: Vec<_> = chunks.iter().map(|key| plan.grid.origin(&key[2..])).collect();

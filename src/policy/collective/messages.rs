@@ -2,7 +2,7 @@
 
 use h5jet_offload::cluster::Words;
 
-/// Defines a message, each of whose fields travels as one word.
+/// Defines a message, each of whose fields is sent as one word.
 macro_rules! message {
     ($(#[$doc:meta])* $name:ident[$len:literal] { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
@@ -17,7 +17,7 @@ macro_rules! message {
             }
 
             fn from_words([$($field),*]: [u64; $len]) -> $name {
-                $name { $($field: Word::from_word($field)),* }
+                $name { $($field: MessageField::from_word($field)),* }
             }
         }
     };
@@ -30,7 +30,7 @@ message! {
         objects: bool,
         /// How many chunks the rank writes part of; none if they must all be compressed.
         partial_chunks: Option<u64>,
-        /// The same for the ranks that help each other without messages.
+        /// A number that is the same for the ranks that help each other without messages.
         node: u64,
         /// How many of the rank's chunks another node could encode.
         portable_chunks: u64,
@@ -45,27 +45,27 @@ message! {
         complete: u64,
         incomplete: u64,
         /// The bytes that would then be stored uncompressed.
-        open_bytes: u64,
-        /// The rank's share of the bytes that may be.
+        deferred_bytes: u64,
+        /// The rank's share of the bytes that may be stored uncompressed.
         room: u64,
     }
 }
 
 message! {
     /// How a call has ended on one rank.
-    Outcome[2] {
+    WriteOutcome[2] {
         has_failed: bool,
         /// Whether the rank has a complete chunk to compress.
         is_due: bool,
     }
 }
 
-trait Word {
+trait MessageField {
     fn to_word(self) -> u64;
     fn from_word(word: u64) -> Self;
 }
 
-impl Word for u64 {
+impl MessageField for u64 {
     fn to_word(self) -> u64 {
         self
     }
@@ -75,7 +75,7 @@ impl Word for u64 {
     }
 }
 
-impl Word for bool {
+impl MessageField for bool {
     fn to_word(self) -> u64 {
         self.into()
     }
@@ -85,7 +85,7 @@ impl Word for bool {
     }
 }
 
-impl Word for Option<u64> {
+impl MessageField for Option<u64> {
     fn to_word(self) -> u64 {
         self.unwrap_or(u64::MAX)
     }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
-
 use h5jet_hdf5::{ChunkCache, FileNumber, Handle};
+use rustc_hash::FxHashMap;
 
 /// One of the program's handles to a file.
 pub struct File {

@@ -1,7 +1,7 @@
 //! Sees to it that a forked child never stores what its parent still holds, unless it takes the file over.
 //!
-//! All that is held is stored before a fork, if that is safe (`vol/fork.rs`). Otherwise the child *inherits* the chunks: it
-//! can read them, and adopts them if it writes to their file. Its other calls that need them fail.
+//! All that is held is stored before a fork, if that is safe (`vol/fork.rs`). Otherwise the child *inherits* the
+//! chunks: it can read them, and adopts them if it writes to their file. Its other calls that need them fail.
 
 use h5jet_core::engine::{Engine, Id};
 
@@ -28,7 +28,8 @@ impl ForkWatch {
         true
     }
 
-    /// Comes before a write. A child that writes to a file has taken over from its parent, and with it the chunks.
+    /// Adopts the inherited chunks of a file before a write to it. A child that writes to a file has taken over from
+    /// its parent, and with it the chunks.
     pub fn adopt_file_of(&self, writing: Id, datasets: &Registry, engine: &mut Engine) {
         if engine.inherits_any() {
             for id in datasets.in_file(Some(datasets[writing].file())) {

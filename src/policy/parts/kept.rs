@@ -1,12 +1,14 @@
-//! The handles that the program has closed and we have not. A dataset is in the order exactly while its slot has a handle.
+//! The handles that the program has closed and we have not. A dataset is in the order exactly while its slot has a
+//! handle.
 
 use std::collections::BTreeMap;
 
 use h5jet_core::engine::Id;
 use h5jet_hdf5::Handle;
 
-/// Whether the file is read-only, and when the dataset was last closed. Read-only files have a queue of their own: which of
-/// their handles are kept depends on what has been read ahead, and that must not decide when other datasets are stored.
+/// Whether the file is read-only, and when the dataset was last closed. Read-only files have a queue of their own:
+/// which of their handles are kept depends on what has been read ahead, and that must not decide when other datasets
+/// are stored.
 type Turn = (bool, u64);
 
 /// A dataset's kept handle, if it has one. Only [`KeptHandles`] can change it.
@@ -31,7 +33,8 @@ impl KeptHandles {
         self.order.is_empty()
     }
 
-    /// Puts a dataset at the back of its queue. If it has a kept handle already, that one stays, and `handle` is not kept.
+    /// Puts a dataset at the back of its queue. If it has a kept handle already, that one stays, and `handle` is not
+    /// kept.
     pub fn keep(&mut self, id: Id, slot: &mut KeptSlot, handle: Handle, is_read_only: bool) {
         let handle = self.take(slot).unwrap_or(handle);
         self.closes += 1;

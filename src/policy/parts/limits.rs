@@ -13,10 +13,10 @@ const INTERVAL: u64 = 64 << 10;
 const MEMORY_MARGIN: u64 = 32 << 20;
 
 pub struct Limits {
-    memory: room::Memory,
+    memory: room::MemoryRoom,
     /// The bytes that our buffers could take, when we last looked.
     available: u64,
-    /// The traffic since then.
+    /// The traffic since we last looked.
     unchecked: u64,
     small_writes: u8,
     files: FxHashMap<FileNumber, FileRoom>,
@@ -34,7 +34,7 @@ pub struct FileRoom {
 
 impl Default for Limits {
     fn default() -> Limits {
-        let (memory, files) = (room::Memory::default(), FxHashMap::default());
+        let (memory, files) = (room::MemoryRoom::default(), FxHashMap::default());
         Limits { memory, available: u64::MAX, unchecked: INTERVAL, small_writes: 0, files }
     }
 }
@@ -49,7 +49,7 @@ impl Limits {
         self.files.get_mut(&file)
     }
 
-    /// A file's entry. A new one makes a look at the limits due.
+    /// A file's entry. A new entry makes a look at the limits due.
     pub fn add_file(&mut self, file: FileNumber, disk: impl FnOnce() -> Disk) -> &mut FileRoom {
         self.files.entry(file).or_insert_with(|| {
             self.unchecked = INTERVAL;
@@ -83,7 +83,8 @@ impl Limits {
         self.available = self.memory.available(|| engine.memory_in_use());
     }
 
-    /// The largest safe budget: at most an eighth of the memory that is left. It moves by halves, so that it seldom does.
+    /// The largest safe budget: at most an eighth of the memory that is left. The ceiling is a power of two, so that it
+    /// seldom changes.
     pub fn budget_ceiling(&self) -> usize {
         1 << (self.available / 8).max(1).ilog2()
     }

@@ -12,7 +12,7 @@ use crate::runtime::exit_status::DamagedFiles;
 use crate::runtime::stderr::warn;
 
 pub struct Losses {
-    /// The first loss of each dataset. One that no dataset is to blame for has its file's lowest identity.
+    /// The first loss of each dataset. A loss that no dataset is to blame for has its file's lowest identity.
     first: BTreeMap<Identity, Failure>,
     damaged_files: &'static DamagedFiles,
 }
@@ -41,16 +41,22 @@ impl Losses {
 
     /// Fails if the dataset has lost data.
     pub fn check(&self, identity: Identity) -> Result<(), Failure> {
-        self.first.get(&identity).cloned().map_or(Ok(()), Err)
+        match self.first.get(&identity) {
+            Some(loss) => Err(loss.clone()),
+            None => Ok(()),
+        }
     }
 
-    /// Fails if the file has lost data or, with none, if any has.
+    /// Fails if the file has lost data or, with no file given, if any file has.
     pub fn check_file(&self, file: Option<FileNumber>) -> Result<(), Failure> {
         let first = match file {
             Some(file) => self.first.range(Identity::within(file)).next(),
             None => self.first.first_key_value(),
         };
-        first.map_or(Ok(()), |(_, loss)| Err(loss.clone()))
+        match first {
+            Some((_, loss)) => Err(loss.clone()),
+            None => Ok(()),
+        }
     }
 
     pub fn forget_file(&mut self, file: FileNumber) {

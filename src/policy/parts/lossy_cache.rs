@@ -1,8 +1,8 @@
 //! Keeps a lossy filter from losing more than it would on stock HDF5.
 //!
-//! We write such a dataset only in whole chunks, and keep those that HDF5's cache would be [holding](CacheMirror). Before any
-//! other use of it, they are written through HDF5, which leaves its cache as it would have been. The dataset is then
-//! HDF5's until it is closed, since our direct I/O would push chunks out of that cache early.
+//! We write such a dataset only in whole chunks, and keep the chunks that HDF5's cache would be [holding](CacheMirror).
+//! Before any other use of the dataset, those chunks are written through HDF5, which leaves its cache as it would have
+//! been. The dataset is then HDF5's until it is closed, since our direct I/O would push chunks out of that cache early.
 
 use h5jet_core::engine::CacheMirror;
 

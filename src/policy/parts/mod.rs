@@ -1,4 +1,4 @@
-//! The parts of a connector's state. None knows of the whole, and each keeps its own invariant.
+//! The parts of a connector's state. No part knows of the whole, and each keeps its own invariant.
 
 mod binding;
 mod files;

@@ -1,5 +1,5 @@
-//! The datasets that are open. A dataset is here exactly while it has a handle, which stops HDF5 from giving its identity to
-//! another, and every index here agrees with the datasets.
+//! The datasets that are open. A dataset is here exactly while it has a handle, which stops HDF5 from giving its
+//! identity to another, and every index here agrees with the datasets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
@@ -31,20 +31,21 @@ pub struct Dataset {
     pub may_keep: bool,
     /// Whether HDF5 has written to the dataset through its own cache.
     pub is_shared: bool,
-    /// Whether the dataset has been opened since its last read or write, so that HDF5's own cache would have begun afresh.
+    /// Whether the dataset has been opened since its last read or write, so that HDF5's own cache would have begun
+    /// afresh.
     pub is_reopened: bool,
     /// The file as it was before the chunks that we have cached were read.
     pub stamp: Option<Stamp>,
-    /// The binding is none until the first read or write.
+    /// The binding, which is none until the first read or write.
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub thrashing: ThrashDetector,
     pub lossy_cache: LossyCache,
-    /// Only a dataset whose first filter is FZ has marks.
+    /// The dataset's marks. Only a dataset whose first filter is FZ has any.
     pub marks: Option<MarksState>,
     /// Marks that keep everything exact, held once HDF5 may filter chunks for the dataset whose marks we have not read.
     pub exactness: Option<Arc<DatasetMarks>>,
-    /// Whether the dataset has just been created with the list of one that a rule changed.
+    /// Whether the dataset has just been created with the creation list of a dataset that a rule changed.
     pub is_copy: bool,
 }
 
@@ -102,16 +103,17 @@ impl Dataset {
     }
 }
 
-/// Where a method takes an optional file, none means every file.
+/// The open datasets, by id, handle and identity. Where a method takes an optional file, none means every file.
 pub struct Registry {
     datasets: FxHashMap<Id, Dataset>,
     by_handle: FxHashMap<Handle, Id>,
     by_identity: BTreeMap<Identity, Id>,
-    /// The datasets that we may hold written chunks of. Barriers look at these, and not at all that are open.
+    /// The datasets that we may hold written chunks of. Barriers look at these, and not at every open dataset.
     dirty: BTreeSet<(FileNumber, Id)>,
     clock: u64,
     meters: Arc<Meters>,
-    /// Whether a virtual dataset has been written, so that HDF5 may have cached chunks of datasets that we have yet to meet.
+    /// Whether a virtual dataset has been written, so that HDF5 may have cached chunks of datasets that we have yet to
+    /// meet.
     pub has_written_virtually: bool,
 }
 
@@ -143,7 +145,8 @@ impl Registry {
         self.by_handle.get(&handle).copied()
     }
 
-    /// Finds the dataset behind a handle, which we may not have met: SWMR and refresh reopen datasets without telling us.
+    /// Finds the dataset behind a handle, which we may not have met: SWMR and refresh reopen datasets without telling
+    /// us.
     pub fn attach(&mut self, hdf5: &dyn Hdf5, handle: Handle) -> Result<Id, Failure> {
         if let Some(id) = self.id_of(handle) {
             return Ok(id);
@@ -175,7 +178,7 @@ impl Registry {
         Ok(id)
     }
 
-    /// The number of dimensions of the dataset behind a handle. It never changes, so HDF5 is asked once.
+    /// The number of dimensions of the dataset behind a handle. The number never changes, so HDF5 is asked once.
     pub fn rank_of(&mut self, hdf5: &dyn Hdf5, handle: Handle) -> Result<usize, Failure> {
         let id = self.attach(hdf5, handle)?;
         match &mut self[id].rank {
@@ -184,7 +187,8 @@ impl Registry {
         }
     }
 
-    /// Forgets one of the program's handles. Its dataset must then be kept, or passed to [`Registry::remove_if_unused`].
+    /// Forgets one of the program's handles. Its dataset must then be kept, or passed to
+    /// [`Registry::remove_if_unused`].
     pub fn detach(&mut self, handle: Handle) {
         if let Some(id) = self.by_handle.remove(&handle) {
             self[id].handles.retain(|other| *other != handle);
@@ -221,7 +225,7 @@ impl Registry {
         self.by_identity.range(Identity::within(file)).find_map(|(_, id)| self[*id].handle())
     }
 
-    /// Must be called before the engine is given data for a dataset.
+    /// Takes note that a dataset may become dirty. This must be called before the engine is given data for the dataset.
     pub fn note_dirty(&mut self, id: Id) {
         if !self[id].may_be_dirty {
             self[id].may_be_dirty = true;
@@ -229,7 +233,8 @@ impl Registry {
         }
     }
 
-    /// The datasets of a file whose newest values HDF5 does not have, oldest first. `is_held` asks the engine about one.
+    /// The datasets of a file whose newest values HDF5 does not have, oldest first. `is_held` asks the engine about one
+    /// dataset.
     pub fn dirty_in(&mut self, file: Option<FileNumber>, is_held: impl Fn(Id) -> bool) -> Vec<Id> {
         let range = (file.unwrap_or(0), 0)..=(file.unwrap_or(FileNumber::MAX), Id::MAX);
         let mut ids = Vec::new();

@@ -37,12 +37,13 @@ impl Session {
         self.must_close_eagerly = true;
     }
 
-    /// HDF5 has been opened, perhaps not for the first time.
+    /// Takes note that HDF5 has been opened, perhaps not for the first time.
     pub fn start(&mut self) {
         self.is_shutting_down = false;
     }
 
-    /// Takes the list of a file's open. The first time, `watch_close` must arrange for news of HDF5's close, or say no.
+    /// Takes note of the transfer list with which a file was opened. The first time, `watch_close` must arrange for us
+    /// to hear of HDF5's close, or return false.
     pub fn note_open(&mut self, list: Hid, watch_close: impl FnOnce() -> bool) {
         if self.default_list.is_none() && !self.is_shutting_down && watch_close() {
             self.default_list = Some(list);
@@ -54,6 +55,7 @@ impl Session {
     }
 
     pub fn end_shutdown(&mut self) {
-        (self.default_list, self.must_close_eagerly) = (None, false);
+        self.default_list = None;
+        self.must_close_eagerly = false;
     }
 }

@@ -1,7 +1,7 @@
 //! Tells when holding a dataset's chunks costs more than it saves.
 
-/// Its level rises each time that held chunks are given up where HDF5 alone would have kept them cached, and falls with
-/// each accelerated call.
+/// A level that rises each time that held chunks are given up where HDF5 alone would have kept them cached, and falls
+/// with each accelerated call.
 #[derive(Default)]
 pub struct ThrashDetector(u32);
 

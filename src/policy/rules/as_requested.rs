@@ -8,6 +8,7 @@ use crate::policy::Failure;
 use crate::policy::effect::{DatasetEffect, Effect};
 use crate::policy::hdf5::Metadata;
 
+/// Whether the dataset, if a rule has changed it, is to appear as requested.
 pub(super) fn applies(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> bool {
     !rules.list().is_empty()
         && hdf5.is_writable(dataset) != Ok(false)
@@ -29,13 +30,15 @@ pub fn show(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) -> R
         }
         Ok(())
     };
-    hdf5.borrow_creation(list)
-        .and_then(|list| show(&list))
-        .map_err(|failed| record.explain(hdf5, dataset, failed.into()))
+    let shown = match hdf5.borrow_creation(list) {
+        Ok(list) => show(&list),
+        Err(failed) => Err(failed),
+    };
+    shown.map_err(|failed| record.explain(hdf5, dataset, failed.into()))
 }
 
 /// Refuses a call that HDF5 would have refused on the dataset that the program asked for. This is the rules' part of a
-/// barrier, and takes the same effect.
+/// barrier, and is given the same [`Effect`].
 pub fn check(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, effect: &Effect) -> Result<(), Failure> {
     if let Effect::Dataset(DatasetEffect::Resize(new)) = effect
         && let Some(Record { asked: None, .. }) = record_to_show(rules, hdf5, dataset)

@@ -1,7 +1,8 @@
-//! Tells coordinates, bounds, times and indices from data. A lossy rule changes those only if it names them.
+//! Tells coordinates, bounds, times and indices from data. A lossy rule changes such a dataset only if the rule names
+//! it.
 //!
-//! A dataset is created before its attributes, so at that point there is only its name and shape to go by. One that its
-//! attributes give away later has the filter, but is stored exactly.
+//! A dataset is created before its attributes, so at that point there is only its name and shape to go by. A coordinate
+//! that is known only later, from its attributes, has the filter, but is stored exactly.
 
 use std::ffi::CStr;
 
@@ -11,30 +12,33 @@ use super::Rules;
 use crate::policy::hdf5::Metadata;
 use crate::runtime::settings::rules::netcdf_path;
 
-/// A dataset is spared if its name has one of these as a word.
+/// The words that spare a dataset if its name has one of them.
 const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes xlat xlong tlat tlon tlong ulat ulon ulong \
                      rlat rlon clat clon glat glon geolat geolon time times xtime timestamp timestamps date dates datetime \
                      epoch jd mjd utc bnd bnds bounds vertices edges index indices indexes idx indptr id ids axis coord \
                      coords coordinate coordinates xc yc zc easting northing";
-/// So is one in a group with one of these names.
+/// The names of the groups whose datasets are spared.
 const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
-/// Only a coordinate has one of these attributes, in the CF conventions and Unidata's.
+/// The attributes that only a coordinate has, in the CF conventions and Unidata's.
 const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
-/// With these, a dataset lists the names of its coordinates or bounds.
+/// The attributes in which a dataset lists the names of its coordinates or bounds.
 const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
 
-/// Splits at anything but a letter, and before a capital that follows a small letter.
+/// Splits a name at anything but a letter, and before a capital that follows a small letter.
 fn words(name: &str) -> Vec<String> {
     let (mut spaced, mut previous) = (String::new(), ' ');
     for letter in name.chars() {
-        spaced.extend((previous.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        if previous.is_lowercase() && letter.is_uppercase() {
+            spaced.push(' ');
+        }
         spaced.push(if letter.is_alphabetic() { letter } else { ' ' });
         previous = letter;
     }
     spaced.to_lowercase().split_whitespace().map(String::from).collect()
 }
 
-/// `is_listed` tells whether some dataset's attributes have given a name as a coordinate.
+/// Whether a dataset's path suggests a coordinate. `is_listed` tells whether some dataset's attributes have given a
+/// name as a coordinate.
 pub fn is_named_as_one(path: &str, is_listed: impl Fn(&str) -> bool) -> bool {
     let path = netcdf_path(path);
     let (groups, name) = path.rsplit_once('/').unwrap_or(("", &path));
@@ -44,11 +48,12 @@ pub fn is_named_as_one(path: &str, is_listed: impl Fn(&str) -> bool) -> bool {
         || is_listed(name)
 }
 
-/// The bounds of a coordinate are a list of pairs.
+/// Whether an extent is that of a coordinate's bounds, which are a list of pairs.
 pub fn is_shaped_as_one(extent: &[u64]) -> bool {
     matches!(extent, [_, 2])
 }
 
+/// Whether a dataset's attributes, or its name, show it to be a coordinate.
 pub fn is_declared_as_one(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> bool {
     let text = |name| hdf5.text_attribute(dataset, name).unwrap_or_default().to_lowercase();
     let (units, standard) = (text(c"units"), text(c"standard_name"));
@@ -65,7 +70,7 @@ pub fn is_declared_as_one(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -
         || is_named_as_one(&hdf5.dataset_name(dataset), |name| rules.is_listed_coordinate(name))
 }
 
-/// Takes in an attribute that the program has just written.
+/// Takes note of any coordinates that are listed in an attribute which the program has just written.
 pub fn note(rules: &Rules, hdf5: &dyn Metadata, attribute: Handle) {
     if LISTS.contains(&&*hdf5.attribute_name(attribute))
         && let Ok(text) = hdf5.attribute_text(attribute)

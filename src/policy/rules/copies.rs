@@ -1,4 +1,4 @@
-//! Passes a record on to a dataset that is created with a changed one's creation list, as `h5repack` makes a copy.
+//! Passes a record on to a dataset that is created with a changed dataset's creation list, as `h5repack` makes a copy.
 
 use h5jet_hdf5::abi::{self, Hid};
 use h5jet_hdf5::{Creation, Handle, ObjectAt};
@@ -11,7 +11,7 @@ fn filters_line(list: &Creation) -> Option<String> {
     Some(format!("{:?}", list.filters().ok()?))
 }
 
-/// Attaches the record to `list`, which HDF5 has just copied from the dataset, if that shows the rule's filters.
+/// Attaches the record to `list`, which HDF5 has just copied from the dataset, if the list shows the rule's filters.
 pub fn label(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) {
     if let Ok(list) = hdf5.borrow_creation(list)
         && list.has_filters()
@@ -24,14 +24,15 @@ pub fn label(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) {
     }
 }
 
-/// Gives a new dataset the record that came with its creation list, unless the filters have been changed since or a rule
-/// keeps it. Returns whether it is such a copy.
+/// Gives a new dataset the record that came with its creation list, unless the filters have been changed since or a
+/// `keep` rule matches the dataset. Returns whether the dataset is such a copy.
 pub fn inherit(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) -> bool {
     let record = || {
         let list = hdf5.borrow_creation(list).ok()?;
         let label = list.label()?;
         let is_same = label.lines().next()? == filters_line(&list)? && !hdf5.is_mpi(dataset, abi::ID_DATASET).ok()?;
-        Record::parse(&label).filter(|_| is_same && Record::of(rules, hdf5, dataset).is_none())
+        let record = Record::parse(&label)?;
+        if is_same && Record::of(rules, hdf5, dataset).is_none() { Some(record) } else { None }
     };
     let Some(record) = record() else { return false };
     let name = hdf5.dataset_name(dataset);

@@ -9,13 +9,13 @@ use h5jet_hdf5::{Creation, Failed, Handle, ObjectAt, StorageLayout, TypeFacts};
 
 use super::{Record, Rules, coordinates, forms, record};
 use crate::policy::hdf5::Metadata;
-use crate::runtime::report::rules::{ALREADY, KEPT, Outcome};
+use crate::runtime::report::rules::{ALREADY, KEPT, RuleOutcome};
 use crate::runtime::settings::rules::Rule;
 use crate::runtime::stderr::warn;
 
-/// What every HDF5's default chunk cache can hold.
+/// The largest chunk that a contiguous dataset is given, which every HDF5's default chunk cache can hold.
 const CHUNK_BYTES: u64 = 1 << 20;
-/// A chunk index takes more than this.
+/// The size of the smallest contiguous dataset that is given chunks. A chunk index takes more than this.
 const MIN_BYTES: u64 = 2048;
 
 /// The arguments of the program's call.
@@ -38,7 +38,7 @@ pub struct Attempt {
 /// Why a dataset is left as the program wants it.
 pub enum Obstacle {
     Unsuitable(&'static str),
-    /// One that the user would not expect, and so is told of.
+    /// An obstacle that the user would not expect, and so is told of.
     Fault(String),
 }
 
@@ -48,7 +48,7 @@ impl From<Failed> for Obstacle {
     }
 }
 
-/// Creates the dataset as the first rule that matches it says. None if no rule does.
+/// Creates the dataset as the first rule that matches it says. Returns none if no rule matches.
 pub fn attempt(
     rules: &Rules,
     hdf5: &dyn Metadata,
@@ -57,11 +57,15 @@ pub fn attempt(
 ) -> Option<Attempt> {
     rules.runtime.report.note_writer();
     let path = new.name.and_then(|name| hdf5.path_of(new.parent, new.parent_kind, name));
-    let (datatype, shown) = (hdf5.type_facts(new.datatype).ok()?, path.as_deref().unwrap_or("a dataset with no name"));
-    let must_stay_exact = match datatype.is_float {
-        false => Some("not of 32- or 64-bit floats"),
-        // Queries compare these with the table's own values.
-        true => shown.contains("/_i_").then_some("in a PyTables index"),
+    let datatype = hdf5.type_facts(new.datatype).ok()?;
+    let shown = path.as_deref().unwrap_or("a dataset with no name");
+    let must_stay_exact = if !datatype.is_float {
+        Some("not of 32- or 64-bit floats")
+    } else if shown.contains("/_i_") {
+        // Queries compare an index's values with the table's own.
+        Some("in a PyTables index")
+    } else {
+        None
     };
     let may_be_coordinate = || match &path {
         None => Some("without a name, and so perhaps a coordinate"),
@@ -72,15 +76,28 @@ pub fn attempt(
         }
     };
     for (number, rule) in rules.list().iter().enumerate() {
-        if !path.as_ref().map_or_else(|| takes_nameless(rules, number), |path| rule.matches(path)) {
+        let is_match = match &path {
+            Some(path) => rule.matches(path),
+            None => takes_nameless(rules, number),
+        };
+        if !is_match {
             continue;
         }
-        let objection = || must_stay_exact.or_else(|| may_be_coordinate().filter(|_| !rule.names_one()));
-        if let Some(why) = rule.is_lossy().then(objection).flatten() {
-            rules.runtime.report.count_rule(number, Outcome::LeftAlone(why));
+        let objection = || {
+            if must_stay_exact.is_some() {
+                return must_stay_exact;
+            }
+            let why = may_be_coordinate()?;
+            if rule.names_one() { None } else { Some(why) }
+        };
+        if rule.is_lossy()
+            && let Some(why) = objection()
+        {
+            rules.runtime.report.count_rule(number, RuleOutcome::LeftAlone(why));
             continue;
         }
-        let created = prepare(hdf5, rule, new, &datatype).and_then(|(list, record)| {
+        let create_changed = || {
+            let (list, record) = prepare(hdf5, rule, new, &datatype)?;
             let refused = || Obstacle::Fault(format!("HDF5 refused the filters: {}", hdf5.last_cause()));
             let dataset = create(list.id()).ok_or_else(refused)?;
             if hdf5.set_comment(ObjectAt::dataset(dataset), &record.line()).is_err() {
@@ -89,15 +106,18 @@ pub fn attempt(
                 ));
             }
             Ok(dataset)
-        });
+        };
+        let created = create_changed();
         return Some(Attempt { rule: number, path: shown.into(), created });
     }
     None
 }
 
-/// A dataset that is named later could come to have any name, including one that an earlier rule is there to spare.
+/// Whether the rule at position `number` matches a dataset without a name. Such a dataset could later get any name,
+/// including a name that an earlier rule is there to spare.
 fn takes_nameless(rules: &Rules, number: usize) -> bool {
-    let (rule, mut earlier) = (&rules.list()[number], rules.list()[..number].iter().filter(|rule| !rule.matches_all()));
+    let rule = &rules.list()[number];
+    let mut earlier = rules.list()[..number].iter().filter(|rule| !rule.matches_all());
     if rule.is_lossy() || !rule.matches_all() {
         rules.warn_of_nameless();
     }
@@ -108,9 +128,9 @@ impl Attempt {
     /// Counts the outcome, once the dataset exists one way or the other.
     pub fn report(self, rules: &Rules) {
         let outcome = match &self.created {
-            Ok(_) => Outcome::Changed,
-            Err(Obstacle::Unsuitable(why)) => Outcome::LeftAlone(why),
-            Err(Obstacle::Fault(why)) => Outcome::LeftAlone(why),
+            Ok(_) => RuleOutcome::Changed,
+            Err(Obstacle::Unsuitable(why)) => RuleOutcome::LeftAlone(why),
+            Err(Obstacle::Fault(why)) => RuleOutcome::LeftAlone(why),
         };
         let is_first = rules.runtime.report.count_rule(self.rule, outcome) == 1;
         if is_first && let Err(Obstacle::Fault(why)) = &self.created {
@@ -123,6 +143,7 @@ impl Attempt {
     }
 }
 
+/// Makes the creation list and the record for a dataset that `rule` is to change.
 fn prepare<'c>(
     hdf5: &'c dyn Metadata,
     rule: &Rule,
@@ -131,17 +152,19 @@ fn prepare<'c>(
 ) -> Result<(Creation<'c>, Record), Obstacle> {
     let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(Obstacle::Unsuitable(otherwise)) };
     let filters = rule.filters.clone().ok_or(Obstacle::Unsuitable(KEPT))?;
-    // Ranks could no longer write it independently.
+    // Ranks could no longer write the dataset independently.
     require(!hdf5.is_mpi(new.parent, new.parent_kind)?, "on an MPI driver")?;
     require(datatype.is_plain, "of a variable-length or reference type")?;
-    let (list, (extent, max)) = (hdf5.copy_creation(new.creation)?, hdf5.extents_of(new.space)?);
-    let (layout, listed) = (list.layout()?, list.filters()?);
+    let list = hdf5.copy_creation(new.creation)?;
+    let (extent, max) = hdf5.extents_of(new.space)?;
+    let layout = list.layout()?;
+    let asked = list.filters()?;
     require(layout != StorageLayout::Other, "compact, virtual or external")?;
     require(!extent.is_empty(), "scalar or null")?;
     let bytes = |shape: &[u64]| volume(shape).unwrap_or(u64::MAX).saturating_mul(datatype.size as u64);
     let chunk = if layout == StorageLayout::Contiguous {
-        // HDF5 refuses these, and must go on doing so.
-        require(listed.is_empty() && max == extent, "not valid")?;
+        // HDF5 refuses a contiguous dataset that has filters or can grow, and must go on doing so.
+        require(asked.is_empty() && max == extent, "not valid")?;
         require(!filters.is_empty(), ALREADY)?;
         require(bytes(&extent) >= MIN_BYTES, "contiguous and under 2 KiB")?;
         require(!list.allocates_early()?, "contiguous and allocated early, as for writing around HDF5")?;
@@ -154,11 +177,10 @@ fn prepare<'c>(
     let chunk_bytes = chunk_bytes(&chunk, datatype.size).filter(|bytes| *bytes > 0);
     let chunk_bytes = chunk_bytes.ok_or(Obstacle::Unsuitable("with chunks over 1 GiB"))?;
 
-    let foreign = Obstacle::Unsuitable("with filters of its own that h5jet cannot undo");
-    let asked = Some(listed).filter(|listed| listed.iter().all(FilterSpec::has_all_parameters));
+    let foreign = "with filters of its own that h5jet cannot undo";
+    require(asked.iter().all(FilterSpec::has_all_parameters), foreign)?;
     let complete = |filter: &FilterSpec| record::completed(filter, datatype.size, chunk_bytes);
-    let completed = asked.iter().flatten().map(complete).collect::<Option<Vec<_>>>();
-    let (asked, completed) = asked.zip(completed).ok_or(foreign)?;
+    let completed = asked.iter().map(complete).collect::<Option<Vec<_>>>().ok_or(Obstacle::Unsuitable(foreign))?;
     let filters = match layout {
         StorageLayout::Chunked => {
             forms::with_checksum(&completed, &filters, |it| complete(it).unwrap_or_else(|| it.clone()))
@@ -173,15 +195,16 @@ fn prepare<'c>(
     }
     list.set_chunk(Some(&chunk))?;
     list.set_filters(&filters)?;
-    let (asked, given) =
-        ((layout == StorageLayout::Chunked).then_some(completed), filters.iter().map(|f| f.id).collect());
+    let asked = (layout == StorageLayout::Chunked).then_some(completed);
+    let given = filters.iter().map(|f| f.id).collect();
     Ok((list, Record { rule: rule.text.clone(), asked, given }))
 }
 
-/// Whole rows, then whole planes, and so on, since that is the order in which a contiguous dataset is best used. The
-/// axis that does not fit is cut evenly.
+/// Chooses a chunk's shape: whole rows, then whole planes, and so on, since that is the order in which a contiguous
+/// dataset is best used. The axis that does not fit is cut evenly.
 fn chunk_for(extent: &[u64], element: usize) -> Dims {
-    let (mut chunk, mut room) = (Dims::from_slice(extent), (CHUNK_BYTES / element as u64).max(1));
+    let mut chunk = Dims::from_slice(extent);
+    let mut room = (CHUNK_BYTES / element as u64).max(1);
     for len in chunk.iter_mut().rev() {
         (*len, room) = (len.div_ceil(len.div_ceil(room)), (room / *len).max(1));
     }

@@ -1,7 +1,7 @@
 //! Keeps a changed dataset right for a program that filters chunks itself, whether or not this run has rules.
 //!
 //! Such a program either assumes the filters that it asked for, or looks them up. A chunk that it writes is tried both
-//! ways. Nothing tells which it expects of a chunk that it reads, so that is refused.
+//! ways. Nothing tells which filters it expects in a chunk that it reads, so a direct read is refused.
 
 use std::sync::Arc;
 
@@ -27,7 +27,10 @@ pub fn handle(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, call: &ChunkC
         let given = hdf5.filters(dataset)?;
         match (&record.asked, call) {
             (Some(asked), _) if forms::are_alike(asked, &given) => Ok(false),
-            (Some(asked), ChunkCall::Write(chunk)) => write(rules, hdf5, dataset, chunk, asked, &given).map(|()| true),
+            (Some(asked), ChunkCall::Write(chunk)) => {
+                write(rules, hdf5, dataset, chunk, asked, &given)?;
+                Ok(true)
+            }
             (Some(_), _) => Err(Refused(
                 "its chunks are not in the filters that were asked for, so they cannot be read directly; a program that \
                  looks the filters up can run with H5JET_DISABLE=1",
@@ -58,7 +61,8 @@ fn write(
         rules.runtime.report.notice(&notice);
         return Err(Refused("this HDF5 failed the test of direct chunk I/O"));
     }
-    let ((shape, element_bytes), (extent, max)) = (hdf5.chunk_shape(dataset)?, hdf5.extents(dataset)?);
+    let (shape, element_bytes) = hdf5.chunk_shape(dataset)?;
+    let (extent, max) = hdf5.extents(dataset)?;
     let grid = Grid { chunk: shape, max };
     let index =
         grid.chunk_at(&chunk.origin, &extent).ok_or(Refused("the offset is not that of a chunk within the extent"))?;
@@ -103,7 +107,7 @@ fn write(
     Ok(written?)
 }
 
-/// Returns none for no filters.
+/// The pipeline that decodes these filters; none if there are no filters.
 fn decoder(filters: &[FilterSpec], bytes: usize) -> Result<Option<Pipeline>, RuleConflict> {
     let stage = |filter: &FilterSpec| Some(Stage::unlisted(Filter::new(filter.id, &filter.parameters, None)?, true));
     let stages = filters.iter().map(stage).collect::<Option<Vec<_>>>().filter(|stages| stages.len() <= 32);
@@ -111,6 +115,7 @@ fn decoder(filters: &[FilterSpec], bytes: usize) -> Result<Option<Pipeline>, Rul
     Ok((!stages.is_empty()).then(|| Pipeline::new(stages, bytes)))
 }
 
+/// Decodes the program's chunk into `bytes` bytes.
 fn undo(
     pipeline: Option<&Pipeline>,
     chunk: &DirectChunk,

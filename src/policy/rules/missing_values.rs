@@ -1,7 +1,8 @@
-//! Finds the values that a lossy rule must keep: those to which netCDF's conventions give a meaning.
+//! Finds the values that a lossy rule must keep: the values to which netCDF's conventions give a meaning.
 //!
-//! HDF5 knows nothing of these attributes, and they are written after the dataset is created, too late to become its
-//! parameters. So they are read before the first write, and again once the program has written any attribute.
+//! HDF5 knows nothing of the attributes that give such values, and they are written after the dataset is created, too
+//! late to become its parameters. So they are read before the first write, and again once the program has written any
+//! attribute.
 
 use std::ffi::CStr;
 
@@ -23,37 +24,42 @@ pub struct Reading {
     pub name: String,
 }
 
-/// Takes in an attribute that the program has just written.
+/// Takes note of an attribute that the program has just written.
 pub fn note_attribute(rules: &Rules, hdf5: &dyn Metadata, attribute: Handle) {
     rules.note_attribute_written();
     coordinates::note(rules, hdf5, attribute);
 }
 
+/// Reads a dataset's marks from its attributes.
 pub fn read(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Reading {
     rules.note_marks_read();
-    let (epoch, found) = (
-        rules.attribute_epoch(),
-        hdf5.independent_metadata(dataset).and_then(|_independent| find(rules, hdf5, dataset)),
-    );
+    let epoch = rules.attribute_epoch();
+    let found = match hdf5.independent_metadata(dataset) {
+        Some(_independent) => find(rules, hdf5, dataset),
+        None => None,
+    };
     if found.is_some() {
         // The stand-alone plugin cannot see our marks.
         hdf5.use_our_fz();
     }
-    Reading { epoch, name: found.as_ref().map(|_| hdf5.dataset_name(dataset)).unwrap_or_default(), found }
+    let name = if found.is_some() { hdf5.dataset_name(dataset) } else { String::new() };
+    Reading { epoch, found, name }
 }
 
-/// Returns none unless a rule gave FZ to the dataset, or to the one that it is a copy of.
+/// Finds a dataset's FZ parameters and marks. Returns none unless a rule gave FZ to the dataset, or to the dataset that
+/// it is a copy of.
 pub fn find(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<(Parameters, Marks)> {
     let first = hdf5.filters(dataset).ok()?.into_iter().find(|first| first.id == id::FZ)?;
-    let (parameters, record) =
-        (fz::Filter::parse(&first.parameters).ok()?.parameters, Record::of(rules, hdf5, dataset));
+    let parameters = fz::Filter::parse(&first.parameters).ok()?.parameters;
+    let record = Record::of(rules, hdf5, dataset);
     if record.is_none() && !parameters.keeps_extremes() {
         return None;
     }
     let is_wildcard =
         record.and_then(|record| settings::rules::parse(&record.rule).ok()?.pop()).is_some_and(|it| !it.names_one());
     let numbers = |name: &CStr| {
-        let (bytes, element) = (hdf5.attribute_values(dataset, name).unwrap_or_default(), parameters.element);
+        let bytes = hdf5.attribute_values(dataset, name).unwrap_or_default();
+        let element = parameters.element;
         let numbers = bytes.chunks_exact(element.size()).map(|bytes| element.value(bytes));
         in_default_mode(|| numbers.filter(|number| !number.is_nan()).collect::<Vec<_>>())
     };

@@ -1,6 +1,7 @@
 //! `H5JET_COMPRESS`: gives new datasets the filters that the user chose, and keeps that from surprising the program.
 //!
-//! All of this reads the file, which may run the program's code. So it runs with the state unlocked, and knows nothing of it.
+//! These modules read the file, which may run the program's code. So they run with the state unlocked, and know nothing
+//! of the state.
 
 pub mod as_requested;
 mod coordinates;

@@ -1,5 +1,5 @@
-//! What a changed dataset says of the change, as the last line of its comment. Unlike an attribute, programs that list
-//! a dataset's contents do not meet it.
+//! The record of a rule's change, which is the last line of the dataset's comment. Programs that list a dataset's
+//! contents would meet an attribute, but do not meet a comment.
 
 use h5jet_core::codec::{Filter, FilterSpec, id};
 use h5jet_hdf5::{Handle, ObjectAt};
@@ -11,14 +11,14 @@ use crate::policy::hdf5::Metadata;
 
 const PREFIX: &str = "h5jet ";
 
-/// The record is stored in files: add keys, and change none.
+/// What a rule did to a dataset. The record is stored in files: add keys, and change none.
 #[derive(Deserialize, Serialize)]
 pub struct Record {
     pub rule: String,
     /// The filters that the program asked for; none if it asked for a contiguous dataset.
     #[serde(default, serialize_with = "write_filters", deserialize_with = "read_filters")]
     pub asked: Option<Vec<FilterSpec>>,
-    /// The ids of those that it got.
+    /// The ids of the filters that the dataset was given.
     pub given: Vec<u32>,
 }
 
@@ -42,6 +42,7 @@ fn read_filters<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<Filter
 }
 
 impl Record {
+    /// The record as a line of a comment.
     pub fn line(&self) -> String {
         PREFIX.to_owned() + &serde_json::to_string(self).expect("every key is a string")
     }
@@ -55,9 +56,12 @@ impl Record {
         Failure::ChangedByRule { name: hdf5.dataset_name(dataset), rule: self.rule, conflict }
     }
 
-    /// Returns none unless a rule has changed the dataset.
+    /// Reads a dataset's record. Returns none unless a rule has changed the dataset.
     pub fn of(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Record> {
-        let _independent = hdf5.independent_metadata(dataset).filter(|_| !rules.runtime.settings.disable)?;
+        let _independent = hdf5.independent_metadata(dataset)?;
+        if rules.runtime.settings.disable {
+            return None;
+        }
         let record = Record::parse(&hdf5.comment(ObjectAt::dataset(dataset)))?;
         // A program may have copied the comment to another dataset.
         let filters = hdf5.filters(dataset).ok()?;
@@ -65,16 +69,18 @@ impl Record {
     }
 }
 
-/// A program's filter with the parameters that HDF5 would have given it. None unless we can decode it, and it is lossless.
+/// A program's filter with the parameters that HDF5 would have given it. Returns none unless the filter is lossless and
+/// we can decode it.
 pub(super) fn completed(filter: &FilterSpec, element: usize, chunk_bytes: usize) -> Option<FilterSpec> {
     let (element, bytes) = (element as u32, chunk_bytes as u32);
     let parameters = match (filter.id, &filter.parameters[..]) {
         (id::DEFLATE | id::FLETCHER32 | id::LZ4 | id::ZSTD | id::LZF, given) => given.into(),
         (id::SHUFFLE, _) => vec![element],
         (id::BLOSC, given) => [&[2, 2, element, bytes], given.get(4..).unwrap_or_default()].concat(),
-        // Its plugins disagree on what more parameters would mean.
+        // Bitshuffle's plugins disagree on what more parameters would mean.
         (id::BITSHUFFLE, given) if given.len() <= 3 => [&[0, 5, element], given].concat(),
         _ => return None,
     };
-    Filter::new(filter.id, &parameters, None).map(|_| FilterSpec { parameters, ..filter.clone() })
+    let is_decodable = Filter::new(filter.id, &parameters, None).is_some();
+    is_decodable.then(|| FilterSpec { parameters, ..filter.clone() })
 }

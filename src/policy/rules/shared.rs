@@ -1,5 +1,5 @@
-//! The rules in force, and what has been learnt in applying them. Every copy of HDF5 in the process shares this, as they
-//! share the FZ filter's list of marks.
+//! The rules in force, and what has been learnt in applying them. Every copy of HDF5 in the process shares them, as it
+//! shares the FZ filter's list of marks.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -9,7 +9,7 @@ use crate::runtime::Runtime;
 use crate::runtime::settings::rules::Rule;
 
 const MAX_COORDINATES: usize = 4096;
-/// After this many warnings of marks that came too late, the user knows.
+/// The most warnings of marks that came too late. After so many, the user knows.
 const MAX_LATE_WARNINGS: u64 = 16;
 
 pub struct Rules {

@@ -5,7 +5,8 @@ use h5jet_hdf5::Reason;
 use super::row::Row;
 use super::units::size;
 
-/// Below this, HDF5's own work on each chunk, which only one thread can do, is a large share of the time.
+/// The chunk size below which HDF5's own work on each chunk, which only one thread can do, is a large share of the
+/// time.
 const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
@@ -44,18 +45,19 @@ const REMEDIES: [(Reason, &str); 19] = [
     (Reason::UndefinedFill, "An undefined fill value is left to HDF5: keep the default, or set one"),
 ];
 
-/// `has_one_core` is whether each process had only one thread.
+/// The advice that a report's rows and notices call for. `has_one_core` is whether each process had only one thread.
 pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<String> {
     let mut advice = Vec::new();
     if !rows.iter().any(Row::is_accelerated) {
-        let why = match rows.iter().all(|row| row.filters.is_empty()) {
-            _ if notices.iter().any(|notice| notice == DISABLED) => "",
-            _ if rows.is_empty() => {
-                " No read or write was seen in this process. If it was not workers that did them, \
-                 `h5jet doctor PROGRAM` may say why."
-            }
-            true => " No dataset is compressed, so there was nothing to speed up.",
-            false => "",
+        let why = if notices.iter().any(|notice| notice == DISABLED) {
+            ""
+        } else if rows.is_empty() {
+            " No read or write was seen in this process. If it was not workers that did them, \
+             `h5jet doctor PROGRAM` may say why."
+        } else if rows.iter().all(|row| row.filters.is_empty()) {
+            " No dataset is compressed, so there was nothing to speed up."
+        } else {
+            ""
         };
         advice.push(format!("Nothing was accelerated.{why}"));
     } else if has_one_core && rows.iter().all(|row| row.chunks_by_other_ranks == 0) {
@@ -69,7 +71,8 @@ pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<Strin
     let mut about = |applies: &dyn Fn(&Row) -> bool, text: &dyn Fn(&Row) -> String| {
         let mut found = rows.iter().filter(|row| applies(row));
         if let Some(first) = found.next() {
-            let others = Some(found.count()).filter(|n| *n > 0).map(|n| format!(" and {n} more")).unwrap_or_default();
+            let more = found.count();
+            let others = if more > 0 { format!(" and {more} more") } else { String::new() };
             advice.push(format!("{} ({}{others}).", text(first), first.name));
         }
     };

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::units::{counted, size};
 
-/// The times are by the device's clock, summed over batches, some of which overlap.
+/// The device's figures in the report. The times are by the device's clock, summed over batches, some of which overlap.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct DeviceRow {
     pub name: String,

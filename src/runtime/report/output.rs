@@ -9,16 +9,20 @@ use super::Report;
 use crate::runtime::settings::ReportTo;
 use crate::runtime::stderr::{print, warn};
 
-/// Writes the report. A forked child speaks only if it did something, and never over its
-/// parent's file. Nor does an idle process replace what another, such as its child, wrote after it `started`.
+/// Writes the report. A forked child writes one only if it did something, and never over its parent's file. Nor does an
+/// idle process replace what another, such as its child, wrote after it `started`.
 pub fn emit(report: &Report, destination: &ReportTo, started: SystemTime, forked: bool) {
     if forked && report.datasets.is_empty() {
         return;
     }
     match destination {
-        ReportTo::Stderr => drop(print(&report.table(false))),
-        // Opening it would truncate whichever file has descriptor 2 by now.
-        ReportTo::File(path) if is_stderr(path) => drop(print(&report.json())),
+        ReportTo::Stderr => {
+            print(&report.table(false));
+        }
+        // Opening the path would truncate whichever file has descriptor 2 by now.
+        ReportTo::File(path) if is_stderr(path) => {
+            print(&report.json());
+        }
         ReportTo::File(pattern) => {
             let path = with_process_id(pattern);
             let written_since = || Some(path.metadata().ok()?.modified().ok()? > started);
@@ -45,7 +49,7 @@ pub fn ends_on_stderr(destination: &ReportTo) -> bool {
     }
 }
 
-/// Replaces each `%p`.
+/// The path with this process's id in place of each `%p`.
 pub fn with_process_id(pattern: &Path) -> PathBuf {
     let mut path = Vec::new();
     for &byte in pattern.as_os_str().as_bytes() {

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use h5jet_core::meter::{Meters, Tally};
 use parking_lot::Mutex;
 
-use super::row::{PATIENCE, Row, Subject};
-use super::rules::{Outcome, RuleRow};
+use super::row::{LOCK_TIMEOUT, Row, Subject};
+use super::rules::{RuleOutcome, RuleRow};
 use super::summary::Report;
 use crate::runtime::settings::rules::Rule;
 use crate::runtime::stderr;
 
-/// Datasets past this many share one row, which bounds the report's memory. Those that could be accelerated are
+/// Datasets past this many share one row, which bounds the report's memory. Datasets that could be accelerated are
 /// counted apart from the rest, so that thousands of small unfiltered ones cannot crowd them out.
 const MAX_ROWS: usize = 4096;
 const OTHERS: &str = "(other datasets)";
@@ -24,13 +24,13 @@ pub struct Recorder {
     notices: Mutex<Vec<String>>,
     /// A row for each rule, in their order.
     rules: Mutex<Vec<RuleRow>>,
-    /// Whether the process has created a file or a dataset. One that only reads has no use for rules.
+    /// Whether the process has created a file or a dataset. A process that only reads has no use for rules.
     has_written: AtomicBool,
 }
 
 #[derive(Default)]
 struct Rows {
-    /// Each with its place in the order of first use.
+    /// Each row's place in the order of first use, and its tally.
     rows: HashMap<Subject, (usize, Arc<Tally>)>,
     /// How many rows are of datasets without filters, and with.
     counts: [usize; 2],
@@ -54,7 +54,7 @@ impl Recorder {
         self.rows.lock().tally(subject, &self.meters)
     }
 
-    /// Records something that concerns no one dataset, once.
+    /// Records a notice that concerns no one dataset, unless it has been recorded already.
     pub fn notice(&self, text: &str) {
         let mut notices = self.notices.lock();
         if !notices.iter().any(|known| known == text) {
@@ -68,9 +68,10 @@ impl Recorder {
         self.notice(text);
     }
 
-    /// Counts what the rule at this position did with a dataset. Returns how often it has now had this outcome.
-    pub fn count_rule(&self, rule: usize, outcome: Outcome) -> u64 {
-        self.rules.try_lock_for(PATIENCE).map_or(0, |mut rows| rows[rule].count(outcome))
+    /// Counts what the rule at this position did with a dataset. Returns how often the rule has now had this outcome.
+    pub fn count_rule(&self, rule: usize, outcome: RuleOutcome) -> u64 {
+        let Some(mut rows) = self.rules.try_lock_for(LOCK_TIMEOUT) else { return 0 };
+        rows[rule].count(outcome)
     }
 
     /// Takes note that the process has created a file or a dataset.
@@ -78,7 +79,7 @@ impl Recorder {
         self.has_written.store(true, Relaxed);
     }
 
-    /// Says on stderr which rules were in vain.
+    /// Says on stderr which rules had no effect.
     pub fn warn_of_idle_rules(&self) {
         if self.has_written.load(Relaxed) {
             for row in copy_of(&self.rules).iter().filter(|row| row.is_idle()) {
@@ -105,7 +106,7 @@ impl Recorder {
 
     /// The report so far, without the threads, the device or any advice.
     pub fn snapshot(&self) -> Report {
-        let all = self.rows.try_lock_for(PATIENCE);
+        let all = self.rows.try_lock_for(LOCK_TIMEOUT);
         let mut rows: Vec<_> = all.iter().flat_map(|all| &all.rows).collect();
         rows.sort_by_key(|(_, (place, _))| place);
         let rows = rows.into_iter().map(|(subject, (_, tally))| Row::new(subject.clone(), tally));
@@ -121,7 +122,7 @@ impl Recorder {
 }
 
 fn copy_of<T: Clone>(list: &Mutex<Vec<T>>) -> Vec<T> {
-    list.try_lock_for(PATIENCE).map(|list| list.clone()).unwrap_or_default()
+    list.try_lock_for(LOCK_TIMEOUT).map(|list| list.clone()).unwrap_or_default()
 }
 
 impl Rows {

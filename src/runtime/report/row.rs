@@ -7,7 +7,7 @@ use h5jet_core::meter::{Count, Tally};
 use serde::{Deserialize, Serialize};
 
 /// How long to wait for a lock. In a forked child its holder may not exist.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a row of the report is about.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -15,7 +15,7 @@ pub struct Subject {
     pub file: String,
     pub name: String,
     pub filters: Vec<String>,
-    /// The `H5JET_COMPRESS` rule that chose them.
+    /// The `H5JET_COMPRESS` rule that chose the filters.
     pub rule: Option<String>,
 }
 
@@ -49,6 +49,7 @@ pub struct Row {
     pub rule: Option<String>,
 }
 
+/// The number of reads, or of writes, that took each route.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Calls {
     pub accelerated: u64,
@@ -81,7 +82,11 @@ impl Row {
             chunks_decoded: tally.get(Count::ChunksDecoded),
             raw_bytes: tally.get(Count::RawBytes),
             stored_bytes: tally.get(Count::StoredBytes),
-            forwarded_because: tally.reasons(PATIENCE).into_iter().map(|(why, calls)| (why.into(), calls)).collect(),
+            forwarded_because: tally
+                .reasons(LOCK_TIMEOUT)
+                .into_iter()
+                .map(|(why, calls)| (why.into(), calls))
+                .collect(),
             chunk_bytes: tally.chunk_bytes(),
             chunks_evicted: tally.get(Count::ChunksEvicted),
             chunks_on_device: tally.get(Count::ChunksOnDevice),
@@ -92,7 +97,7 @@ impl Row {
         }
     }
 
-    /// Adds the other's counts, but not its time.
+    /// Adds another row's counts, but not its time.
     pub(super) fn absorb(&mut self, other: &Row) {
         for (calls, more) in [(&mut self.writes, &other.writes), (&mut self.reads, &other.reads)] {
             add(&mut calls.accelerated, more.accelerated);

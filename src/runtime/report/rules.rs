@@ -9,7 +9,8 @@ use super::units::counted;
 /// Reasons for leaving a dataset alone that are the rule's own wish.
 pub const KEPT: &str = "kept";
 pub const ALREADY: &str = "with those filters already";
-/// Further reasons are counted together, as HDF5's causes may each be different.
+/// The most reasons that a rule counts apart. Further reasons are counted together, as HDF5's causes may each be
+/// different.
 const MAX_REASONS: usize = 32;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -17,21 +18,22 @@ pub struct RuleRow {
     pub rule: String,
     pub lossy: bool,
     pub changed: u64,
-    /// Datasets that it matched and did not change, by reason.
+    /// How many datasets the rule matched and did not change, by reason.
     pub left_alone: BTreeMap<String, u64>,
 }
 
-pub enum Outcome<'a> {
+/// What a rule did with a dataset that it matched.
+pub enum RuleOutcome<'a> {
     Changed,
     LeftAlone(&'a str),
 }
 
 impl RuleRow {
-    /// Returns how often the rule has now had this outcome.
-    pub(super) fn count(&mut self, outcome: Outcome) -> u64 {
+    /// Counts an outcome, and returns how often the rule has now had it.
+    pub(super) fn count(&mut self, outcome: RuleOutcome) -> u64 {
         let count = match outcome {
-            Outcome::Changed => &mut self.changed,
-            Outcome::LeftAlone(why) => {
+            RuleOutcome::Changed => &mut self.changed,
+            RuleOutcome::LeftAlone(why) => {
                 let has_room = self.left_alone.len() < MAX_REASONS || self.left_alone.contains_key(why);
                 self.left_alone.entry(if has_room { why } else { "for other reasons" }.into()).or_default()
             }
@@ -40,7 +42,7 @@ impl RuleRow {
         *count
     }
 
-    /// Whether the rule has been in vain.
+    /// Whether the rule has had no effect.
     pub(super) fn is_idle(&self) -> bool {
         self.changed == 0 && !self.left_alone.contains_key(KEPT) && !self.left_alone.contains_key(ALREADY)
     }

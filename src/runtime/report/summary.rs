@@ -32,7 +32,7 @@ fn one() -> u64 {
 }
 
 impl Report {
-    /// That of a process in which no HDF5 loaded the connector.
+    /// The report of a process in which no HDF5 loaded the connector.
     pub fn of_nothing(notices: Vec<String>) -> Report {
         Report { processes: 1, notices, ..Report::default() }.advised()
     }

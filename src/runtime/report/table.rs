@@ -7,9 +7,9 @@ use super::summary::Report;
 use super::units::{counted, size};
 use crate::runtime::stderr::printable;
 
-/// Without `all`, the datasets that took longest get a line each, and the rest share one.
+/// The most lines in an abridged table. The datasets that took longest get a line each, and the rest share one.
 const MAX_LINES: usize = 30;
-/// A longer cell pushes the rest of its own line along, and no other.
+/// The widest column. A longer cell pushes the rest of its own line along, and no other.
 const MAX_WIDTH: usize = 60;
 const TITLES: [&str; 9] =
     ["dataset", "filters", "raw", "stored", "ratio", "waited", "writes", "reads", "forwarded because"];
@@ -59,7 +59,8 @@ fn abridged(rows: &[Row]) -> Vec<Row> {
 
 impl Report {
     fn title(&self) -> String {
-        let (threads, peak) = (counted(self.threads, "thread", "threads"), size(self.peak_bytes));
+        let threads = counted(self.threads, "thread", "threads");
+        let peak = size(self.peak_bytes);
         let processes = if self.processes == 1 { String::new() } else { format!("{} processes, ", self.processes) };
         let legend = if self.datasets.is_empty() { "" } else { "; writes and reads are accelerated/all" };
         format!("h5jet: {processes}{threads}, peak memory {peak}{legend}")
@@ -68,25 +69,33 @@ impl Report {
     /// The titles and the rows, if there are any.
     fn lines(&self, all: bool) -> Vec<[String; TITLES.len()]> {
         let rows = if self.datasets.len() > MAX_LINES && !all { &abridged(&self.datasets) } else { &self.datasets };
-        rows.first().map(|_| TITLES.map(String::from)).into_iter().chain(rows.iter().map(Row::cells)).collect()
+        if rows.is_empty() {
+            return Vec::new();
+        }
+        std::iter::once(TITLES.map(String::from)).chain(rows.iter().map(Row::cells)).collect()
     }
 
-    fn help(&self) -> Option<String> {
+    fn other_ranks_remark(&self) -> Option<String> {
         let mut sum = Row::default();
-        self.datasets.iter().for_each(|row| sum.absorb(row));
-        let (chunks, remote) = (counted(sum.chunks_by_other_ranks, "chunk", "chunks"), sum.chunks_by_other_nodes);
+        for row in &self.datasets {
+            sum.absorb(row);
+        }
+        let chunks = counted(sum.chunks_by_other_ranks, "chunk", "chunks");
+        let remote = sum.chunks_by_other_nodes;
         let remote = if remote > 0 { format!(", {remote} of them on other nodes") } else { String::new() };
         (sum.chunks_by_other_ranks > 0).then(|| format!("Other ranks compressed {chunks}{remote}"))
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {
         let rules = self.rules.iter().map(RuleRow::remark);
-        let activity = rules.chain(self.device.iter().map(DeviceRow::remark)).chain(self.help());
+        let activity = rules.chain(self.device.iter().map(DeviceRow::remark)).chain(self.other_ranks_remark());
         activity.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
     }
 
+    /// The report as text. With `all`, every dataset gets a line, however many there are.
     pub fn table(&self, all: bool) -> String {
-        let (mut text, lines) = (self.title(), self.lines(all));
+        let mut text = self.title();
+        let lines = self.lines(all);
         let lengths = |column: usize| lines.iter().map(move |line| line[column].chars().count().min(MAX_WIDTH));
         let widths: Vec<_> = (0..TITLES.len()).map(|column| lengths(column).max().unwrap_or(0)).collect();
         for line in &lines {
@@ -99,7 +108,8 @@ impl Report {
         text + "\n"
     }
 
-    /// For notebooks, which would take text between dollar signs for mathematics.
+    /// The report as HTML for notebooks. Dollar signs are set apart, since a notebook would take text between them for
+    /// mathematics.
     pub fn html(&self) -> String {
         let tagged = |tag: &str, text: &str| {
             let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('$', "<span>$</span>");

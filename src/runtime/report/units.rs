@@ -1,5 +1,6 @@
 //! Numbers as the report words them.
 
+/// A number of bytes in binary units, such as `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     match ["B", "KiB", "MiB", "GiB", "TiB"][power as usize] {

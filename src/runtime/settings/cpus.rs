@@ -1,6 +1,6 @@
 //! How many CPUs are ours to use.
 
-use super::job::Job;
+use super::job::ParallelJob;
 
 /// The CPUs that affinity, the cgroup quota, Slurm and the node's other MPI ranks leave us.
 pub fn usable() -> usize {
@@ -9,13 +9,14 @@ pub fn usable() -> usize {
         return 1;
     }
     // The standard library takes the smaller of the affinity mask and the quota.
-    usable_in(&Job::own(), std::thread::available_parallelism().map_or(1, usize::from))
+    usable_in(&ParallelJob::own(), std::thread::available_parallelism().map_or(1, usize::from))
 }
 
-/// Divides the job's CPUs on this node among its ranks. A rank that is bound to some of them keeps those, unless the
-/// masks must overlap, as when many ranks are bound to one socket.
-fn usable_in(job: &Job, allowed: usize) -> usize {
-    let (ranks, granted) = (job.local_ranks(), granted_by_slurm(job));
+/// Divides the job's CPUs on this node among its ranks. A rank that is bound to some CPUs keeps them, unless the masks
+/// must overlap, as when many ranks are bound to one socket.
+fn usable_in(job: &ParallelJob, allowed: usize) -> usize {
+    let ranks = job.local_ranks();
+    let granted = granted_by_slurm(job);
     if ranks == 1 {
         return allowed.min(granted.unwrap_or(allowed));
     }
@@ -30,8 +31,8 @@ fn usable_in(job: &Job, allowed: usize) -> usize {
     allowed.min(shared / ranks).max(1)
 }
 
-/// What Slurm gave this node's ranks in all. A cluster need not enforce that through affinity.
-fn granted_by_slurm(job: &Job) -> Option<usize> {
+/// The number of CPUs that Slurm gave this node's ranks in all. A cluster need not enforce that through affinity.
+fn granted_by_slurm(job: &ParallelJob) -> Option<usize> {
     let count = |name| job.number(name).filter(|count| *count > 0);
     let on_node = count("SLURM_CPUS_ON_NODE");
     let for_tasks = count("SLURM_CPUS_PER_TASK").map(|each| each.saturating_mul(job.local_ranks()));
@@ -39,14 +40,15 @@ fn granted_by_slurm(job: &Job) -> Option<usize> {
     if job.is_slurm_task() { on_node.into_iter().chain(for_tasks).min() } else { on_node.or(for_tasks) }
 }
 
-/// A launcher binds its children but not itself. If `hidepid` or a PID namespace hides it, we take the CPUs that it could
-/// have had. Process 1 counts as hidden, since it may be a container's init, and as bound as we are.
-fn launchers_cpus(job: &Job) -> Option<usize> {
+/// The number of CPUs in the launcher's mask, since a launcher binds its children but not itself. If `hidepid` or a PID
+/// namespace hides the launcher, we take the CPUs that it could have had. Process 1 counts as hidden, since it may be a
+/// container's init, and as bound as we are.
+fn launchers_cpus(job: &ParallelJob) -> Option<usize> {
     let launcher = job.launcher().filter(|id| id != "1");
     launcher.and_then(|id| mask_of(job, &id)).or_else(|| cpuset(job)).or_else(|| online(job))
 }
 
-fn mask_of(job: &Job, process: &str) -> Option<usize> {
+fn mask_of(job: &ParallelJob, process: &str) -> Option<usize> {
     let mask = job.proc.status(process, "Cpus_allowed")?;
     let set: u32 = mask.chars().filter_map(|c| c.to_digit(16)).map(u32::count_ones).sum();
     // The mask can name CPUs that could be plugged in, but are not.
@@ -54,17 +56,17 @@ fn mask_of(job: &Job, process: &str) -> Option<usize> {
 }
 
 /// The CPUs of our cgroup, in version 2 or 1.
-fn cpuset(job: &Job) -> Option<usize> {
+fn cpuset(job: &ParallelJob) -> Option<usize> {
     let group = job.proc.own_cpuset()?;
     let listed = |mount: &str, name: &str| count_of(&job.proc.read(format!("{mount}{group}/{name}"))?);
     listed("sys/fs/cgroup", "cpuset.cpus.effective").or_else(|| listed("sys/fs/cgroup/cpuset", "cpuset.effective_cpus"))
 }
 
-fn online(job: &Job) -> Option<usize> {
+fn online(job: &ParallelJob) -> Option<usize> {
     count_of(&job.proc.read("sys/devices/system/cpu/online")?)
 }
 
-/// Reads a list such as `0-3,8`.
+/// Counts the CPUs in a list such as `0-3,8`.
 fn count_of(list: &str) -> Option<usize> {
     let width = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -83,7 +85,7 @@ mod tests {
     struct Node(tempfile::TempDir);
 
     impl Node {
-        /// We are bound to `own` CPUs.
+        /// A node on which this process is bound to `own` CPUs.
         fn new(own: usize, parent: u32) -> Node {
             let node = Node(tempfile::tempdir().unwrap());
             node.file("sys/devices/system/cpu/online", "0-63\n").process("self", own, parent, "")
@@ -102,7 +104,7 @@ mod tests {
         }
 
         fn usable(&self, allowed: usize, variables: &str) -> usize {
-            usable_in(&Job::at(self.0.path(), variables.split(' ')), allowed)
+            usable_in(&ParallelJob::at(self.0.path(), variables.split(' ')), allowed)
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use h5jet_core::codec::{FilterSpec, fz, id};
 use wildmatch::WildMatch;
 
 use super::Parsed;
-use h5jet_core::codec::{FilterSpec, fz, id};
 
 const MAX_RULES: usize = 256;
 const MAX_RULE_BYTES: usize = 1024;
@@ -15,12 +15,13 @@ const FILTERS: &str = "filters from fz, shuffle, deflate, zstd, lz4, lzf, bzip2,
                        with + between them; or none, or keep";
 const FZ: &str = "fz first, with a bound that is finite and above zero: fz:abs=0.01, or fz:abs=0.01,zstd,sentinel=-999";
 
+/// A pattern for datasets' paths, and the filters that the matching datasets get.
 #[derive(Debug)]
 pub struct Rule {
-    /// As the user wrote it.
+    /// The rule as the user wrote it.
     pub text: String,
     pattern: WildMatch,
-    /// None keeps the program's.
+    /// The filters to give; none for a rule that keeps the program's filters.
     pub filters: Option<Vec<FilterSpec>>,
 }
 
@@ -33,7 +34,7 @@ impl Rule {
         matches!(self.pattern.pattern_chars(), ['*'] | ['/', '*'] | ['*', '/', '*'])
     }
 
-    /// Whether its pattern spells out a dataset's own name, in whatever group.
+    /// Whether the pattern spells out a dataset's own name, in whatever group.
     pub fn names_one(&self) -> bool {
         !self.pattern.pattern_chars().iter().rev().take_while(|c| **c != '/').any(|c| matches!(c, '*' | '?'))
     }
@@ -43,12 +44,14 @@ impl Rule {
     }
 }
 
-/// A dataset's path as netCDF shows it. A variable that only shares its name with a dimension is stored under another.
+/// A dataset's path as netCDF shows it. A variable that only shares its name with a dimension is stored under another
+/// name.
 pub fn netcdf_path(path: &str) -> String {
     path.replace("/_nc4_non_coord_", "/")
 }
 
-/// One bad rule voids all: without it, a later lossy one could take the datasets that it was meant to spare.
+/// Parses a list of rules. One bad rule voids them all, or a later lossy rule could take the datasets that the bad one
+/// was meant to spare.
 pub fn parse(value: &str) -> Parsed<Vec<Rule>> {
     let texts: Vec<_> = value.split([';', '\n', '\r']).map(|text| text.trim().trim_start_matches('\u{feff}')).collect();
     let texts: Vec<_> = texts.into_iter().filter(|text| !text.is_empty()).collect();
@@ -77,7 +80,7 @@ fn rule(text: &str) -> Parsed<Rule> {
     if ids.len() > MAX_FILTERS || (1..ids.len()).any(|i| ids[..i].contains(&ids[i])) {
         return Err("at most 8 filters in a rule, each of them once");
     }
-    // It fails on anything but whole elements.
+    // Bitshuffle fails on anything but whole elements.
     if ids.iter().skip_while(|id| **id == id::SHUFFLE).skip(1).any(|id| *id == id::BITSHUFFLE) {
         return Err("bitshuffle before any other filter");
     }
@@ -85,7 +88,7 @@ fn rule(text: &str) -> Parsed<Rule> {
     Ok(Rule { text: text.into(), pattern: WildMatch::new(&format!("{anywhere}{pattern}")), filters })
 }
 
-/// At each `+` that is not part of a number.
+/// Splits a rule's filters at each `+` that is not part of a number.
 fn split_filters(text: &str) -> Vec<&str> {
     let (mut filters, mut start) = (Vec::new(), 0);
     for (at, _) in text.match_indices('+') {
@@ -123,7 +126,7 @@ fn filter(text: &str) -> Parsed<FilterSpec> {
         (id::FZ, _) => fz(&options).ok_or(FZ)?.keeping_extremes().words().into(),
         _ => return Err(FILTERS),
     };
-    // These two fail on data that does not compress.
+    // LZF and Blosc fail on data that does not compress.
     Ok(FilterSpec::new(id, matches!(id, id::DEFLATE | id::SHUFFLE | id::LZF | id::BLOSC), parameters))
 }
 

@@ -21,6 +21,7 @@ pub enum ReportTo {
     File(PathBuf),
 }
 
+/// Which implementation of deflate runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Deflate {
     #[default]
@@ -29,11 +30,12 @@ pub enum Deflate {
     Exact,
 }
 
+/// The device that `H5JET_DEVICE` asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DeviceChoice {
     #[default]
     Cpu,
-    /// The first that can serve.
+    /// The first GPU that can serve.
     Gpu,
     /// Any OpenCL device, by its place in `doctor`'s list.
     Numbered(usize),
@@ -67,10 +69,10 @@ pub struct Settings {
     pub compress: Vec<rules::Rule>,
     pub device: DeviceChoice,
     pub ranks: Ranks,
-    /// Processes that give the same name help each other, whoever launched them.
+    /// A name for the node. Processes that give the same name help each other, whoever launched them.
     pub node: Option<String>,
     pub report: Option<ReportTo>,
-    /// `%p` stands for the process id.
+    /// The trace's path, in which `%p` stands for the process id.
     pub trace: Option<PathBuf>,
     pub progress: bool,
     pub log: Option<Targets>,
@@ -83,7 +85,7 @@ impl Settings {
         if self.disable { &[] } else { &self.compress }
     }
 
-    /// The settings in an environment, and its mistakes. `threads` is the default.
+    /// The settings in an environment, and its mistakes. `threads` is the default number of threads.
     pub fn parse<S: AsRef<OsStr>>(
         variables: impl IntoIterator<Item = (S, S)>,
         threads: usize,
@@ -93,35 +95,39 @@ impl Settings {
         for (name, raw) in variables {
             let (name, value) = (name.as_ref().to_string_lossy(), raw.as_ref().to_string_lossy());
             let value = value.trim();
-            let Some(key) = name.strip_prefix("H5JET_").filter(|_| !value.is_empty()) else { continue };
-            let outcome = match key {
-                "THREADS" => thread_count(value).map(|n| settings.threads = n),
-                "MEMORY" => size(value).map(|n| settings.memory = Some(n)),
-                "WRITE_BEHIND" => switch(value).map(|on| settings.write_behind = on),
-                "DEFLATE" => deflate(value).map(|mode| settings.deflate = mode),
-                "PARALLEL_FILTERS" => filter_ids(value).map(|ids| settings.parallel_filters = ids),
-                "COMPRESS" => compress(value).map(|rules| settings.compress = rules),
-                "DEVICE" => device(value).map(|choice| settings.device = choice),
-                "RANKS" => ranks(value).map(|reach| settings.ranks = reach),
-                "NODE" => node(value).map(|name| settings.node = Some(name)),
-                "DISABLE" => switch(value).map(|on| settings.disable = on),
-                "PROGRESS" => switch(value).map(|on| settings.progress = on),
-                "TRACE" => trace_to(value, raw.as_ref()).map(|path| settings.trace = path),
-                "LOG" => log_filter(value).map(|filter| settings.log = filter),
-                "REPORT" => {
-                    settings.report = report_to(value, raw.as_ref());
-                    Ok(())
-                }
-                _ => {
-                    mistakes.push(format!("{name} is not a setting; the settings are {NAMES}"));
-                    continue;
-                }
-            };
-            if let Err(accepted) = outcome {
-                mistakes.push(format!("{name}={value} is not valid; give {accepted}"));
+            let Some(key) = name.strip_prefix("H5JET_") else { continue };
+            if value.is_empty() {
+                continue;
+            }
+            match settings.set(key, value, raw.as_ref()) {
+                Ok(true) => {}
+                Ok(false) => mistakes.push(format!("{name} is not a setting; the settings are {NAMES}")),
+                Err(accepted) => mistakes.push(format!("{name}={value} is not valid; give {accepted}")),
             }
         }
         (settings, mistakes)
+    }
+
+    /// Applies the variable `H5JET_<key>`, whose trimmed text is `value`. Returns whether there is such a setting.
+    fn set(&mut self, key: &str, value: &str, raw: &OsStr) -> Parsed<bool> {
+        match key {
+            "THREADS" => self.threads = thread_count(value)?,
+            "MEMORY" => self.memory = Some(size(value)?),
+            "WRITE_BEHIND" => self.write_behind = switch(value)?,
+            "DEFLATE" => self.deflate = deflate(value)?,
+            "PARALLEL_FILTERS" => self.parallel_filters = filter_ids(value)?,
+            "COMPRESS" => self.compress = compress(value)?,
+            "DEVICE" => self.device = device(value)?,
+            "RANKS" => self.ranks = ranks(value)?,
+            "NODE" => self.node = Some(node(value)?),
+            "DISABLE" => self.disable = switch(value)?,
+            "PROGRESS" => self.progress = switch(value)?,
+            "TRACE" => self.trace = trace_to(value, raw)?,
+            "LOG" => self.log = log_filter(value)?,
+            "REPORT" => self.report = report_to(value, raw),
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 }
 
@@ -129,6 +135,7 @@ pub fn thread_count(value: &str) -> Parsed<usize> {
     value.parse().ok().filter(|n| (1..=MAX_THREADS).contains(n)).ok_or("a whole number from 1 to 1024")
 }
 
+/// Parses a size such as `512M` into bytes.
 pub fn size(value: &str) -> Parsed<usize> {
     const ACCEPTED: &str = "a size such as 512M, 2GiB or 1.5g, from 1 byte to 1024T";
     let value = value.to_ascii_lowercase();
@@ -153,6 +160,7 @@ fn deflate(value: &str) -> Parsed<Deflate> {
     }
 }
 
+/// Parses the rules of `H5JET_COMPRESS`.
 pub fn compress(value: &str) -> Parsed<Vec<rules::Rule>> {
     if switch(value) == Ok(false) || value.eq_ignore_ascii_case("none") {
         return Ok(Vec::new());
@@ -182,7 +190,7 @@ pub fn ranks(value: &str) -> Parsed<Ranks> {
 }
 
 fn node(value: &str) -> Parsed<String> {
-    // It is part of a socket's address.
+    // The name is part of a socket's address.
     if value.len() <= 64 { Ok(value.into()) } else { Err("a name of up to 64 bytes") }
 }
 
@@ -225,7 +233,7 @@ fn trace_to(value: &str, raw: &OsStr) -> Parsed<Option<PathBuf>> {
     }
 }
 
-/// It is made absolute, as the program may change directory.
+/// The path in a setting, made absolute, as the program may change directory.
 fn path(value: &str, raw: &OsStr) -> PathBuf {
     let path = if raw.to_str().is_some() { PathBuf::from(value) } else { PathBuf::from(raw) };
     std::path::absolute(&path).unwrap_or(path)
