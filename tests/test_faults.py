@@ -5,7 +5,7 @@ import zlib
 
 import capi
 import numpy as np
-from capi import DEFLATE, FLETCHER32, LZ4, ZSTD, attempt
+from capi import DEFLATE, FLETCHER32, LZ4, SCALEOFFSET, ZSTD, attempt
 
 DAMAGE = {
     "cut deflate": ((DEFLATE, 4), lambda good: good[:-9]),
@@ -45,6 +45,24 @@ def test_damaged_chunks_fail_the_calls_that_need_them_and_no_others(run, library
             assert "filter returned failure" in stack[0] or "size is incorrect" in stack[0]
     assert outcome.report["peak_bytes"] < 4 << 20
     assert outcome.stderr == ""
+
+
+@pytest.mark.parametrize("library", ["1.14.0"], indirect=True)
+def test_a_filter_that_reads_past_a_cut_chunk_finds_none_of_the_processs_old_data(run, library):
+    """This build's scale-offset filter does not check its input's length."""
+
+    def program(library):
+        h, values = capi.Hdf5(library), np.arange(4000, dtype="i4") % 1000
+        dataset = h.create(h.create_file("x.h5"), "x", values.shape, (2000,), filters=((SCALEOFFSET, 2, 0),))
+        h.write(dataset, values)
+        h.write_chunk(dataset, (0,), h.read_chunk(dataset, (0,))[1][:100])
+        return h.read(dataset)
+
+    # glibc then fills each new allocation with a pattern.
+    outcome = run(program, library, MALLOC_PERTURB_="165")
+    assert outcome.row()["chunks_decoded"] == 2
+    assert outcome.value[:50].tolist() == list(range(50))
+    assert not outcome.value[100:2000].any()
 
 
 def test_h5py_raises_what_it_raises_on_stock(run):

@@ -96,14 +96,14 @@ impl FilterRunner {
     }
 
     /// Runs the filter on a copy of `input`. The filter may read up to `reach` bytes of its buffer, whatever the
-    /// input's length.
+    /// input's length. Those past the input are zero, or the process's old data could come back as values.
     fn run(&self, mode: ShimMode, direction: c_uint, input: &[u8], reach: usize) -> Result<Allocation, Error> {
         if input.is_empty() || mode == ShimMode::Serve && self.calls_hdf5.load(Relaxed) {
             return Err(Error::NeedsHdf5);
         }
         let (mut size, room) = (input.len(), input.len().max(reach) + SLACK);
         // SAFETY: no preconditions.
-        let mut data = Allocation { start: unsafe { libc::malloc(room) }, len: 0 };
+        let mut data = Allocation { start: unsafe { libc::calloc(room, 1) }, len: 0 };
         if data.start.is_null() {
             return Err(OutOfMemory(room).into());
         }
@@ -112,7 +112,7 @@ impl FilterRunner {
         // SAFETY: the allocation has room, and whoever made this answers for the function.
         unsafe {
             data.start.copy_from_nonoverlapping(input.as_ptr().cast(), size);
-            data.start.add(size).write_bytes(0, SLACK);
+
             data.len = (self.function)(self.spec.flags | direction, count, values, size, &mut size, &mut data.start);
         }
         MODE.set(before);
