@@ -188,7 +188,7 @@ def test_one_decodes_only_the_chunks_that_the_program_asks_for(run, library):
 
     run.stock(write, library, plugin := unruly.build(run, library))
     outcome = run(program, library, plugin, **VOUCHED)
-    # One more is our rehearsal, on a chunk of its own making.
+    # One more is our trial run, on a chunk of its own making.
     assert outcome.row()["chunks_decoded"] == 20 and outcome.value <= 21
 
 

@@ -39,7 +39,7 @@ pub fn classes(native: Class, slot: usize) -> [Class; 2] {
 /// The function that tells a slot's connector that HDF5 is about to close.
 pub fn at_close(slot: usize) -> AtClose {
     unsafe extern "C" fn closing<const SLOT: usize>(_: *mut c_void) {
-        connector_in(SLOT).stop();
+        boundary::run_quietly(|| connector_in(SLOT).stop());
     }
     for_each_slot!(closing)[slot]
 }
@@ -72,7 +72,7 @@ macro_rules! entry {
 
 fn classes_for<const SLOT: usize>(native: Class) -> [Class; 2] {
     unsafe extern "C" fn initialize<const SLOT: usize>(_: Hid) -> Status {
-        connector_in(SLOT).start();
+        boundary::run_quietly(|| connector_in(SLOT).start());
         0
     }
     // Native's `terminate` would make HDF5 forget the real native connector.

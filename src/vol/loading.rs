@@ -27,7 +27,10 @@ pub enum Served {
 }
 
 /// The class for the HDF5 whose code is at `caller`. HDF5 asks again after every failed open, selected or not.
-pub fn load(caller: usize) -> *const c_void {
+///
+/// # Safety
+/// The code at `caller` must be calling us.
+pub unsafe fn load(caller: usize) -> *const c_void {
     let class = boundary::run(|| {
         start();
         let library = Library::containing(caller)?;

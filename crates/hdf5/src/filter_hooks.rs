@@ -90,12 +90,11 @@ impl Call {
     }
 }
 
-/// Runs `work`, during which `hooked_write` answers for the swapped filters on this thread. `work` must not unwind.
+/// Runs `work`, during which `hooked_write` answers for the swapped filters on this thread.
 pub fn with_hooks<T>(hooked_write: &mut HookedWrite, rescue: Option<&mut Rescue>, work: impl FnOnce() -> T) -> T {
     let before = CURRENT.replace(Some((hooked_write.into(), rescue.map(From::from))));
-    let result = work();
-    CURRENT.set(before);
-    result
+    scopeguard::defer!(CURRENT.set(before));
+    work()
 }
 
 /// The hook that HDF5 calls in place of the real function in slot `SLOT`.

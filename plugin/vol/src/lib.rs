@@ -29,7 +29,11 @@ extern "C" fn type_for(caller: usize) -> c_int {
 }
 
 extern "C" fn class_for(caller: usize) -> *const c_void {
-    if h5jet::vol::is_zarr(caller) { (&raw const INERT_FILTER).cast() } else { h5jet::vol::load(caller) }
+    if h5jet::vol::is_zarr(caller) {
+        return (&raw const INERT_FILTER).cast();
+    }
+    // SAFETY: `caller` is the entry point's return address.
+    unsafe { h5jet::vol::load(caller) }
 }
 
 /// Registers the connector with the HDF5 whose code is at `caller`, for the preloaded library.

@@ -239,7 +239,8 @@ impl Merger {
         }
         let dataset = if is_safe { hdf5.open_if_linked(with.file, name, *token).ok() } else { None };
         let is_same = dataset.is_some_and(|dataset| has_plan(hdf5, dataset, plan));
-        let is_same_on_every_rank = !with.link.gather([is_same.into()])?.contains(&[0]);
+        let verdicts = with.link.gather([is_same.into()]);
+        let is_same_on_every_rank = verdicts.as_ref().is_ok_and(|all| !all.contains(&[0]));
         let outcome = match dataset {
             Some(dataset) if is_same_on_every_rank => plan.tally.timed(|| {
                 let mut batches = due.chunks(batch);
@@ -256,6 +257,8 @@ impl Merger {
             Some(own) => close(own),
             None => Ok(()),
         };
+        // A broken link is reported only now, so that the dataset has been closed.
+        verdicts?;
         // Otherwise a rank whose close failed would leave, while the others gathered for the next dataset.
         agreed(with.link, outcome.and(closed))
             .map_err(|cause| Failure::NotRecompressed { name: name.clone(), cause: Box::new(cause) })

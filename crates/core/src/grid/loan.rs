@@ -47,6 +47,8 @@ impl Loan {
     /// Lends the program's `buffer`, and returns both sides of the loan.
     ///
     /// # Safety
+    /// The mapping's selection must have been made with the mapping's own grid.
+    ///
     /// Until the loan is dropped, the elements of `buffer` that the mapping names must stay valid, and nothing else may
     /// write them. For a read they must also be writable, unread by others, and each named only once.
     pub unsafe fn new(mapping: Mapping, direction: Direction, buffer: *mut u8, tracer: Tracer) -> (Loan, Lent) {
