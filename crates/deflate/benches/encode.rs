@@ -1,4 +1,5 @@
-//! The encoder beside zlib and libdeflate, on a MiB of each of several kinds of data: `cargo bench -p h5jet-deflate [FILTER]`.
+//! The encoder beside zlib and libdeflate, on a MiB of each of several kinds of data:
+//! `cargo bench -p h5jet-deflate [FILTER]`.
 
 #[allow(dead_code)]
 #[path = "../tests/common/mod.rs"]

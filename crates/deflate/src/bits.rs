@@ -8,7 +8,7 @@ pub struct Bits<'a> {
 }
 
 impl<'a> Bits<'a> {
-    /// `output` needs eight bytes more than will be written.
+    /// Makes a writer into `output`, which needs eight bytes more than will be written.
     pub fn new(output: &'a mut [u8]) -> Bits<'a> {
         Bits { output, len: 0, pending: 0, count: 0 }
     }
@@ -26,7 +26,7 @@ impl<'a> Bits<'a> {
         self.count &= 7;
     }
 
-    /// Lends `write` a copy, whose fields the compiler can keep in registers.
+    /// Lends `write` a copy of the writer, whose fields the compiler can keep in registers.
     #[inline(always)]
     pub fn locally(&mut self, write: impl FnOnce(&mut Bits)) {
         let mut local = Bits { output: self.output, ..*self };

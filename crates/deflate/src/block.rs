@@ -5,15 +5,16 @@ use crate::cpu::{Cpu, compiled};
 use crate::huffman::{self, codes};
 use crate::tokens::{Counts, DISTANCES, END_OF_BLOCK, EXTRA_BITS, LENGTHS, SLOTS, SYMBOLS};
 
-/// One less than the format allows, so that two tokens fit one write, and four literals do.
+/// The longest code in bits. The limit is one less than the format allows, so that two tokens or four literals fit one
+/// write.
 const MAX_CODE: usize = 14;
 /// The order in which a header gives the lengths of its own code.
 const HEADER_ORDER: [usize; 19] = [16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15];
 const HEADER_EXTRA_BITS: [u32; 19] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 3, 7];
 
-type Lengths = [u8; SYMBOLS];
+type CodeLengths = [u8; SYMBOLS];
 
-const FIXED: Lengths = {
+const FIXED: CodeLengths = {
     let (mut lengths, mut symbol) = ([0; SYMBOLS], 0);
     while symbol < SYMBOLS {
         lengths[symbol] = match symbol {
@@ -45,7 +46,7 @@ fn entropy(counts: &Counts) -> u32 {
     huffman::estimate(&counts[..DISTANCES]) + huffman::estimate(&counts[DISTANCES..])
 }
 
-fn own_code(counts: &Counts) -> Lengths {
+fn own_code(counts: &Counts) -> CodeLengths {
     let mut lengths = [0; SYMBOLS];
     huffman::lengths(&counts[..DISTANCES], MAX_CODE, &mut lengths[..DISTANCES]);
     huffman::lengths(&counts[DISTANCES..], MAX_CODE, &mut lengths[DISTANCES..]);
@@ -53,7 +54,7 @@ fn own_code(counts: &Counts) -> Lengths {
 }
 
 #[inline(always)]
-fn bits_in(lengths: &Lengths, counts: &Counts) -> u32 {
+fn bits_in(lengths: &CodeLengths, counts: &Counts) -> u32 {
     (0..SYMBOLS).map(|i| counts[i] * u32::from(lengths[i] + EXTRA_BITS[i])).sum()
 }
 
@@ -81,7 +82,7 @@ pub fn write_stored(out: &mut Bits, mut bytes: &[u8], last: bool) {
     }
 }
 
-/// A block in the fixed code, with one run or, for a length of zero, nothing.
+/// Writes a block in the fixed code, with one run or, for a length of zero, nothing.
 pub fn write_run(out: &mut Bits, len: usize, last: bool) {
     out.put(2 | u64::from(last), 3);
     if len > 0 {
@@ -96,7 +97,7 @@ pub fn write_run(out: &mut Bits, len: usize, last: bool) {
     out.put(0, 7);
 }
 
-/// `tokens`, whose symbols are counted in `counts`, stand for `bytes`.
+/// Writes one block. `tokens`, whose symbols are counted in `counts`, stand for `bytes`.
 pub fn write<const AVX2: bool>(
     cpu: Cpu<AVX2>,
     out: &mut Bits,
@@ -107,7 +108,7 @@ pub fn write<const AVX2: bool>(
 ) {
     counts[END_OF_BLOCK] = 1;
     let own = own_code(&counts);
-    let header = Header::new(&own);
+    let header = DynamicHeader::new(&own);
     let (dynamic, fixed) = (header.cost() + bits_in(&own, &counts), bits_in(&FIXED, &counts));
     // Stored bytes are much quicker to write and to read, so a code must save a little more than nothing.
     if 8 * (bytes.len() + 4) - bytes.len() / 128 <= dynamic.min(fixed) as usize {
@@ -128,7 +129,7 @@ pub fn write<const AVX2: bool>(
 }
 
 #[inline(always)]
-fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths) {
+fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &CodeLengths) {
     // By symbol: its code, the code's length, and that with the extra bits.
     let (mut bits, mut lens, mut with_extra) = ([0u64; SLOTS], [0u32; SLOTS], [0u32; SLOTS]);
     for part in [0..DISTANCES, DISTANCES..SYMBOLS] {
@@ -169,16 +170,16 @@ fn write_tokens(out: &mut Bits, tokens: &[u32], lengths: &Lengths) {
 }
 
 /// A dynamic block's description of its code.
-struct Header {
-    /// How many lengths it gives: of literals and lengths, of distances, and of its own code.
+struct DynamicHeader {
+    /// How many lengths the header gives: of literals and lengths, of distances, and of its own code.
     listed: [usize; 3],
-    /// Each a symbol of its own code, and its extra bits.
+    /// The header's items, each a symbol of the header's own code and that symbol's extra bits.
     items: Vec<(u8, u8)>,
     lengths: [u8; 19],
 }
 
-impl Header {
-    fn new(code: &Lengths) -> Header {
+impl DynamicHeader {
+    fn new(code: &CodeLengths) -> DynamicHeader {
         let trimmed = |lengths: &[u8]| lengths.iter().rposition(|length| *length > 0).map_or(0, |last| last + 1);
         let (first, second) = (trimmed(&code[..DISTANCES]), trimmed(&code[DISTANCES..]));
         let mut items = Vec::with_capacity(SYMBOLS);
@@ -196,9 +197,15 @@ impl Header {
             }
         }
         let (mut counts, mut lengths) = ([0; 19], [0; 19]);
-        items.iter().for_each(|(symbol, _)| counts[usize::from(*symbol)] += 1);
+        for (symbol, _) in &items {
+            counts[usize::from(*symbol)] += 1;
+        }
         huffman::lengths(&counts, 7, &mut lengths);
-        Header { listed: [first, second, trimmed(&HEADER_ORDER.map(|symbol| lengths[symbol])).max(4)], items, lengths }
+        DynamicHeader {
+            listed: [first, second, trimmed(&HEADER_ORDER.map(|symbol| lengths[symbol])).max(4)],
+            items,
+            lengths,
+        }
     }
 
     fn item_cost(&self, symbol: u8) -> u32 {
@@ -212,7 +219,9 @@ impl Header {
     fn write(&self, out: &mut Bits) {
         let [first, second, own] = self.listed;
         out.put(((first - 257) | (second - 1) << 5 | (own - 4) << 10) as u64, 14);
-        HEADER_ORDER[..own].iter().for_each(|symbol| out.put(self.lengths[*symbol].into(), 3));
+        for symbol in &HEADER_ORDER[..own] {
+            out.put(self.lengths[*symbol].into(), 3);
+        }
         let codes: Vec<_> = codes(&self.lengths).collect();
         for &(symbol, extra) in &self.items {
             let (code, len) = (codes[usize::from(symbol)], self.lengths[usize::from(symbol)]);

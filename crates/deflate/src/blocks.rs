@@ -8,14 +8,14 @@ use crate::cpu::{Cpu, compiled};
 use crate::tokens::{Counts, MAX_BLOCK, SYMBOLS, Tokens};
 use crate::window::MAX_MATCH;
 
-/// Fewer tokens than this wait for more, before it is asked whether they want a code of their own.
+/// The number of tokens that must be waiting before it is asked whether they want a code of their own.
 const FEW: usize = 3000;
 
 pub struct Blocks<'a, const AVX2: bool> {
     cpu: Cpu<AVX2>,
     input: &'a [u8],
     out: Bits<'a>,
-    /// Those of the open block, and after them those that wait.
+    /// The tokens of the open block, and after them the tokens that wait.
     pub tokens: &'a mut Tokens,
     /// The open block: its input, how many tokens it has, their symbols, and about how many bits they take.
     range: Range<usize>,
@@ -27,14 +27,14 @@ pub struct Blocks<'a, const AVX2: bool> {
 }
 
 impl<'a, const AVX2: bool> Blocks<'a, AVX2> {
-    /// For the input from `start` on.
+    /// Begins the blocks of the input from `start` on.
     pub fn new(cpu: Cpu<AVX2>, input: &'a [u8], start: usize, tokens: &'a mut Tokens, output: &'a mut [u8]) -> Self {
         tokens.len = 0;
         let (out, range) = (Bits::new(output), start..start);
         Blocks { cpu, input, out, tokens, range, len: 0, counts: [0; SYMBOLS], bits: 0, has_ended: false }
     }
 
-    /// Says that the tokens now reach `end`. With `is_border`, the next may be of another kind.
+    /// Takes note that the tokens now reach `end`. With `is_border`, the next tokens may be of another kind.
     pub fn advance(&mut self, end: usize, is_border: bool) {
         if self.tokens.len < self.len + if is_border { 1 } else { FEW } {
             return;
@@ -91,7 +91,7 @@ impl<'a, const AVX2: bool> Blocks<'a, AVX2> {
         self.out.position() > 0
     }
 
-    /// Ends on a whole byte, so that another segment can follow, and returns the length.
+    /// Ends the segment on a whole byte, so that another segment can follow, and returns the length.
     pub fn finish(mut self, end: usize) -> usize {
         let last = end == self.input.len();
         self.advance(end, true);

@@ -1,6 +1,7 @@
-//! Links each position to the last one that began with the same bytes, and marks those for which there is one.
+//! Links each position to the last position that began with the same bytes, and marks the positions that have such a
+//! link.
 //!
-//! A table entry holds a position's low bits, and sixteen bits of its hash beside those of the index. So whether a
+//! A table entry holds a position's low bits, and sixteen bits of its hash beside the bits of the index. So whether a
 //! position has a match is known without looking at the input again, and the loop over the table has no branch.
 
 use crate::cpu::compiled;
@@ -10,9 +11,10 @@ use crate::window::{MAX_MATCH, REACH, RING, Window, zeroed};
 
 pub struct Chains {
     heads: Box<[u32; 1 << 16]>,
-    /// By position, the distance back to the last with the same index. A stale one only wastes a comparison.
+    /// For each position, the distance back to the last position with the same index. A stale link only wastes a
+    /// comparison.
     links: Box<[u16; RING]>,
-    /// One bit for each position. The first word is repeated after the last.
+    /// A bit for each position, which is set if the position has a match. The first word is repeated after the last.
     marks: Box<[u8; RING / 8 + 8]>,
     /// How many bytes are hashed: 3 to 12, or zero until the table is in use.
     pub key_len: usize,
@@ -44,7 +46,7 @@ impl Chains {
         Links { links: &self.links, marks: &self.marks, key_len }
     }
 
-    /// `QUADS` is the key's length in fours.
+    /// Links the positions up to `end`. `QUADS` is the key's length in fours.
     #[inline(always)]
     fn link<const AVX2: bool, const QUADS: usize>(&mut self, window: Window<AVX2>, bits: u32, end: usize) {
         let (heads, links, marks) = (&mut *self.heads, self.links.as_chunks_mut().0, self.marks.as_chunks_mut().0);
@@ -94,7 +96,8 @@ impl Links<'_> {
         self.links[position % RING].into()
     }
 
-    /// The first marked position from this one on; or, if there is none before `end`, any from there on.
+    /// Returns the first marked position from `position` on. If there is none before `end`, returns some position from
+    /// `end` on.
     #[inline(always)]
     pub fn next_mark(&self, mut position: usize, end: usize) -> usize {
         loop {

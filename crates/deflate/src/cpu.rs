@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-/// Makes an expression a function of its own, with all the registers and the instructions of a [`Cpu`]. Only what is inlined
-/// into it gets those.
+/// Makes an expression a function of its own, with all the registers and the instructions of a [`Cpu`]. Only what is
+/// inlined into the expression gets those instructions.
 macro_rules! compiled {
     ($cpu:expr, $work:expr) => {
         $cpu.run(
@@ -14,7 +14,7 @@ macro_rules! compiled {
 }
 pub(crate) use compiled;
 
-pub type Row = [u8; 32];
+pub type Bytes32 = [u8; 32];
 
 /// A value of `Cpu<true>` proves that this processor has AVX2 and the bit instructions that came with it.
 #[derive(Clone, Copy)]
@@ -48,15 +48,15 @@ impl<const AVX2: bool> Cpu<AVX2> {
         work()
     }
 
-    /// Bit `i` of the result is set if the rows' bytes `i` are equal.
+    /// Compares two rows. Bit `i` of the result is set if the rows' bytes `i` are equal.
     #[inline(always)]
-    pub fn equal(self, a: &Row, b: &Row) -> u32 {
+    pub fn equal(self, a: &Bytes32, b: &Bytes32) -> u32 {
         #[cfg(target_arch = "x86_64")]
         if AVX2 {
             // SAFETY: `self` is the proof, and a register is any bytes of its size.
             return unsafe {
                 use std::arch::x86_64::{__m256i, _mm256_cmpeq_epi8, _mm256_movemask_epi8};
-                let [a, b] = std::mem::transmute::<[Row; 2], [__m256i; 2]>([*a, *b]);
+                let [a, b] = std::mem::transmute::<[Bytes32; 2], [__m256i; 2]>([*a, *b]);
                 _mm256_movemask_epi8(_mm256_cmpeq_epi8(a, b)) as u32
             };
         }

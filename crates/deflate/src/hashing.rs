@@ -9,10 +9,10 @@ use crate::cpu::Cpu;
 use crate::window::{REACH, Window};
 
 pub const GROUP: usize = 64;
-/// One for each four bytes of a key.
+/// A multiplier for each four bytes of a key.
 const MULTIPLIERS: [u32; 3] = [0x9e37_79b1, 0x85eb_ca6b, 0xc2b2_ae35];
 
-type Group = [u32; GROUP];
+type GroupWords = [u32; GROUP];
 
 /// Gives each position from `start` on its index of `bits` bits, and its entry. `masks` pick the bytes of the key.
 #[inline(always)]
@@ -21,7 +21,7 @@ pub fn hash<const AVX2: bool, const QUADS: usize>(
     start: usize,
     masks: [u32; 3],
     bits: u32,
-    [indices, entries]: &mut [Group; 2],
+    [indices, entries]: &mut [GroupWords; 2],
 ) {
     let (bytes, start) = (window.array::<{ GROUP + 16 }>(start), u32::from(start as u16));
     #[cfg(target_arch = "x86_64")]
@@ -55,15 +55,22 @@ pub fn hash<const AVX2: bool, const QUADS: usize>(
     }
 }
 
-/// Gives each position its link, from its entry and the one that it found in the table. Returns the marks.
+/// Gives each position its link, from its entry and the entry that it found in the table. Returns a bit for each
+/// position that has a match.
 #[inline(always)]
-pub fn compare<const AVX2: bool>(_: Cpu<AVX2>, entries: &Group, found: &Group, links: &mut [u16; GROUP]) -> u64 {
+pub fn compare<const AVX2: bool>(
+    _: Cpu<AVX2>,
+    entries: &GroupWords,
+    found: &GroupWords,
+    links: &mut [u16; GROUP],
+) -> u64 {
     (0..GROUP).for_each(|i| links[i] = entries[i].wrapping_sub(found[i]) as u16);
     #[cfg(target_arch = "x86_64")]
     if AVX2 {
         // SAFETY: the `Cpu` is the proof, and a register is any bytes of its size.
         return unsafe {
-            let ([entries, found], mut marks) = (transmute::<[Group; 2], [[__m256i; 8]; 2]>([*entries, *found]), 0);
+            let ([entries, found], mut marks) =
+                (transmute::<[GroupWords; 2], [[__m256i; 8]; 2]>([*entries, *found]), 0);
             for i in 0..GROUP / 8 {
                 let above = _mm256_sub_epi32(_mm256_sub_epi16(entries[i], found[i]), _mm256_set1_epi32(1));
                 let is_near = _mm256_cmpeq_epi32(_mm256_srli_epi32::<15>(above), _mm256_setzero_si256());

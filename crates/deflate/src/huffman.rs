@@ -1,10 +1,11 @@
 //! Huffman codes, and estimates of what they would achieve.
 
-/// Costs are in this many parts of a bit.
+/// The number of parts in a bit. Costs are counted in these parts.
 pub const BIT: u32 = 256;
 const MAX_SYMBOLS: usize = 288;
 
-/// The base 2 logarithm in parts of a bit, of 1 for 0. The value must be under 2^24, so that it converts exactly.
+/// The base 2 logarithm in parts of a bit, with 0 taken as 1. The value must be under 2^24, so that it converts
+/// exactly.
 #[inline(always)]
 pub fn log2(value: u32) -> u32 {
     // A float's bits are the logarithm at powers of two, and a straight line between them. A parabola mends that.
@@ -19,7 +20,8 @@ pub fn estimate(counts: &[u32]) -> u32 {
     counts.iter().map(|count| count * (all - log2(*count)).max(BIT)).sum::<u32>() / BIT
 }
 
-/// Gives each symbol that occurs a length of at most `limit`. At least two get one, as some decoders insist.
+/// Gives each symbol that occurs a length of at most `limit`. At least two symbols get a length, as some decoders
+/// insist.
 pub fn lengths(counts: &[u32], limit: usize, lengths: &mut [u8]) {
     let (mut keys, mut used) = ([0u32; MAX_SYMBOLS + 1], 0);
     for (symbol, count) in counts.iter().enumerate() {
@@ -39,7 +41,7 @@ pub fn lengths(counts: &[u32], limit: usize, lengths: &mut [u8]) {
     }
 }
 
-/// The shape of the tree for sorted keys.
+/// Returns how many leaves the tree for sorted keys has at each depth.
 fn leaves_by_depth(keys: &[u32], limit: usize) -> [u32; 16] {
     // Inner nodes are made in order of weight, so the two lightest are at the front of two queues.
     let (mut leaves, mut weights, mut parents) = ([u32::MAX; 512], [u32::MAX; 512], [0u16; 512]);

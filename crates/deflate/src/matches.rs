@@ -7,21 +7,22 @@ use crate::parser::Method;
 use crate::tokens::Match;
 use crate::window::{MAX_MATCH, REACH, Window};
 
-/// Candidates are compared over this many bytes, which needs no loop.
-const GLANCE: usize = 32;
+/// The number of bytes over which candidates are first compared, which needs no loop.
+const PREFIX: usize = 32;
 
-/// A match in one number, ordered by worth: then its length, whether it starts a byte later, and its distance.
-type Glance = u64;
+/// A match packed into one number, which orders by worth, then by length, by whether the match starts a byte later, and
+/// by distance.
+type PackedMatch = u64;
 
 #[derive(Clone, Copy)]
 pub struct Finder<'a, const AVX2: bool> {
     pub window: Window<'a, AVX2>,
-    /// No match refers to before `first`, or is put off to `end`.
+    /// The bounds of the search: no match refers to a position before `first`, or is put off to `end`.
     pub first: usize,
     pub end: usize,
     pub method: Method,
     pub short: Links<'a>,
-    /// These chains have a longer key, or are the same as `short`.
+    /// Chains with a longer key, or the same chains as `short`.
     pub long: Links<'a>,
 }
 
@@ -31,9 +32,10 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
         len as u32 * self.method.byte_worth + 16 * (distance as u32).leading_zeros()
     }
 
-    /// `distance` must come from the links at or before that position, so that it does not lead to before the window.
+    /// Compares and packs the candidate that starts `later` bytes after `position`. `distance` must come from the links
+    /// at or before that position, so that it does not lead to before the window.
     #[inline(always)]
-    fn glance(self, position: usize, later: usize, distance: usize) -> Glance {
+    fn candidate(self, position: usize, later: usize, distance: usize) -> PackedMatch {
         let len = self.window.repeats(position + later, distance).trailing_ones() as usize;
         let worth = self.worth(len + later, distance) - later as u32 * self.method.literal_cost;
         let packed = u64::from(worth) << 32 | (len << 24 | later << 20 | distance) as u64;
@@ -41,22 +43,22 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
     }
 
     #[inline(always)]
-    fn unpack(self, position: usize, best: Glance) -> Match {
+    fn unpack(self, position: usize, best: PackedMatch) -> Match {
         self.extend(position + (best >> 20) as usize % 2, (best >> 24) as u8 as usize, best as u16 as usize)
     }
 
     #[inline(always)]
     fn extend(self, start: usize, len: usize, distance: usize) -> Match {
-        let more = if len == GLANCE { self.window.common(start + GLANCE, distance, MAX_MATCH - GLANCE) } else { 0 };
+        let more = if len == PREFIX { self.window.common(start + PREFIX, distance, MAX_MATCH - PREFIX) } else { 0 };
         Match { start, len: len + more, distance }
     }
 
-    /// The best of the two nearest on a chain, and of the nearest a byte later.
+    /// The best of three candidates: the two nearest on a chain, and the nearest a byte later.
     #[inline(always)]
-    fn three(self, chains: Links, position: usize) -> Glance {
-        let (nearest, later) = (chains.link(position), self.glance(position, 1, chains.link(position + 1)));
+    fn three(self, chains: Links, position: usize) -> PackedMatch {
+        let (nearest, later) = (chains.link(position), self.candidate(position, 1, chains.link(position + 1)));
         let second = nearest + chains.link(position.wrapping_sub(nearest));
-        self.glance(position, 0, nearest).max(self.glance(position, 0, second)).max(later)
+        self.candidate(position, 0, nearest).max(self.candidate(position, 0, second)).max(later)
     }
 
     #[inline(always)]
@@ -68,16 +70,20 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
     #[inline(always)]
     pub fn quick(self, position: usize) -> Match {
         // At the start of a run, the byte before tells this run from others of its value.
-        let earlier = self.glance(position, 0, self.short.link(position - 1));
+        let earlier = self.candidate(position, 0, self.short.link(position - 1));
         self.unpack(position, self.three(self.short, position).max(earlier))
     }
 
     #[inline(always)]
     pub fn double(self, position: usize) -> Match {
-        self.unpack(position, self.three(self.long, position).max(self.glance(position, 0, self.short.link(position))))
+        self.unpack(
+            position,
+            self.three(self.long, position).max(self.candidate(position, 0, self.short.link(position))),
+        )
     }
 
-    /// The length of a match of the greatest length, with more such that follow before `end` and have no nearer source.
+    /// The total length of a match of the greatest length, and of more such matches that follow before `end` and have
+    /// no nearer source.
     #[inline(always)]
     pub fn prolong(self, start: usize, distance: usize, end: usize) -> usize {
         let is_whole = |at: usize, distance: usize| self.window.common(at, distance, MAX_MATCH) == MAX_MATCH;
@@ -91,7 +97,7 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
         at - start
     }
 
-    /// Puts the match off for as long as the next byte begins a better one.
+    /// Finds a match, and puts it off for as long as the next byte begins a better match.
     #[inline(always)]
     pub fn lazy(self, position: usize, tries: usize) -> Match {
         let mut best = self.deep(position, tries);
@@ -109,15 +115,16 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
     #[inline(always)]
     fn deep(self, position: usize, tries: usize) -> Match {
         let (short, long) = (self.short.link(position), self.long.link(position));
-        let mut best = self.unpack(position, self.glance(position, 0, short).max(self.glance(position, 0, long)));
+        let mut best = self.unpack(position, self.candidate(position, 0, short).max(self.candidate(position, 0, long)));
         if best.len + 1 < self.long.key_len {
             best = self.follow(self.short, best, tries.min(32));
         }
         if best.len + 1 >= self.long.key_len { self.follow(self.long, best, tries) } else { best }
     }
 
-    /// A longer match must have this one's first bytes, and also its last bytes and the next. The chain of whichever are
-    /// rarer is followed, which passes over the many candidates that share only the others.
+    /// Follows a chain to find a better match than `best`. A longer match must have the first bytes of `best`, and also
+    /// its last bytes and the next byte. The chain of whichever bytes are rarer is followed, which passes over the many
+    /// candidates that share only the other bytes.
     #[inline(always)]
     fn follow(self, chains: Links, mut best: Match, tries: usize) -> Match {
         let (start, reach) = (best.start, REACH.min(best.start - self.first));
@@ -132,7 +139,7 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
             if step == 0 || distance > reach || best.len == MAX_MATCH {
                 break;
             }
-            let skipped = (best.len + 1).saturating_sub(GLANCE);
+            let skipped = (best.len + 1).saturating_sub(PREFIX);
             if self.window.repeats(start + skipped, distance).trailing_ones() as usize > best.len - skipped {
                 let len = self.window.common(start, distance, MAX_MATCH);
                 if len > best.len && (best.len < 3 || self.worth(len, distance) > self.worth(best.len, best.distance)) {
@@ -143,11 +150,11 @@ impl<const AVX2: bool> Finder<'_, AVX2> {
         best
     }
 
-    /// About the match that zlib would take at a level from 1 to 9.
+    /// Finds roughly the match that zlib would take at a level from 1 to 9.
     #[inline(always)]
     pub fn as_zlib(self, position: usize, level: u8) -> Match {
-        // How many candidates zlib tries (a few less at 9, to be quicker), and the lengths from which it tries a quarter
-        // as many, does not look a byte later, and stops.
+        // How many candidates zlib tries (a few less at 9, to be quicker), and the lengths from which it tries a
+        // quarter as many, does not look a byte later, and stops.
         let row = usize::from(level.min(9)) - 1;
         let tries = [4, 8, 32, 16, 32, 128, 256, 1024, 3000][row];
         let (good, lazy) = ([4, 4, 4, 4, 8, 8, 8, 32, 32][row], [0, 0, 0, 4, 16, 16, 32, 128, 258][row]);

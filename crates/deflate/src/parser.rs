@@ -5,12 +5,12 @@ use std::ops::Range;
 use crate::blocks::Blocks;
 use crate::encoder::{MAX_UNIT, Unit};
 use crate::runs::Runs;
-use crate::sample::{self, Sample, Scout};
+use crate::sample::{self, RepeatEstimator, Sample};
 use crate::search::Searcher;
 use crate::tokens::Tokens;
 use crate::trial;
 
-/// A trial would cost a shorter plane more than it saved.
+/// The shortest plane that gets a trial. A trial would cost a shorter plane more than it saved.
 const LEAST_TRIED: usize = 6000;
 
 /// The efforts, quickest first. A number is how many candidates are tried on a chain, or zlib's level.
@@ -21,7 +21,7 @@ pub enum Effort {
     Quick,
     Double,
     Lazy(usize),
-    /// Like `Lazy`, with a second set of chains as `Double` has.
+    /// A search like `Lazy`, with a second set of chains as `Double` has.
     Deep(usize),
     Zlib(u8),
 }
@@ -52,7 +52,7 @@ pub struct Method {
 
 impl Method {
     pub const RUNS: Method = Method { effort: Effort::Runs, period: 1, key_len: 3, byte_worth: 64, literal_cost: 0 };
-    /// A search by this takes the longest match however far it is, as zlib does.
+    /// The method whose search takes the longest match however far it is, as zlib does.
     pub const LONGEST: Method = Method { byte_worth: 1 << 10, literal_cost: 1 << 11, ..Method::RUNS };
 
     pub fn new(sample: &Sample, key_len: usize) -> Method {
@@ -64,24 +64,24 @@ impl Method {
     }
 }
 
-/// How a plane is being parsed, and what it looked like when that was chosen.
-pub struct Plan {
+/// How a plane is being parsed, and what the plane looked like when that method was chosen.
+pub struct MethodChoice {
     method: Method,
-    /// The tokens since the trial, and how many it is trusted for.
+    /// The tokens since the trial, and how many tokens the trial is trusted for.
     age: usize,
     life: usize,
     key_len: usize,
-    /// The scout's figure at the trial, and lately.
+    /// The repeat estimator's figure at the trial, and lately.
     repeats: usize,
     recent_repeats: Option<usize>,
-    /// Tokens for each 1,024 bytes: the most that the trial leads one to expect, and those of the last unit.
+    /// Tokens for each 1,024 bytes: the most that the trial leads one to expect, and the figure of the last unit.
     most_density: usize,
     density: usize,
     has_long_repeats: bool,
 }
 
-impl Plan {
-    pub const NONE: Plan = Plan {
+impl MethodChoice {
+    pub const NONE: MethodChoice = MethodChoice {
         method: Method::RUNS,
         age: 0,
         life: 0,
@@ -96,22 +96,24 @@ impl Plan {
 
 pub struct Parser {
     runs: Runs,
-    scout: Scout,
+    estimator: RepeatEstimator,
     searcher: Searcher,
 }
 
 impl Parser {
     pub fn new() -> Parser {
-        Parser { runs: Runs::new(), scout: Scout::new(), searcher: Searcher::new() }
+        Parser { runs: Runs::new(), estimator: RepeatEstimator::new(), searcher: Searcher::new() }
     }
 
-    /// Forgets all that it has seen.
+    /// Forgets all the input that the parser has seen.
     pub fn reset(&mut self) {
-        self.scout.key_len = 0;
-        self.searcher.chains.iter_mut().for_each(|chains| chains.key_len = 0);
+        self.estimator.key_len = 0;
+        for chains in &mut self.searcher.chains {
+            chains.key_len = 0;
+        }
     }
 
-    /// Returns where the last token ends, which may be past the range.
+    /// Parses part of a unit by this method. Returns where the last token ends, which may be past the range.
     pub fn parse<const AVX2: bool>(
         &mut self,
         unit: &Unit<AVX2>,
@@ -125,8 +127,13 @@ impl Parser {
         }
     }
 
-    /// Deals with a whole unit, and returns where the next begins.
-    pub fn take<const AVX2: bool>(&mut self, unit: &Unit<AVX2>, plan: &mut Plan, blocks: &mut Blocks<AVX2>) -> usize {
+    /// Deals with a whole unit, and returns where the next unit begins.
+    pub fn take<const AVX2: bool>(
+        &mut self,
+        unit: &Unit<AVX2>,
+        choice: &mut MethodChoice,
+        blocks: &mut Blocks<AVX2>,
+    ) -> usize {
         let (sample, level, key_len) = (&unit.sample, unit.settings.level, unit.sample.key_len());
         let least_len = if unit.settings.planes > 1 { key_len } else { 3 };
         if unit.plane_len < LEAST_TRIED {
@@ -135,42 +142,50 @@ impl Parser {
             let method = Method::new(sample, (least_len * 3 / 4).max(3)).with(effort);
             return self.parse(unit, unit.range.clone(), method, blocks.tokens);
         }
-        let has_changed = key_len.abs_diff(plan.key_len) > 1 && 3 * plan.age >= plan.life;
-        let mut is_due = plan.age >= plan.life || has_changed;
+        let has_changed = key_len.abs_diff(choice.key_len) > 1 && 3 * choice.age >= choice.life;
+        let mut is_due = choice.age >= choice.life || has_changed;
         let mut repeats = 1000;
-        // The scout sees too little between long runs, and among a few cheap symbols everything repeats.
-        if plan.method.effort == Effort::Runs && sample.share >= 64 && plan.repeats < 300 {
-            let seen = self.scout.repeats(unit, least_len, plan.method.period);
-            repeats = (seen + 2 * plan.recent_repeats.unwrap_or(seen)) / 3;
-            plan.recent_repeats = Some(repeats);
-            is_due = repeats > plan.repeats * 3 / 2 + 24 || is_due && repeats > 50;
+        // The estimator sees too little between long runs, and among a few cheap symbols everything repeats.
+        if choice.method.effort == Effort::Runs && sample.share >= 64 && choice.repeats < 300 {
+            let seen = self.estimator.repeats(unit, least_len, choice.method.period);
+            repeats = (seen + 2 * choice.recent_repeats.unwrap_or(seen)) / 3;
+            choice.recent_repeats = Some(repeats);
+            is_due = repeats > choice.repeats * 3 / 2 + 24 || is_due && repeats > 50;
         }
         let has_long_repeats =
-            repeats >= 300 && plan.density > 32 && sample::has_long_repeats(unit, plan.method.period);
-        is_due |= has_long_repeats && (!plan.has_long_repeats || plan.age > 2 * MAX_UNIT);
+            repeats >= 300 && choice.density > 32 && sample::has_long_repeats(unit, choice.method.period);
+        is_due |= has_long_repeats && (!choice.has_long_repeats || choice.age > 2 * MAX_UNIT);
         let (before, may_try) = (blocks.tokens.len, unit.range.len() >= 256);
         loop {
             if is_due && may_try {
-                let trial::Outcome { method, tokens, len, .. } =
+                let trial::TrialResult { method, tokens, len, .. } =
                     trial::choose(self, unit, has_long_repeats, blocks.tokens);
                 let life = tokens.clamp(100, 3000) * trust(unit);
                 let most_density = 2048 * tokens / len + 24;
-                *plan = Plan { method, life, key_len, repeats, most_density, has_long_repeats, ..Plan::NONE };
+                *choice = MethodChoice {
+                    method,
+                    life,
+                    key_len,
+                    repeats,
+                    most_density,
+                    has_long_repeats,
+                    ..MethodChoice::NONE
+                };
             }
-            let is_noise = sample.flat && plan.method.effort == Effort::Runs && plan.method.period == 1;
+            let is_noise = sample.flat && choice.method.effort == Effort::Runs && choice.method.period == 1;
             if is_noise
-                && plan.most_density >= 1024
+                && choice.most_density >= 1024
                 && let Some(long) = self.runs.in_noise(unit)
             {
                 blocks.store(unit.range.clone(), &long);
-                (plan.age, plan.density) = (plan.age + unit.range.len(), 1024);
+                (choice.age, choice.density) = (choice.age + unit.range.len(), 1024);
                 return unit.range.end;
             }
-            let end = self.parse(unit, unit.range.clone(), plan.method, blocks.tokens);
-            plan.density = 1024 * (blocks.tokens.len - before) / (end - unit.range.start);
-            if plan.density <= plan.most_density || is_due || !may_try {
-                plan.age += blocks.tokens.len - before;
-                plan.most_density = plan.most_density.max(plan.density);
+            let end = self.parse(unit, unit.range.clone(), choice.method, blocks.tokens);
+            choice.density = 1024 * (blocks.tokens.len - before) / (end - unit.range.start);
+            if choice.density <= choice.most_density || is_due || !may_try {
+                choice.age += blocks.tokens.len - before;
+                choice.most_density = choice.most_density.max(choice.density);
                 return end;
             }
             // The method has done much worse than at its trial, so the unit gets another.

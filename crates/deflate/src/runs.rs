@@ -1,5 +1,5 @@
-//! Matches at one fixed distance, which need no search: runs of a byte, fill values, and the bytes that an element shares
-//! with the one before.
+//! Matches at one fixed distance, which need no search: runs of a byte, fill values, and the bytes that an element
+//! shares with the element before.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::window::{MAX_MATCH, Window, zeroed};
 
 /// The longest element that is looked for.
 const MAX_PERIOD: usize = 64;
-/// A run of this length pays for ending a stored block and beginning another.
+/// The length at which a run pays for ending a stored block and beginning another.
 const LONG_RUN: usize = 24;
 
 /// Where each run of a unit begins and ends, from the unit's start.
@@ -25,7 +25,7 @@ impl Runs {
         Runs { edges: zeroed(), count: 0 }
     }
 
-    /// Finds all runs of three or more bytes that repeat those `period` before.
+    /// Finds all runs of three or more bytes that repeat the bytes `period` before.
     #[inline(always)]
     fn find<const AVX2: bool>(&mut self, window: Window<AVX2>, range: Range<usize>, period: usize) {
         // The first bytes of all have none before them.
@@ -107,7 +107,8 @@ impl Runs {
         })
     }
 
-    /// The long runs of a unit that is otherwise noise; none if they are many, or if short ones would be missed.
+    /// Returns the long runs of a unit that is otherwise noise. Returns none if the long runs are many, or if short
+    /// runs would be missed.
     pub fn in_noise<const AVX2: bool>(&mut self, unit: &Unit<AVX2>) -> Option<Vec<Range<usize>>> {
         let Range { start: offset, end } = unit.range;
         compiled!(unit.window.cpu, self.find(unit.window, offset..end, 1));
@@ -118,7 +119,7 @@ impl Runs {
     }
 }
 
-/// The distance at which most of a range repeats. A longer one must do clearly better.
+/// The distance at which most of a range repeats. A longer distance must do clearly better.
 pub fn best_period<const AVX2: bool>(window: Window<AVX2>, range: Range<usize>) -> usize {
     compiled!(window.cpu, {
         let (mut best, mut least) = (1, u32::MAX);

@@ -7,12 +7,12 @@ use crate::encoder::Unit;
 use crate::huffman::{BIT, log2};
 use crate::window::{REACH, Window, zeroed};
 
-/// The bytes that are not deep in a run, since they are the ones that may become literals.
+/// Statistics of the bytes that are not deep in a run, since only such bytes may become literals.
 pub struct Sample {
-    /// Each value's cost is in parts of a bit, as is the mean.
+    /// The cost of each byte value, in parts of a bit. The mean has the same unit.
     pub costs: [u16; 256],
     pub mean_cost: u32,
-    /// The share of such bytes, out of 256.
+    /// The share of the unit's bytes that are not deep in a run, out of 256.
     pub share: u32,
     /// Whether every value is about as common, so that a code would save under a percent.
     pub flat: bool,
@@ -49,25 +49,26 @@ impl Sample {
     }
 }
 
-/// One position in this many is remembered, and this many in a row are looked up, so a repeat is seen at any distance. It
-/// shares no factor with common element sizes.
+/// The distance between remembered positions. As many positions in a row are looked up, so a repeat is seen at any
+/// distance. The stride shares no factor with common element sizes.
 const STRIDE: usize = 11;
 /// The distance between rows of lookups.
 const SPACING: usize = 17 * STRIDE;
 const SLOT_BITS: u32 = 13;
 
 /// Estimates how much of a unit repeats, other than in runs, at a fraction of the cost of a search.
-pub struct Scout {
-    /// Each entry is a position plus other bits of its bytes' hash. Two then differ by their distance, or by far more.
+pub struct RepeatEstimator {
+    /// Each entry is a position plus other bits of its bytes' hash. Two entries then differ by their distance, or by
+    /// far more.
     table: Box<[u32; 1 << SLOT_BITS]>,
-    /// Zero until the table is in use.
+    /// How many bytes are hashed, or zero until the table is in use.
     pub key_len: usize,
     remembered: usize,
 }
 
-impl Scout {
-    pub fn new() -> Scout {
-        Scout { table: zeroed(), key_len: 0, remembered: 0 }
+impl RepeatEstimator {
+    pub fn new() -> RepeatEstimator {
+        RepeatEstimator { table: zeroed(), key_len: 0, remembered: 0 }
     }
 
     /// The share of positions, in thousandths, whose `key_len` bytes are in the window but not `period` before.
@@ -104,8 +105,8 @@ impl Scout {
     }
 }
 
-/// Whether two places near the end of a unit both repeat long stretches from further back than `period`. Short repeats can
-/// hide those from a quick search, and from the trial that chose it.
+/// Whether two places near the end of a unit both repeat long stretches from further back than `period`. Short repeats
+/// can hide such stretches from a quick search, and from the trial that chose that search.
 pub fn has_long_repeats<const AVX2: bool>(unit: &Unit<AVX2>, period: usize) -> bool {
     const STRIDE: usize = 89;
     let (window, mut table, mut next) = (unit.window, [0u16; 2048], unit.oldest());

@@ -1,5 +1,5 @@
-//! Parses a unit into literals and matches. The search jumps from mark to mark, so a literal costs it nothing, and a match
-//! needs no upkeep of tables.
+//! Parses a unit into literals and matches. The search jumps from mark to mark, so a literal costs it nothing, and a
+//! match needs no upkeep of tables.
 
 use std::ops::Range;
 
@@ -11,12 +11,12 @@ use crate::parser::{Effort, Method};
 use crate::tokens::{Match, Tokens};
 use crate::window::{MAX_MATCH, zeroed};
 
-/// Each match must be known before the next is looked for. So this many parts of a unit are searched in turns, and the
-/// processor works on one while it waits for another.
+/// The number of parts of a unit that are searched in turns. Each match must be known before the next is looked for, so
+/// the processor works on one part while it waits for another.
 const LANES: usize = 3;
 
-/// Each match's start within the range, its length and its distance.
-type Lane = [[u16; 4]; MAX_UNIT / 2];
+/// The matches of one part: each match's start within the range, its length and its distance.
+type SearchLane = [[u16; 4]; MAX_UNIT / 2];
 
 pub struct Searcher {
     /// Chains on three bytes, as zlib has; on the method's key, if that is longer; and on a long key.
@@ -29,7 +29,7 @@ impl Searcher {
         Searcher { chains: std::array::from_fn(|_| Chains::new()), lanes: zeroed() }
     }
 
-    /// Returns where the last token ends, which may be past the range.
+    /// Parses part of a unit into literals and matches. Returns where the last token ends, which may be past the range.
     pub fn parse<const AVX2: bool>(
         &mut self,
         unit: &Unit<AVX2>,
@@ -44,7 +44,7 @@ impl Searcher {
         if matches!(method.effort, Effort::Double | Effort::Deep(_)) {
             finder.long = long.extend(unit, [5, 7, 10, 12][method.key_len.min(6) - 3], end);
         }
-        let lanes: &mut [Lane] = self.lanes.as_chunks_mut().0;
+        let lanes: &mut [SearchLane] = self.lanes.as_chunks_mut().0;
         // Each effort gets a loop of its own.
         macro_rules! by {
             ($find:ident $(, $argument:expr)?) => {
@@ -83,15 +83,15 @@ impl Searcher {
     }
 }
 
-/// Returns how many matches each lane has.
+/// Fills the lanes with matches, and returns how many matches each lane has.
 #[inline(always)]
 fn find_all<const AVX2: bool>(
     finder: Finder<AVX2>,
     offset: usize,
-    lanes: &mut [Lane],
+    lanes: &mut [SearchLane],
     find: impl Fn(usize) -> Match,
 ) -> [usize; LANES] {
-    // Each border between lanes costs a match, which would tell where those are few.
+    // Each border between lanes costs a match, which would tell where matches are few.
     let width = (finder.end - offset).div_ceil(if (16..256).contains(&finder.method.byte_worth) { LANES } else { 1 });
     let border = |lane: usize| finder.end.min(offset + lane * width);
     let (ends, lanes): ([usize; LANES], _) = (std::array::from_fn(|lane| border(lane + 1)), &mut lanes[..LANES]);

@@ -10,7 +10,7 @@ pub const DISTANCES: usize = 288;
 pub const SYMBOLS: usize = DISTANCES + 30;
 /// A power of two above every symbol.
 pub const SLOTS: usize = 512;
-/// The tokens that a block may have before it takes its last ones.
+/// How many tokens a block may have before it takes its last tokens.
 pub const MAX_BLOCK: usize = 48 << 10;
 const CAPACITY: usize = MAX_BLOCK + 3 * (crate::encoder::MAX_UNIT + MAX_MATCH);
 
@@ -43,7 +43,7 @@ pub const LENGTHS: [u32; SLOTS] = {
 #[derive(Clone, Copy)]
 pub struct Match {
     pub start: usize,
-    /// Below 3 if there is none.
+    /// The match's length, which is below 3 if there is no match.
     pub len: usize,
     pub distance: usize,
 }
@@ -82,8 +82,8 @@ impl Tokens {
     }
 
     #[inline(always)]
-    pub fn end(&mut self) -> End<'_> {
-        End { all: &mut self.all, len: self.len, kept: &mut self.len }
+    pub fn end(&mut self) -> Appender<'_> {
+        Appender { all: &mut self.all, len: self.len, kept: &mut self.len }
     }
 
     /// Counts the symbols from `start` on.
@@ -100,21 +100,21 @@ impl Tokens {
     }
 }
 
-/// Appends tokens, with a length of its own that the compiler can keep in a register.
-pub struct End<'a> {
+/// A cursor that appends tokens, with a length of its own that the compiler can keep in a register.
+pub struct Appender<'a> {
     all: &'a mut [u32; CAPACITY],
     len: usize,
     kept: &'a mut usize,
 }
 
-impl Drop for End<'_> {
+impl Drop for Appender<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         *self.kept = self.len;
     }
 }
 
-impl End<'_> {
+impl Appender<'_> {
     /// Pushes any literals from `written` to `end`, and returns where the last token ends.
     #[inline(always)]
     pub fn finish<const AVX2: bool>(mut self, window: Window<AVX2>, written: usize, end: usize) -> usize {
@@ -131,7 +131,8 @@ impl End<'_> {
         self.len += end - start;
     }
 
-    /// Pushes the literals from `written` to `start`, and a match of three bytes or more. Returns where the last token ends.
+    /// Pushes the literals from `written` to `start`, and a match of three bytes or more. Returns where the last token
+    /// ends.
     #[inline(always)]
     pub fn push_sequence<const AVX2: bool>(&mut self, window: Window<AVX2>, written: usize, found: Match) -> usize {
         let (Match { start, len, distance }, literals) = (found, found.start - written);
@@ -146,7 +147,7 @@ impl End<'_> {
         start + self.push_repeat(len, distance)
     }
 
-    /// Covers `len` bytes with matches, but for one or two that are left over. Returns how many it covered.
+    /// Covers `len` bytes with matches, but for one or two that are left over. Returns how many bytes are covered.
     #[inline(always)]
     pub fn push_repeat(&mut self, len: usize, distance: usize) -> usize {
         let mut left = len;

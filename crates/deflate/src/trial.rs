@@ -10,22 +10,22 @@ use crate::sample::Sample;
 use crate::tokens::{DISTANCES, Tokens};
 use crate::{block, runs};
 
-/// A slice should have this many matches. Half as many say little of what a shallow search would miss.
+/// How many matches a slice should have. Half as many say little of what a shallow search would miss.
 const MATCHES: usize = 400;
 
 /// What a method took on the slice.
 #[derive(Clone, Copy)]
-pub struct Outcome {
+pub struct TrialResult {
     pub method: Method,
     pub tokens: usize,
     /// The bytes that those tokens cover.
     pub len: usize,
     matches: usize,
-    /// Bits for each 4,096 bytes.
+    /// The size, in bits for each 4,096 bytes.
     cost: usize,
 }
 
-/// What an effort's time is worth, in thousandths of the size. A slower one must save the difference.
+/// What an effort's time is worth, in thousandths of the size. A slower effort must save the difference.
 fn price(effort: Effort) -> usize {
     match effort {
         Effort::Runs => 4,
@@ -37,20 +37,20 @@ fn price(effort: Effort) -> usize {
     }
 }
 
-/// Leaves `tokens` as they were.
+/// Runs a trial on a unit, and returns the chosen method with what it took. `tokens` is left as it was.
 pub fn choose<const AVX2: bool>(
     parser: &mut Parser,
     unit: &Unit<AVX2>,
     has_long_repeats: bool,
     tokens: &mut Tokens,
-) -> Outcome {
+) -> TrialResult {
     let mut measure = |slice: &Range<usize>, method: Method| {
         let before = tokens.len;
         let len = parser.parse(unit, slice.clone(), method, tokens) - slice.start;
         let counts = compiled!(unit.window.cpu, tokens.count_from(before));
         let cost = 4096 * compiled!(unit.window.cpu, block::cost_as_part(counts)) as usize / len;
         let tokens = std::mem::replace(&mut tokens.len, before) - before;
-        Outcome { method, tokens, len, matches: counts[DISTANCES..].iter().sum::<u32>() as usize, cost }
+        TrialResult { method, tokens, len, matches: counts[DISTANCES..].iter().sum::<u32>() as usize, cost }
     };
     let (level, is_shuffled) = (unit.settings.level, unit.settings.planes > 1);
     let period = runs::best_period(unit.window, unit.range.clone());
@@ -74,7 +74,8 @@ pub fn choose<const AVX2: bool>(
     if period > 1 {
         runs = min_by_key(measure(&slice, Method::RUNS), runs, |outcome| outcome.cost);
     }
-    // A slice flatters runs where the symbols between them are cheap. Only shuffle and the low levels leave a margin for that.
+    // A slice flatters runs where the symbols between them are cheap. Only shuffle and the low levels leave a margin
+    // for that.
     if key_len > 4 && (runs.method.period > 1 || !is_shuffled && level > 4) {
         runs.cost += runs.cost / 32;
     }
@@ -115,7 +116,7 @@ pub fn choose<const AVX2: bool>(
             (greedy, method.key_len) = (min_by_key(greedy, longer, |outcome| outcome.cost), longer.method.key_len);
         }
     }
-    let score = |outcome: &Outcome| outcome.cost.max(target) * (1000 + price(outcome.method.effort));
+    let score = |outcome: &TrialResult| outcome.cost.max(target) * (1000 + price(outcome.method.effort));
     let mut best =
         min_by_key(runs, min_by_key(if has_enough || level <= 4 { greedy } else { runs }, reference, score), score);
     let tuned = [Effort::Quick, Effort::Double, Effort::Deep(4), Effort::Deep(16)].map(|effort| method.with(effort));

@@ -26,7 +26,7 @@ impl Ring {
         Ring { bytes: zeroed(), filled: 0 }
     }
 
-    /// Starts on a new input. Nothing of an earlier one is left where it could sway the output.
+    /// Starts on a new input. Nothing of an earlier input is left where it could sway the output.
     pub fn reset(&mut self) {
         self.bytes[RING - BEHIND..RING].fill(0);
         self.filled = 0;
@@ -72,13 +72,14 @@ impl<'a, const AVX2: bool> Window<'a, AVX2> {
         u64::from_le_bytes(*self.array(position))
     }
 
-    /// Bit `i` of the result is set if the byte `i` after `position` equals the one `distance` before that.
+    /// Compares 32 bytes. Bit `i` of the result is set if the byte `i` after `position` equals the byte `distance`
+    /// before that.
     #[inline(always)]
     pub fn repeats(self, position: usize, distance: usize) -> u32 {
         self.cpu.equal(self.array(position), self.array(position.wrapping_sub(distance)))
     }
 
-    /// Like [`Window::repeats`], for 64 bytes.
+    /// Compares 64 bytes as [`Window::repeats`] does.
     #[inline(always)]
     pub fn repeats_wide(self, position: usize, distance: usize) -> u64 {
         let rows = |at: usize| self.array::<64>(at).as_chunks().0;
@@ -86,7 +87,7 @@ impl<'a, const AVX2: bool> Window<'a, AVX2> {
         u64::from(self.cpu.equal(&ours[0], &theirs[0])) | u64::from(self.cpu.equal(&ours[1], &theirs[1])) << 32
     }
 
-    /// How many bytes from `position` on equal those `distance` before, up to `most`.
+    /// How many bytes from `position` on equal the bytes `distance` before, up to `most`.
     #[inline(always)]
     pub fn common(self, position: usize, distance: usize, most: usize) -> usize {
         let mut len = 0;

@@ -1,4 +1,4 @@
-//! Our streams against zlib's: it reads them, and they are about as small.
+//! Our streams against zlib's: zlib reads ours, and ours are about as small.
 
 mod common;
 #[path = "common/kinds.rs"]

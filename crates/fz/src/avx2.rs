@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use crate::kernels::{Kernels, Lane, Plane};
+use crate::kernels::{ByteLane, Kernels, Plane};
 
 /// Proof that the CPU has what [`Avx2::run`] enables.
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ impl Avx2 {
         found.then_some(Avx2(()))
     }
 
-    /// Whatever is inlined into `work` is compiled for AVX2. Rust never fuses a multiplication and an addition, so the
-    /// results are the same.
+    /// Runs `work`, with whatever is inlined into it compiled for AVX2. Rust never fuses a multiplication and an
+    /// addition, so the results are the same.
     pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
         #[target_feature(enable = "avx2,popcnt,bmi1")]
         fn wide<T>(work: impl FnOnce() -> T) -> T {
@@ -57,10 +57,10 @@ impl Avx2 {
 }
 
 impl Kernels for Avx2 {
-    const HURRIES: bool = true;
+    const TRIES_UNCHECKED: bool = true;
 
     #[inline(always)]
-    fn split(self, lane: &Lane, planes: &mut [Plane]) {
+    fn split(self, lane: &ByteLane, planes: &mut [Plane]) {
         for (bit, plane) in planes.iter_mut().enumerate() {
             for (bits, bytes) in plane.as_chunks_mut().0.iter_mut().zip(lane.as_chunks::<32>().0) {
                 // SAFETY: `self` is the proof.
@@ -72,7 +72,7 @@ impl Kernels for Avx2 {
     }
 
     #[inline(always)]
-    fn join(self, planes: &[Plane], lane: &mut Lane) {
+    fn join(self, planes: &[Plane], lane: &mut ByteLane) {
         let source: __m256i = cast([[0u8; 8], [1; 8], [2; 8], [3; 8]]);
         let bit: __m256i = cast([0x8040_2010_0804_0201u64; 4]);
         for (at, group) in lane.as_chunks_mut::<256>().0.iter_mut().enumerate() {

@@ -5,42 +5,43 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::kernels::Kernels;
 pub use crate::marks::protect;
-use crate::planes::{Work, Writer, take_planes};
+use crate::planes::{PlaneScratch, Writer, take_planes};
 use crate::predict::{self, Axes, Predictor};
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
-use crate::{BLOCK, DAMAGED, Flaw, Input, Parameters, escapes, take};
+use crate::{BLOCK, DAMAGED, FzError, Input, Parameters, escapes, take};
 
-/// In a block's first byte, beside its width.
+/// The flag of a block with escapes, which is in its first byte beside its width.
 const HAS_ESCAPES: u8 = 0x80;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
+pub enum BodyForm {
     Blocks(Axes),
     /// The values that blocks would have decoded to, little-endian.
     Plain,
 }
 
 #[repr(align(64))]
-struct Words<W>([W; BLOCK]);
+struct AlignedBlock<W>([W; BLOCK]);
 
 #[inline(always)]
 pub fn choose<W: Word>(_: impl Kernels, parameters: &Parameters, raw: &[u8]) -> Axes {
     predict::choose::<W>(parameters, &Quantiser::new::<W>(parameters), cast_slice(raw))
 }
 
-/// `output` is as long as the chunk. Returns how much of it is used.
+/// Encodes a chunk's body into `output`, which is as long as the chunk. Returns the body's form and length.
 #[inline(always)]
 pub fn encode<W: Word>(
     kernels: impl Kernels,
     parameters: &Parameters,
     (axes, input): (Axes, &Input),
     output: &mut [u8],
-) -> Result<(Form, usize), Flaw> {
-    let (quantiser, raw) = (Quantiser::new::<W>(parameters), &input.raw[..]);
+) -> Result<(BodyForm, usize), FzError> {
+    let quantiser = Quantiser::new::<W>(parameters);
+    let raw = &input.raw[..];
     let predictor = Predictor::<W>::new(parameters, axes)?;
     if let Some(len) = encode_blocks(kernels, parameters, (quantiser, predictor), input, output) {
-        return Ok((Form::Blocks(axes), len));
+        return Ok((BodyForm::Blocks(axes), len));
     }
     output.copy_from_slice(raw);
     let values = cast_slice_mut(output);
@@ -48,12 +49,12 @@ pub fn encode<W: Word>(
         swap::<W>(values);
     }
     for (position, value) in values.iter_mut().enumerate() {
-        *value = if input.is_exact(position) { *value } else { quantiser.settle::<W>(*value) };
+        *value = if input.is_exact(position) { *value } else { quantiser.round_trip::<W>(*value) };
     }
-    Ok((Form::Plain, raw.len()))
+    Ok((BodyForm::Plain, raw.len()))
 }
 
-/// None if they do not fit.
+/// Encodes a chunk as blocks, and returns their length. Returns none if the blocks do not fit `output`.
 #[inline(always)]
 fn encode_blocks<W: Word, K: Kernels>(
     kernels: K,
@@ -63,9 +64,10 @@ fn encode_blocks<W: Word, K: Kernels>(
     output: &mut [u8],
 ) -> Option<usize> {
     let (values, mut exact) = (cast_slice::<_, W::Bytes>(&input.raw), input.exact.chunks(BLOCK / 8));
-    let (mut codes, mut residuals) = (Words([W::ZERO; _]), Words([W::ZERO; _]));
-    let (mut work, mut planes, mut escaped, mut swapped) = (Work::new(), Writer::new(), Writer::new(), Vec::new());
-    let (mut end, mut latest, mut hurried) = (2 * values.len().div_ceil(BLOCK), W::ZERO, false);
+    let (mut codes, mut residuals) = (AlignedBlock([W::ZERO; _]), AlignedBlock([W::ZERO; _]));
+    let (mut work, mut planes, mut escaped, mut swapped) =
+        (PlaneScratch::new(), Writer::new(), Writer::new(), Vec::new());
+    let (mut end, mut latest, mut is_unchecked) = (2 * values.len().div_ceil(BLOCK), W::ZERO, false);
     for (number, mut block) in values.chunks(BLOCK).enumerate() {
         if parameters.element.is_big_endian {
             block.clone_into(&mut swapped);
@@ -74,8 +76,9 @@ fn encode_blocks<W: Word, K: Kernels>(
         }
         let (codes, mut has_escapes) = (&mut codes.0[..block.len()], false);
         // A block that needs checks is usually followed by more.
-        hurried = K::HURRIES && (hurried || number % 8 == 0) && quantiser.hurry(block, codes);
-        if !hurried {
+        is_unchecked =
+            K::TRIES_UNCHECKED && (is_unchecked || number % 8 == 0) && quantiser.code_unchecked(block, codes);
+        if !is_unchecked {
             for (code, value) in codes.iter_mut().zip(block) {
                 *code = quantiser.code(*value);
             }
@@ -116,17 +119,18 @@ fn encode_blocks<W: Word, K: Kernels>(
     Some(end)
 }
 
-/// `raw` has the chunk's length.
+/// Decodes a chunk's body into `raw`, which has the chunk's length.
 #[inline(always)]
 pub fn decode<W: Word>(
     kernels: impl Kernels,
     parameters: &Parameters,
-    (form, mut input): (Form, &[u8]),
+    (form, mut input): (BodyForm, &[u8]),
     raw: &mut [u8],
-) -> Result<(), Flaw> {
-    if let Form::Blocks(axes) = form {
-        let (quantiser, mut predictor) = (Quantiser::new::<W>(parameters), Predictor::<W>::new(parameters, axes)?);
-        let (mut words, mut work) = (Words([W::ZERO; _]), Work::new());
+) -> Result<(), FzError> {
+    if let BodyForm::Blocks(axes) = form {
+        let quantiser = Quantiser::new::<W>(parameters);
+        let mut predictor = Predictor::<W>::new(parameters, axes)?;
+        let (mut words, mut work) = (AlignedBlock([W::ZERO; _]), PlaneScratch::new());
         let lengths = take(&mut input, 2 * parameters.len.div_ceil(BLOCK))?.as_chunks().0;
         for (len, values) in lengths.iter().zip(cast_slice_mut::<_, W::Bytes>(raw).chunks_mut(BLOCK)) {
             let mut block = take(&mut input, u16::from_le_bytes(*len).into())?;

@@ -2,19 +2,19 @@
 
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
-use crate::body::{self, Form};
-use crate::kernels::Scalar;
+use crate::body::{self, BodyForm};
+use crate::kernels::ScalarKernels;
 use crate::predict::ALL_AXES;
-use crate::{DAMAGED, Flaw, Input, Marks, NO_MEMORY, Parameters, TOO_NEW, VERSION, with_room};
+use crate::{DAMAGED, FzError, Input, Marks, NO_MEMORY, Parameters, TOO_NEW, VERSION, with_room};
 
-/// The checksum, the version and the flags.
+/// The header's length in bytes. A header is the checksum, the version and the flags.
 pub const HEADER: usize = 6;
 const CHECKSUM: usize = 4;
-/// Flags, above those of the axes.
+/// The header's flags, in the bits above the axes.
 const PLAIN: u8 = 8;
 const ZSTD: u8 = 16;
 
-/// Keeps Zstandard's contexts from one chunk to the next.
+/// An encoder and decoder of chunks, which keeps Zstandard's contexts from one chunk to the next.
 #[derive(Default)]
 pub struct Coder {
     compressor: Option<CCtx<'static>>,
@@ -22,28 +22,30 @@ pub struct Coder {
     only_scalar: bool,
 }
 
-const NOT_WHOLE: Flaw = "the data is not one whole chunk";
+const NOT_WHOLE: FzError = "the data is not one whole chunk";
 
 /// Calls a function of [`body`] for the element's type, with the best kernels that there are.
 macro_rules! dispatch {
     ($coder:expr, $function:ident($parameters:expr, $($argument:expr),*)) => {
-        match $parameters.element.is_double {
-            false => dispatch!($coder, $function::<u32>($parameters, $($argument),*)),
-            true => dispatch!($coder, $function::<u64>($parameters, $($argument),*)),
+        if $parameters.element.is_double {
+            dispatch!($coder, $function::<u64>($parameters, $($argument),*))
+        } else {
+            dispatch!($coder, $function::<u32>($parameters, $($argument),*))
         }
     };
     ($coder:expr, $function:ident::<$word:ty>($($argument:expr),*)) => {
         'done: {
             #[cfg(target_arch = "x86_64")]
-            if let Some(avx2) = crate::avx2::Avx2::detect().filter(|_| !$coder.only_scalar) {
+            if let Some(avx2) = crate::avx2::Avx2::detect() && !$coder.only_scalar {
                 break 'done avx2.run(#[inline(always)] || body::$function::<$word>(avx2, $($argument),*));
             }
-            break 'done body::$function::<$word>(Scalar, $($argument),*);
+            break 'done body::$function::<$word>(ScalarKernels, $($argument),*);
         }
     };
 }
 
-/// It takes in the parameters, so that a chunk copied to a dataset with another bound is an error.
+/// Returns a chunk's checksum, which covers the parameters too, so that a chunk copied to a dataset with another bound
+/// is an error.
 fn checksum(parameters: &Parameters, bytes: &[u8]) -> [u8; CHECKSUM] {
     let mut crc = libdeflater::Crc::new();
     crc.update(parameters.fingerprint().as_flattened());
@@ -51,40 +53,40 @@ fn checksum(parameters: &Parameters, bytes: &[u8]) -> [u8; CHECKSUM] {
     crc.sum().to_le_bytes()
 }
 
-/// Fills in the checksum of a chunk of at least that length.
+/// Fills in the checksum of a chunk, which must be long enough to hold a checksum.
 pub(crate) fn seal(parameters: &Parameters, chunk: &mut [u8]) {
     let (place, rest) = chunk.split_at_mut(CHECKSUM);
     place.copy_from_slice(&checksum(parameters, rest));
 }
 
 impl Coder {
-    /// One that uses no vector kernels, and gives the same bytes.
+    /// Makes a coder that uses no vector kernels, and gives the same bytes.
     pub fn scalar() -> Coder {
         Coder { only_scalar: true, ..Coder::default() }
     }
 
-    /// Returns the length that it used of `output`, which must have [`Parameters::most_bytes`].
-    pub fn encode(&mut self, parameters: &Parameters, raw: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    /// Encodes a chunk into `output`, which must have [`Parameters::most_bytes`]. Returns the stored length.
+    pub fn encode(&mut self, parameters: &Parameters, raw: &[u8], output: &mut [u8]) -> Result<usize, FzError> {
         self.encode_with(parameters, &raw.into(), output, |_, _| None)
     }
 
     /// Readies a chunk to be encoded so that `marks` are kept.
-    pub fn protect<'a>(&self, parameters: &Parameters, marks: &Marks, raw: &'a [u8]) -> Result<Input<'a>, Flaw> {
+    pub fn protect<'a>(&self, parameters: &Parameters, marks: &Marks, raw: &'a [u8]) -> Result<Input<'a>, FzError> {
         if raw.len() != parameters.raw_bytes() {
             return Err(NOT_WHOLE);
         }
         dispatch!(self, protect(parameters, marks, raw))
     }
 
-    /// Like [`Coder::encode`], but `device` is first given the axes and room for the body. It gives the body's length, or
-    /// declines.
+    /// Encodes like [`Coder::encode`], but first gives `device` the axes and room for the body. `device` returns the
+    /// body's length, or none to decline.
     pub fn encode_with(
         &mut self,
         parameters: &Parameters,
         input: &Input,
         output: &mut [u8],
         device: impl FnOnce(u8, &mut [u8]) -> Option<usize>,
-    ) -> Result<usize, Flaw> {
+    ) -> Result<usize, FzError> {
         let raw = &input.raw[..];
         if raw.len() != parameters.raw_bytes() {
             return Err(NOT_WHOLE);
@@ -92,10 +94,10 @@ impl Coder {
         let (header, body) = output[..parameters.most_bytes()].split_at_mut(HEADER);
         let axes = dispatch!(self, choose(parameters, raw));
         let (form, mut len) = match device(axes, body) {
-            Some(len) => (Form::Blocks(axes), len),
+            Some(len) => (BodyForm::Blocks(axes), len),
             None => dispatch!(self, encode(parameters, (axes, input), &mut *body))?,
         };
-        let mut flags = if let Form::Blocks(axes) = form { axes } else { PLAIN };
+        let mut flags = if let BodyForm::Blocks(axes) = form { axes } else { PLAIN };
         if parameters.options.zstd > 0 {
             let mut frame = with_room(zstd_safe::compress_bound(len))?;
             self.compressor = self.compressor.take().or_else(CCtx::try_create);
@@ -112,18 +114,19 @@ impl Coder {
     }
 
     /// Fills the first [`Parameters::raw_bytes`] of `output`, and returns that length.
-    pub fn decode(&mut self, parameters: &Parameters, stored: &[u8], output: &mut [u8]) -> Result<usize, Flaw> {
+    pub fn decode(&mut self, parameters: &Parameters, stored: &[u8], output: &mut [u8]) -> Result<usize, FzError> {
         self.decode_with(parameters, stored, output, |_, _, _| false)
     }
 
-    /// The same, but `device` is first given the axes, a body of blocks and the output. It says whether it filled that.
+    /// Decodes like [`Coder::decode`], but first gives `device` the axes, a body of blocks and the output. `device`
+    /// returns whether it filled the output.
     pub fn decode_with(
         &mut self,
         parameters: &Parameters,
         stored: &[u8],
         output: &mut [u8],
         device: impl FnOnce(u8, &[u8], &mut [u8]) -> bool,
-    ) -> Result<usize, Flaw> {
+    ) -> Result<usize, FzError> {
         let raw = output.get_mut(..parameters.raw_bytes()).ok_or("the data is longer than a chunk")?;
         let (&[ref sum @ .., version, flags], mut body) = stored.split_first_chunk::<HEADER>().ok_or(DAMAGED)?;
         if version != VERSION {
@@ -133,8 +136,8 @@ impl Coder {
             return Err("the checksum is wrong: the data is damaged, or from a dataset with other parameters");
         }
         let form = match flags & !ZSTD {
-            PLAIN => Form::Plain,
-            axes @ ..=ALL_AXES => Form::Blocks(axes),
+            PLAIN => BodyForm::Plain,
+            axes @ ..=ALL_AXES => BodyForm::Blocks(axes),
             _ => return Err(DAMAGED),
         };
         let mut unpacked: Vec<u8>;
@@ -145,9 +148,12 @@ impl Coder {
             self.decompressor.as_mut().ok_or(NO_MEMORY)?.decompress(&mut unpacked, body).map_err(|_| DAMAGED)?;
             body = &unpacked;
         }
-        if matches!(form, Form::Blocks(axes) if device(axes, body, raw)) {
+        if let BodyForm::Blocks(axes) = form
+            && device(axes, body, raw)
+        {
             return Ok(raw.len());
         }
-        dispatch!(self, decode(parameters, (form, body), &mut *raw)).map(|()| raw.len())
+        dispatch!(self, decode(parameters, (form, body), &mut *raw))?;
+        Ok(raw.len())
     }
 }

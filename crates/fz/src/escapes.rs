@@ -1,16 +1,16 @@
-//! The values of a block that are stored as they are.
+//! The *escapes*: the values of a block that are stored as they are.
 //!
-//! One plane marks where runs of them begin and end. Another marks those that differ from the one before, and only those
-//! are listed. So a mask of fill values costs little more than its outline.
+//! One plane marks where runs of escapes begin and end. Another marks the escapes that differ from the escape before,
+//! and only their values are listed. So a mask of fill values costs little more than its outline.
 
 use std::ops::Range;
 
 use crate::kernels::{Kernels, Plane};
-use crate::planes::{Work, Writer, take_sparse};
+use crate::planes::{PlaneScratch, Writer, take_sparse};
 use crate::word::Word;
-use crate::{BLOCK, DAMAGED, Flaw, take};
+use crate::{BLOCK, DAMAGED, FzError, take};
 
-fn marks(plane: &Plane) -> impl Iterator<Item = usize> {
+fn set_bits(plane: &Plane) -> impl Iterator<Item = usize> {
     plane.as_chunks().0.iter().enumerate().flat_map(|(i, bits)| {
         let remaining = |bits: u64| (bits != 0).then_some(bits);
         let sets =
@@ -20,7 +20,7 @@ fn marks(plane: &Plane) -> impl Iterator<Item = usize> {
 }
 
 fn runs(edges: &Plane) -> impl Iterator<Item = Range<usize>> {
-    let mut edges = marks(edges);
+    let mut edges = set_bits(edges);
     std::iter::from_fn(move || Some(edges.next()?..edges.next().unwrap_or(BLOCK)))
 }
 
@@ -31,7 +31,7 @@ pub fn put<W: Word>(
     (values, codes): (&[W::Bytes], &mut [W]),
     before: W,
     writer: &mut Writer,
-    work: &mut Work,
+    work: &mut PlaneScratch,
 ) {
     work.lane[codes.len()..].fill(0);
     for (flag, code) in work.lane.iter_mut().zip(&*codes) {
@@ -55,7 +55,7 @@ pub fn put<W: Word>(
     }
     writer.put_sparse(kernels, edges, false);
     writer.put_sparse(kernels, changes, false);
-    marks(changes).for_each(|i| writer.put(bytemuck::bytes_of(&values[i])));
+    set_bits(changes).for_each(|i| writer.put(bytemuck::bytes_of(&values[i])));
 }
 
 /// Puts the escapes in their places among a block's decoded values.
@@ -64,12 +64,12 @@ pub fn restore<W: Word>(
     kernels: impl Kernels,
     input: &mut &[u8],
     values: &mut [W::Bytes],
-    work: &mut Work,
-) -> Result<(), Flaw> {
+    work: &mut PlaneScratch,
+) -> Result<(), FzError> {
     let [edges, changes, ..] = &mut work.planes;
     take_sparse(kernels, input, edges)?;
     take_sparse(kernels, input, changes)?;
-    let (mut changes, mut latest) = (marks(changes).peekable(), None);
+    let (mut changes, mut latest) = (set_bits(changes).peekable(), None);
     for Range { mut start, end } in runs(edges) {
         while start < end {
             if changes.next_if_eq(&start).is_some() {

@@ -1,11 +1,11 @@
-//! FZ for one dataset. Unlike the rest of the crate, this may be called in any floating-point mode.
+//! FZ for one dataset. Unlike the rest of the crate, this module may be called in any floating-point mode.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use h5jet_guest::{in_default_mode, with_scratch};
 
-use crate::Flaw;
+use crate::FzError;
 use crate::chunk::Coder;
 use crate::marks::Marks;
 use crate::parameters::Parameters;
@@ -26,12 +26,13 @@ impl DatasetMarks {
         Arc::new(DatasetMarks { marks, span: Mutex::new([f64::INFINITY, f64::NEG_INFINITY]) })
     }
 
-    /// Whether a mark that is not among these may have been spoilt.
+    /// Whether a mark that is not among the dataset's marks may have been spoilt.
     pub fn has_missed(&self, mark: f64) -> bool {
         let [low, high] = *self.span.lock().unwrap_or_else(PoisonError::into_inner);
         in_default_mode(|| low < mark && mark < high && self.marks.all().all(|known| known != mark))
     }
 
+    /// Whether any range of values has been rounded under these marks.
     pub fn has_rounded(&self) -> bool {
         let [low, high] = *self.span.lock().unwrap_or_else(PoisonError::into_inner);
         in_default_mode(|| low < high)
@@ -67,17 +68,18 @@ pub struct Filter {
 
 impl Filter {
     /// The filter with the parameters that a dataset lists, and no marks.
-    pub fn parse(words: &[u32]) -> Result<Filter, Flaw> {
+    pub fn parse(words: &[u32]) -> Result<Filter, FzError> {
         Ok(Filter { parameters: in_default_mode(|| Parameters::parse(words))?, marks_in_force: Vec::new() })
     }
 
-    /// Returns the stored length. `elsewhere` may encode the body, and then returns the body's length.
+    /// Encodes a chunk, and returns the stored length. `elsewhere` may encode the body, and then returns the body's
+    /// length.
     pub fn encode(
         &self,
         raw: &[u8],
         output: &mut [u8],
         elsewhere: impl Fn(Body) -> Option<usize>,
-    ) -> Result<usize, Flaw> {
+    ) -> Result<usize, FzError> {
         let Filter { parameters, marks_in_force } = self;
         with_coder(|coder| {
             let mut marks = Marks::default();
@@ -97,13 +99,13 @@ impl Filter {
         })
     }
 
-    /// Returns the raw length. `elsewhere` may decode the body, and then returns a length.
+    /// Decodes a chunk, and returns the raw length. `elsewhere` may decode the body, and then returns a length.
     pub fn decode(
         &self,
         stored: &[u8],
         output: &mut [u8],
         elsewhere: impl Fn(Body) -> Option<usize>,
-    ) -> Result<usize, Flaw> {
+    ) -> Result<usize, FzError> {
         let body =
             |axes, input: &[u8], output: &mut [u8]| elsewhere(Body { input, output, axes, exact: &[] }).is_some();
         with_coder(|coder| coder.decode_with(&self.parameters, stored, output, body))

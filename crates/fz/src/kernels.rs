@@ -2,47 +2,48 @@
 
 use crate::BLOCK;
 
-/// One bit of each of a block's values. The first value's is the lowest bit of the first byte.
+/// One bit of each of a block's values. The first value's bit is the lowest bit of the first byte.
 pub type Plane = [u8; BLOCK / 8];
 /// One byte of each of a block's values.
-pub type Lane = [u8; BLOCK];
+pub type ByteLane = [u8; BLOCK];
 
 pub trait Kernels: Copy {
-    /// Whether to try quantising without checks. The portable kernels never do, so the tests hold that to account.
-    const HURRIES: bool;
+    /// Whether to try quantising without checks. The portable kernels never do, so the tests compare the unchecked
+    /// codes with checked codes.
+    const TRIES_UNCHECKED: bool;
 
-    /// Takes a lane's lowest bits, as many as there are planes.
-    fn split(self, lane: &Lane, planes: &mut [Plane]);
-    /// The reverse; higher bits are zero.
-    fn join(self, planes: &[Plane], lane: &mut Lane);
-    /// A bit for each byte that is not zero.
+    /// Splits the lowest bits of a lane's bytes into planes, as many bits as there are planes.
+    fn split(self, lane: &ByteLane, planes: &mut [Plane]);
+    /// Reverses [`Kernels::split`]. The higher bits become zero.
+    fn join(self, planes: &[Plane], lane: &mut ByteLane);
+    /// Returns a bit for each byte that is not zero.
     fn occupied(self, bytes: &[u8; 32]) -> u32;
-    /// Moves the bytes that `mask` names to the front. What follows them is arbitrary.
+    /// Moves the bytes that `mask` names to the front. The bytes after them are arbitrary.
     fn squeeze(self, bytes: [u8; 8], mask: u8) -> [u8; 8];
-    /// The reverse; the other bytes are zero.
+    /// Reverses [`Kernels::squeeze`]. The other bytes become zero.
     fn spread(self, bytes: [u8; 8], mask: u8) -> [u8; 8];
 }
 
 #[derive(Clone, Copy)]
-pub struct Scalar;
+pub struct ScalarKernels;
 
 const LOW_BITS: u64 = 0x0101_0101_0101_0101;
 
-/// The lowest bit of each byte.
+/// Gathers the lowest bit of each byte.
 fn collect(bytes: u64) -> u8 {
     ((bytes & LOW_BITS).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
 }
 
-/// Makes each byte that is not zero one.
+/// Sets each byte that is not zero to 1.
 fn flatten(bytes: u64) -> u64 {
     let low = 0x7f * LOW_BITS;
     (((bytes & low) + low) | bytes) >> 7 & LOW_BITS
 }
 
-impl Kernels for Scalar {
-    const HURRIES: bool = false;
+impl Kernels for ScalarKernels {
+    const TRIES_UNCHECKED: bool = false;
 
-    fn split(self, lane: &Lane, planes: &mut [Plane]) {
+    fn split(self, lane: &ByteLane, planes: &mut [Plane]) {
         for (bit, plane) in planes.iter_mut().enumerate() {
             for (byte, group) in plane.iter_mut().zip(lane.as_chunks().0) {
                 *byte = collect(u64::from_le_bytes(*group) >> bit);
@@ -50,7 +51,7 @@ impl Kernels for Scalar {
         }
     }
 
-    fn join(self, planes: &[Plane], lane: &mut Lane) {
+    fn join(self, planes: &[Plane], lane: &mut ByteLane) {
         lane.fill(0);
         for (bit, plane) in planes.iter().enumerate() {
             for (byte, group) in plane.iter().zip(lane.as_chunks_mut().0) {

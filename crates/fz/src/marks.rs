@@ -1,9 +1,11 @@
 //! Keeps the values to which a reader gives a meaning, such as a mark for missing data or the end of a valid range.
 //!
-//! Some are known. Others may be declared only after the chunk is stored, but they lie at the ends of its values. So the
-//! two lowest and the two highest are kept exact, and a value that would round past the inner one becomes that one.
+//! Some such marks are known. Others may be declared only after the chunk is stored, but they lie at the ends of its
+//! values. So the two lowest and the two highest values are kept exact, and a value that would round past the inner
+//! value of either pair becomes that inner value.
 //!
-//! A value thus ends up somewhere from itself to its rounded form, and stays there in any later pass: errors never add up.
+//! A value thus ends up somewhere from itself to its rounded form, and stays there in any later pass: errors never add
+//! up.
 
 use std::borrow::Cow;
 
@@ -12,24 +14,24 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::kernels::Kernels;
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
-use crate::{BLOCK, Flaw, Parameters, with_room};
+use crate::{BLOCK, FzError, Parameters, with_room};
 
-/// Values are looked at one by one only in a group that has one near a mark.
+/// The number of values in a group. Values are looked at one by one only in a group that has a value near a mark.
 const GROUP: usize = 64;
-/// A shorter run of ordered values may be chance.
+/// The fewest values that count as an axis. A shorter run of ordered values may be chance.
 const SHORTEST_AXIS: usize = 3;
 
 /// What is known of a dataset's values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marks {
-    /// These neither change nor appear.
+    /// The values that neither change nor appear.
     pub values: Vec<f64>,
-    /// The least valid values, and the greatest. No value changes sides.
+    /// The least valid values, and the greatest. No value crosses any of these limits.
     pub least: Vec<f64>,
     pub most: Vec<f64>,
-    /// Every value is kept.
+    /// Whether every value is kept.
     pub is_exact: bool,
-    /// Every value of a chunk is kept if they only rise or only fall, as those of a coordinate do.
+    /// Whether a chunk is kept exact if its values only rise or only fall, as a coordinate's do.
     pub may_be_axis: bool,
 }
 
@@ -41,7 +43,7 @@ impl Marks {
         self.values.iter().chain(&self.least).chain(&self.most).copied()
     }
 
-    /// Makes these keep all that `other` does too.
+    /// Makes these marks keep all that `other` does too.
     pub fn absorb(&mut self, other: &Marks) {
         for (own, theirs) in
             [(&mut self.values, &other.values), (&mut self.least, &other.least), (&mut self.most, &other.most)]
@@ -54,7 +56,7 @@ impl Marks {
         self.may_be_axis |= other.may_be_axis;
     }
 
-    /// Whether a reader would treat the two alike.
+    /// Whether a reader would treat `value` and `new` alike.
     fn allow(&self, value: f64, new: f64) -> bool {
         self.values.iter().all(|mark| value != *mark && new != *mark)
             && self.least.iter().all(|least| (value < *least) == (new < *least))
@@ -67,7 +69,8 @@ pub struct Input<'a> {
     pub raw: Cow<'a, [u8]>,
     /// A bit for each value that is to be stored as it is, in whole blocks; or empty for none.
     pub exact: Vec<u8>,
-    /// A mark that was not known has been kept unless it lies between these.
+    /// The range of the rounded values. A mark that was not known has been kept unless it lies strictly inside this
+    /// range.
     pub span: Option<[f64; 2]>,
 }
 
@@ -83,21 +86,24 @@ impl Input<'_> {
     }
 }
 
-fn copy(raw: &[u8]) -> Result<Vec<u8>, Flaw> {
+fn copy(raw: &[u8]) -> Result<Vec<u8>, FzError> {
     let mut copy = with_room(raw.len())?;
     copy.extend_from_slice(raw);
     Ok(copy)
 }
 
+/// Finds the values of a chunk that must be stored as they are, or moved, so that `marks` and the extremes are kept.
 #[inline(always)]
 pub fn protect<'a, W: Word>(
     _: impl Kernels,
     parameters: &Parameters,
     marks: &Marks,
     raw: &'a [u8],
-) -> Result<Input<'a>, Flaw> {
-    let (quantiser, is_swapped) = (Quantiser::new::<W>(parameters), parameters.element.is_big_endian);
-    let (mut input, flag_bytes) = (Input::from(raw), parameters.len.next_multiple_of(BLOCK) / 8);
+) -> Result<Input<'a>, FzError> {
+    let quantiser = Quantiser::new::<W>(parameters);
+    let is_swapped = parameters.element.is_big_endian;
+    let mut input = Input::from(raw);
+    let flag_bytes = parameters.len.next_multiple_of(BLOCK) / 8;
     input.exact = with_room(flag_bytes)?;
     input.exact.resize(flag_bytes, 0);
     if is_swapped {
@@ -106,8 +112,8 @@ pub fn protect<'a, W: Word>(
     }
     let values: &[W::Bytes] = cast_slice(&input.raw);
     if marks.is_exact || marks.may_be_axis && is_ordered::<W>(values) {
-        // Those that have been rounded already cost nothing.
-        let changes = |bytes: W::Bytes| W::load(quantiser.settle::<W>(bytes)).to_bits() != W::load(bytes).to_bits();
+        // Values that have been rounded already cost nothing.
+        let changes = |bytes: W::Bytes| W::load(quantiser.round_trip::<W>(bytes)).to_bits() != W::load(bytes).to_bits();
         for (flags, eight) in input.exact.iter_mut().zip(values.chunks(8)) {
             *flags = eight.iter().rfold(0, |flags, bytes| flags << 1 | u8::from(changes(*bytes)));
         }
@@ -127,7 +133,7 @@ pub fn protect<'a, W: Word>(
         }
         for position in (start..start + group.len()).take_while(|_| is_near) {
             let bytes = cast_slice::<_, W::Bytes>(&input.raw)[position];
-            let (value, rounded) = (W::load(bytes), W::load(quantiser.settle::<W>(bytes)));
+            let (value, rounded) = (W::load(bytes), W::load(quantiser.round_trip::<W>(bytes)));
             if rounded == value || value.is_nan() {
                 continue;
             }
@@ -157,8 +163,9 @@ fn any<W: Word>(values: &[W::Bytes], test: impl Fn(f64) -> bool) -> bool {
     found
 }
 
-/// The lowest and the highest value that lie strictly between the two given and are not `reserved`. With none, the lowest
-/// is infinite and the highest is below it. Zero does not count: it is always exact, and may be only a chunk's padding.
+/// The lowest and the highest value that lie strictly between `above` and `below` and are not `reserved`. With no such
+/// value, the lowest is infinite and the highest is below it. Zero does not count: it is always exact, and may be only
+/// a chunk's padding.
 #[inline(always)]
 fn ends_within<W: Word>(values: &[W::Bytes], [above, below]: [f64; 2], reserved: &[f64]) -> [f64; 2] {
     let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);

@@ -1,7 +1,7 @@
 //! What the user chooses, what the dataset adds, and their form as HDF5's filter parameters.
 
 use crate::quantise::Quantiser;
-use crate::{Flaw, TOO_NEW, VERSION};
+use crate::{FzError, TOO_NEW, VERSION};
 
 const MAX_CHUNK_BYTES: u64 = 1 << 31;
 const MAX_ZSTD: u32 = 22;
@@ -9,7 +9,8 @@ const BIG_ENDIAN: u32 = 0x100;
 /// How many parameters are the user's, and how many there are in all.
 const CHOSEN: usize = 5;
 const STORED: usize = 12;
-/// A NaN, and so no sentinel at all to a decoder.
+/// The sentinel that asks encoders to keep each chunk's extremes. The value is a NaN, and so no sentinel at all to a
+/// decoder.
 const KEEP_EXTREMES: u64 = 0x7ff8_0000_0000_0001;
 
 /// What the user chooses.
@@ -17,25 +18,28 @@ const KEEP_EXTREMES: u64 = 0x7ff8_0000_0000_0001;
 pub struct Options {
     pub(crate) bound: f64,
     pub(crate) zstd: u32,
-    /// NaN for none, as that is kept anyway.
+    /// A value that neither changes nor appears. NaN stands for no sentinel, as NaN is kept anyway.
     pub(crate) sentinel: f64,
 }
 
+/// The type of a dataset's floats.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Element {
     pub is_double: bool,
     pub is_big_endian: bool,
 }
 
+/// The user's options, and what the dataset adds to them.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameters {
     pub(crate) options: Options,
     pub element: Element,
-    /// NaN for none.
+    /// The dataset's fill value, or NaN if it has none.
     pub(crate) fill: f64,
-    /// Values in a chunk.
+    /// The number of values in a chunk.
     pub len: usize,
-    /// From a value to its neighbours along the second and third axes from the end; zero for no such axis.
+    /// The distances from a value to its neighbours along the second and third axes from the end; zero for no such
+    /// axis.
     pub strides: [usize; 2],
 }
 
@@ -48,8 +52,8 @@ fn join(low: u32, high: u32) -> f64 {
 }
 
 impl Options {
-    /// `zstd` is a level, or zero for no such stage.
-    pub fn new(bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<Options, Flaw> {
+    /// Checks the user's choices. `zstd` is a level, or zero for no such stage.
+    pub fn new(bound: f64, zstd: u32, sentinel: Option<f64>) -> Result<Options, FzError> {
         if !(bound.is_finite() && bound > 0.0) {
             return Err("the error bound must be finite and above zero");
         }
@@ -64,8 +68,9 @@ impl Options {
         Options { sentinel: if self.sentinel.is_nan() { f64::from_bits(KEEP_EXTREMES) } else { self.sentinel }, ..self }
     }
 
-    /// From the parameters of a dataset that is being created, which may have been copied from another.
-    pub fn parse(words: &[u32]) -> Result<Options, Flaw> {
+    /// Reads the options from the filter parameters of a dataset that is being created, which may have been copied from
+    /// another dataset.
+    pub fn parse(words: &[u32]) -> Result<Options, FzError> {
         match *words {
             [low, high] => Options::new(join(low, high), 0, None),
             [low, high, zstd] => Options::new(join(low, high), zstd, None),
@@ -86,7 +91,7 @@ impl Element {
         if self.is_double { 8 } else { 4 }
     }
 
-    /// From an element's bytes.
+    /// Reads a value from an element's bytes.
     pub fn value(self, bytes: &[u8]) -> f64 {
         let add = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
         let bits = if self.is_big_endian { bytes.iter().fold(0, add) } else { bytes.iter().rfold(0, add) };
@@ -95,12 +100,13 @@ impl Element {
 }
 
 impl Parameters {
-    /// `fill` is the dataset's fill value, if it was given one.
-    pub fn new(options: Options, element: Element, shape: &[u64], fill: Option<f64>) -> Result<Parameters, Flaw> {
+    /// Makes the parameters for chunks of this shape. `fill` is the dataset's fill value, if it was given one.
+    pub fn new(options: Options, element: Element, shape: &[u64], fill: Option<f64>) -> Result<Parameters, FzError> {
         let bytes = shape.iter().try_fold(element.size() as u64, |bytes, len| bytes.checked_mul(*len));
         let bytes =
             bytes.filter(|bytes| (1..=MAX_CHUNK_BYTES).contains(bytes)).ok_or("a chunk can be at most 2 GiB")?;
-        let (len, mut strides, mut stride) = (bytes as usize / element.size(), [0; 2], 1);
+        let len = bytes as usize / element.size();
+        let (mut strides, mut stride) = ([0; 2], 1);
         for (place, extent) in strides.iter_mut().zip(shape.iter().rev().filter(|extent| **extent > 1)) {
             stride *= *extent as usize;
             *place = stride % len;
@@ -114,9 +120,9 @@ impl Parameters {
         [self.options.sentinel, self.fill].map(stored).contains(&value)
     }
 
-    /// From the parameters of a dataset that exists.
-    pub fn parse(words: &[u32]) -> Result<Parameters, Flaw> {
-        const INVALID: Flaw = "the filter's parameters are not valid";
+    /// Reads the filter parameters of a dataset that exists.
+    pub fn parse(words: &[u32]) -> Result<Parameters, FzError> {
+        const INVALID: FzError = "the filter's parameters are not valid";
         if words.get(CHOSEN).is_some_and(|version| *version != u32::from(VERSION)) {
             return Err(TOO_NEW);
         }
@@ -128,7 +134,8 @@ impl Parameters {
         if kind & !BIG_ENDIAN != element.size() as u32 || bytes > MAX_CHUNK_BYTES || row.max(plane) >= len {
             return Err(INVALID);
         }
-        let (options, strides) = (Options::parse(chosen)?, [row as usize, plane as usize]);
+        let options = Options::parse(chosen)?;
+        let strides = [row as usize, plane as usize];
         Ok(Parameters { options, element, fill: join(low, high), len: len as usize, strides })
     }
 
@@ -142,7 +149,7 @@ impl Parameters {
         self.len * self.element.size()
     }
 
-    /// The most that a chunk takes once encoded.
+    /// The most bytes that a chunk takes once encoded.
     pub fn most_bytes(&self) -> usize {
         crate::chunk::HEADER + self.raw_bytes()
     }
@@ -152,14 +159,15 @@ impl Parameters {
         if self.element.is_double { Quantiser::new::<u64>(self) } else { Quantiser::new::<u32>(self) }.constants()
     }
 
-    /// Whether an encoder that knows nothing else of the dataset is to assume that it has [`crate::Marks`].
+    /// Whether an encoder that knows nothing else of the dataset is to assume that the dataset has [`crate::Marks`].
     pub fn keeps_extremes(&self) -> bool {
         self.options.sentinel.to_bits() == KEEP_EXTREMES
     }
 
-    /// Those that decide what a chunk's bytes mean, for its checksum.
+    /// The parameters that decide what a chunk's bytes mean, for its checksum.
     pub(crate) fn fingerprint(&self) -> [[u8; 4]; 6] {
-        let ([low, high], [row, plane]) = (split(self.options.bound), self.strides.map(|stride| stride as u32));
+        let [low, high] = split(self.options.bound);
+        let [row, plane] = self.strides.map(|stride| stride as u32);
         [low, high, self.element.size() as u32, self.len as u32, row, plane].map(u32::to_le_bytes)
     }
 }

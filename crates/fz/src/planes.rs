@@ -1,17 +1,17 @@
-//! A block's bit planes. The noisy low ones are stored whole, and the rest without their zero bytes.
+//! A block's bit planes. The noisy low planes are stored whole, and the rest without their zero bytes.
 
-use crate::kernels::{Kernels, Lane, Plane};
+use crate::kernels::{ByteLane, Kernels, Plane};
 use crate::word::Word;
-use crate::{BLOCK, DAMAGED, Flaw, take};
+use crate::{BLOCK, DAMAGED, FzError, take};
 
 const PLANE: usize = size_of::<Plane>();
-/// The most that a sparse plane takes, and then the bytes that a kernel may write past its end.
+/// The most bytes that a sparse plane takes, and then the bytes that a kernel may write past its end.
 const SPARSE: usize = 4 + PLANE / 8 + PLANE + 8;
-/// The most that a block takes: every plane, two more for escapes, and every value escaped.
+/// The most bytes that a block takes: every plane, two more for escapes, and every value escaped.
 const MOST: usize = 2 + (64 + 2) * SPARSE + 8 * BLOCK;
 const _: () = assert!(MOST <= u16::MAX as usize);
 
-/// One block's bytes.
+/// A buffer for one block's bytes.
 pub struct Writer {
     bytes: Vec<u8>,
     len: usize,
@@ -22,7 +22,7 @@ impl Writer {
         Writer { bytes: vec![0; MOST], len: 0 }
     }
 
-    /// Gives what has been written, and starts again.
+    /// Returns what has been written, and starts again.
     pub fn finish(&mut self) -> &[u8] {
         &self.bytes[..std::mem::take(&mut self.len)]
     }
@@ -33,7 +33,8 @@ impl Writer {
         self.len += bytes.len();
     }
 
-    /// With `if_shorter`, it writes nothing unless that beats the whole plane. Says whether it wrote.
+    /// Writes a plane without its zero bytes. With `if_shorter`, writes nothing unless that form beats the whole plane.
+    /// Returns whether the plane was written.
     #[inline(always)]
     pub fn put_sparse(&mut self, kernels: impl Kernels, plane: &Plane, if_shorter: bool) -> bool {
         let (mut masks, mut len) = ([0; 32], 0);
@@ -61,7 +62,13 @@ impl Writer {
 
     /// Writes how many planes are whole, and then the lowest `width` planes.
     #[inline(always)]
-    pub fn put_planes<W: Word>(&mut self, kernels: impl Kernels, words: &[W; BLOCK], width: usize, work: &mut Work) {
+    pub fn put_planes<W: Word>(
+        &mut self,
+        kernels: impl Kernels,
+        words: &[W; BLOCK],
+        width: usize,
+        work: &mut PlaneScratch,
+    ) {
         let (count_at, mut whole) = (self.len, 0);
         self.len += 1;
         for low in (0..width).step_by(8) {
@@ -83,19 +90,20 @@ impl Writer {
 
 /// Room for a lane, in both its forms.
 #[repr(align(64))]
-pub struct Work {
-    pub lane: Lane,
+pub struct PlaneScratch {
+    pub lane: ByteLane,
     pub planes: [Plane; 8],
 }
 
-impl Work {
-    pub fn new() -> Work {
-        Work { lane: [0; _], planes: [[0; _]; _] }
+impl PlaneScratch {
+    pub fn new() -> PlaneScratch {
+        PlaneScratch { lane: [0; _], planes: [[0; _]; _] }
     }
 }
 
+/// Reads a plane that [`Writer::put_sparse`] wrote.
 #[inline(always)]
-pub fn take_sparse(kernels: impl Kernels, input: &mut &[u8], plane: &mut Plane) -> Result<(), Flaw> {
+pub fn take_sparse(kernels: impl Kernels, input: &mut &[u8], plane: &mut Plane) -> Result<(), FzError> {
     let mut groups = u32::from_le_bytes(bytemuck::pod_read_unaligned(take(input, 4)?));
     let (masks, mut at) = (take(input, groups.count_ones() as usize)?, 0);
     plane.fill(0);
@@ -112,15 +120,15 @@ fn padded(input: &[u8], at: usize) -> [u8; 8] {
     std::array::from_fn(|i| input.get(at + i).copied().unwrap_or(0))
 }
 
-/// The reverse of [`Writer::put_planes`].
+/// Reads the planes that [`Writer::put_planes`] wrote.
 #[inline(always)]
 pub fn take_planes<W: Word>(
     kernels: impl Kernels,
     input: &mut &[u8],
     words: &mut [W; BLOCK],
     width: usize,
-    work: &mut Work,
-) -> Result<(), Flaw> {
+    work: &mut PlaneScratch,
+) -> Result<(), FzError> {
     let whole = usize::from(take(input, 1)?[0]);
     if whole > width || width > 8 * size_of::<W>() {
         return Err(DAMAGED);

@@ -1,22 +1,23 @@
 //! Lorenzo prediction, as one difference after another along each chosen axis.
 //!
-//! A difference is taken at a fixed distance in the flat chunk, so a row's first value is predicted from the row before.
+//! A difference is taken at a fixed distance in the flat chunk, so a row's first value is predicted from the row
+//! before.
 
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
-use crate::{BLOCK, DAMAGED, Flaw, Parameters, with_room};
+use crate::{BLOCK, DAMAGED, FzError, Parameters, with_room};
 
-/// A bit for each of the last three axes, the last one lowest.
+/// A bit for each of the last three axes, with the last axis lowest.
 pub type Axes = u8;
 pub const ALL_AXES: Axes = 7;
 
 /// The latest values along an axis, in a ring.
-struct History<W> {
+struct AxisHistory<W> {
     values: Vec<W>,
     oldest: usize,
 }
 
-impl<W: Word> History<W> {
+impl<W: Word> AxisHistory<W> {
     /// Calls `step` with each of `codes` and the slot of the value one stride before it.
     #[inline(always)]
     fn advance(&mut self, mut codes: &mut [W], step: impl Fn(&mut W, &mut W)) {
@@ -32,19 +33,22 @@ impl<W: Word> History<W> {
     }
 }
 
-/// It is given a chunk's blocks in order.
+/// The state of the prediction within one chunk, whose blocks must be given in order.
 pub struct Predictor<W> {
     /// The latest value, if the last axis is chosen.
     latest: Option<W>,
-    outer: Vec<History<W>>,
+    outer: Vec<AxisHistory<W>>,
 }
 
 impl<W: Word> Predictor<W> {
-    pub fn new(parameters: &Parameters, axes: Axes) -> Result<Predictor<W>, Flaw> {
+    pub fn new(parameters: &Parameters, axes: Axes) -> Result<Predictor<W>, FzError> {
         let history = |(_, &stride): (usize, &usize)| {
-            let mut values = with_room(Some(stride).filter(|stride| *stride > 0).ok_or(DAMAGED)?)?;
+            if stride == 0 {
+                return Err(DAMAGED);
+            }
+            let mut values = with_room(stride)?;
             values.resize(stride, W::ZERO);
-            Ok(History { values, oldest: 0 })
+            Ok(AxisHistory { values, oldest: 0 })
         };
         let outer = parameters.strides.iter().enumerate().filter(|(axis, _)| axes & 2 << axis != 0).map(history);
         Ok(Predictor { latest: (axes & 1 != 0).then_some(W::ZERO), outer: outer.collect::<Result<_, _>>()? })
@@ -91,10 +95,10 @@ impl<W: Word> Predictor<W> {
     }
 }
 
-/// Values in a sample: two bytes of each plane.
+/// The number of values in a sample: two bytes of each plane.
 const RUN: usize = 16;
 
-/// The axes that leave the fewest bytes that are not zero in the planes of a sample.
+/// Returns the axes that leave the fewest bytes that are not zero in the planes of a sample.
 #[inline(always)]
 pub fn choose<W: Word>(parameters: &Parameters, quantiser: &Quantiser, values: &[W::Bytes]) -> Axes {
     let ([row, plane], mut costs) = (parameters.strides, [0; ALL_AXES as usize + 1]);
@@ -125,7 +129,8 @@ pub fn choose<W: Word>(parameters: &Parameters, quantiser: &Quantiser, values: &
             for group in [1..RUN / 2 + 1, RUN / 2 + 1..RUN + 1] {
                 let (mut without_last, mut with_last) = (W::ZERO, W::ZERO);
                 for i in group {
-                    // An escape repeats the code before it, which costs nothing along the last axis, and some elsewhere.
+                    // An escape repeats the code before it, which costs nothing along the last axis, and some
+                    // elsewhere.
                     let is_known = !(escaped[i] | escaped[i - 1]);
                     without_last = without_last | if is_known { words[i].zigzag() } else { W::from(0xf) };
                     with_last = with_last | if is_known { words[i].minus(words[i - 1]).zigzag() } else { W::ZERO };

@@ -1,9 +1,10 @@
-//! Values to codes, and back. Every guarantee of the format is decided here.
+//! Turns values into codes, and back. Every guarantee of the format is decided here.
 
 use crate::Parameters;
 use crate::word::{ROUNDER, Word};
 
-/// The step in bounds. It is under two to leave room for rounding to the float's own precision.
+/// The step between codes, as a multiple of the bound. The step is under two to leave room for rounding to the float's
+/// own precision.
 const STEP: f64 = 2.0 - 1.0 / 64.0;
 
 #[derive(Clone, Copy)]
@@ -28,7 +29,8 @@ impl Quantiser {
         [self.bound, self.step, self.inverse, self.reserved[0], self.reserved[1]]
     }
 
-    /// [`Word::ESCAPE`] if the value must be stored as it is. NaN fails every comparison, and so escapes.
+    /// Returns a value's code, or [`Word::ESCAPE`] if the value must be stored as it is. NaN fails every comparison,
+    /// and so escapes.
     #[inline(always)]
     pub fn code<W: Word>(&self, bytes: W::Bytes) -> W {
         let value = W::load(bytes);
@@ -44,10 +46,11 @@ impl Quantiser {
         if is_close & is_stable & is_ordinary { code } else { W::ESCAPE }
     }
 
-    /// Gives a block its codes without checking each, and says whether that was right: it is if every value is near
-    /// enough to zero that rounding fits in the step's margin, and none shares a code with a reserved value.
+    /// Gives a block its codes without checking each, and returns whether the codes are right. They are right if every
+    /// value is near enough to zero that rounding fits in the step's margin, and no value shares a code with a reserved
+    /// value.
     #[inline(always)]
-    pub fn hurry<W: Word>(&self, values: &[W::Bytes], codes: &mut [W]) -> bool {
+    pub fn code_unchecked<W: Word>(&self, values: &[W::Bytes], codes: &mut [W]) -> bool {
         let unchecked =
             |value: f64| W::truncate((value * self.inverse + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()));
         let reach = self.bound * W::SAFE_REACH;
@@ -68,9 +71,9 @@ impl Quantiser {
         W::store(code.value() * self.step)
     }
 
-    /// What a value decodes to.
+    /// Returns what a value decodes to once it has been encoded.
     #[inline(always)]
-    pub fn settle<W: Word>(&self, bytes: W::Bytes) -> W::Bytes {
+    pub fn round_trip<W: Word>(&self, bytes: W::Bytes) -> W::Bytes {
         let code: W = self.code(bytes);
         if code == W::ESCAPE { bytes } else { self.rebuild(code) }
     }

@@ -1,4 +1,4 @@
-//! Checks for the tests and the fuzzer. They panic at a fault.
+//! Checks for the tests and the fuzzer. The checks panic at a fault.
 
 use crate::chunk::{HEADER, seal};
 use crate::{Coder, Element, Options, Parameters};
@@ -13,7 +13,7 @@ pub fn bytes_of(element: Element, value: f64) -> Vec<u8> {
     bytes
 }
 
-/// Both kinds of kernel must agree.
+/// Encodes a chunk with both kinds of kernel, which must agree.
 pub fn encode(parameters: &Parameters, raw: &[u8]) -> Vec<u8> {
     let [stored, scalar] = [Coder::default(), Coder::scalar()].map(|mut coder| {
         let mut output = vec![0xa5; parameters.most_bytes()];
@@ -24,6 +24,7 @@ pub fn encode(parameters: &Parameters, raw: &[u8]) -> Vec<u8> {
     stored
 }
 
+/// Decodes a chunk with both kinds of kernel, which must agree. Returns none if the chunk is refused.
 pub fn decode(parameters: &Parameters, stored: &[u8]) -> Option<Vec<u8>> {
     let [raw, scalar] = [(Coder::default(), 0xa5), (Coder::scalar(), 0x5a)].map(|(mut coder, stale)| {
         let mut output = vec![stale; parameters.raw_bytes()];
@@ -41,9 +42,10 @@ pub fn decode_resealed(parameters: &Parameters, mut stored: Vec<u8>) -> Option<V
     decode(parameters, &stored)
 }
 
-/// Checks every promise for one chunk, and returns it encoded and decoded.
+/// Checks every guarantee for one chunk, and returns the chunk encoded and decoded.
 pub fn round_trip(parameters: &Parameters, raw: &[u8]) -> (Vec<u8>, Vec<u8>) {
-    let (stored, element, bound) = (encode(parameters, raw), parameters.element, parameters.options.bound);
+    let stored = encode(parameters, raw);
+    let (element, bound) = (parameters.element, parameters.options.bound);
     let back = decode(parameters, &stored).expect("what was encoded decodes");
     let narrow = |value: f64| if element.is_double { value } else { (value as f32).into() };
     let reserved = [parameters.fill, parameters.options.sentinel].map(narrow);
@@ -57,8 +59,8 @@ pub fn round_trip(parameters: &Parameters, raw: &[u8]) -> (Vec<u8>, Vec<u8>) {
     (stored, back)
 }
 
-/// The recipe is the parameters, some damage, and bytes. Those are decoded as a chunk; then made into values, encoded,
-/// and decoded both whole and damaged.
+/// Checks a fuzzer's recipe, which is the parameters, some damage, and bytes. The bytes are decoded as a chunk; then
+/// made into values, encoded, and decoded both whole and damaged.
 pub fn check(recipe: &[u8]) {
     let Some((&[kind, x, y, z, scale, fill, sentinel, ref damage @ ..], bytes)) = recipe.split_first_chunk::<16>()
     else {
@@ -72,7 +74,8 @@ pub fn check(recipe: &[u8]) {
     let parameters = Parameters::new(options, element, &shape, reserved(fill)).expect("the chunk is small");
     decode_resealed(&parameters, [&[0, 0, 0, 0, crate::VERSION], bytes].concat());
 
-    let (mut raw, mut level, mut input) = (Vec::new(), 0.0, bytes.iter().copied().cycle());
+    let (mut raw, mut level) = (Vec::new(), 0.0);
+    let mut input = bytes.iter().copied().cycle();
     while raw.len() < parameters.raw_bytes() {
         match input.next().unwrap_or(0) {
             255 => raw.extend((0..element.size()).map(|_| input.next().unwrap_or(0))),

@@ -4,7 +4,7 @@ use std::ops::{BitOr, Shl, Shr};
 
 use bytemuck::Pod;
 
-/// Adding this rounds a number to the nearest integer, and leaves that in the sum's low bits.
+/// The constant that, when added, rounds a number to the nearest integer and leaves that integer in the sum's low bits.
 pub const ROUNDER: f64 = (3u64 << 51) as f64;
 
 pub trait Word:
@@ -13,19 +13,20 @@ pub trait Word:
     /// The float, little-endian.
     type Bytes: Pod + Eq + AsMut<[u8]>;
     const ZERO: Self;
-    /// Stands for a value that has no code.
+    /// The word that stands for a value that has no code.
     const ESCAPE: Self;
-    /// Codes are smaller than this in magnitude.
+    /// The limit that every code's magnitude is below.
     const LIMIT: f64;
-    /// Up to this many bounds from zero, all rounding together is under 1/200 of a bound.
+    /// The distance from zero, in bounds, up to which all rounding together is under 1/200 of a bound.
     const SAFE_REACH: f64;
-    /// With a bound from this to its inverse, nothing within that reach overflows or is subnormal.
+    /// The least safe bound. With a bound from this value to its inverse, nothing within [`Word::SAFE_REACH`] overflows
+    /// or is subnormal.
     const SAFE_BOUND: f64;
 
-    /// The float's bits without its sign. They are in the order of size, with NaN last.
+    /// The float's bits without its sign. Such words are in the order of size, with NaN last.
     fn magnitude(bytes: Self::Bytes) -> Self;
     fn load(bytes: Self::Bytes) -> f64;
-    /// Rounds to the float's own precision.
+    /// Rounds a value to the float's own precision.
     fn store(value: f64) -> Self::Bytes;
     /// The code as a signed number.
     fn value(self) -> f64;

@@ -52,16 +52,17 @@ proptest! {
         start in prop::num::f32::NORMAL | prop::num::f32::SUBNORMAL | prop::num::f32::POSITIVE | prop::num::f32::NEGATIVE,
         scale in -10.0..10f64,
     ) {
-        let after = |i: u32| match element.is_double {
-            true => f64::from_bits(f64::from(start).to_bits() + u64::from(i)),
-            false => f32::from_bits(start.to_bits() + i).into(),
+        let after = |i: u32| if element.is_double {
+            f64::from_bits(f64::from(start).to_bits() + u64::from(i))
+        } else {
+            f32::from_bits(start.to_bits() + i).into()
         };
         let bound = (after(1) - after(0)).abs() * scale.exp2();
         prop_assume!(bound.is_finite());
         round_trip(&plain(bound, element, &[3000]), &raw(element, (0..3000).map(after)));
     }
 
-    /// Halfway between two codes, and as far from zero as checks can be skipped, or a little further.
+    /// The values are halfway between two codes, and as far from zero as checks can be skipped, or a little further.
     #[test]
     fn the_worst_values_for_their_size_keep_to_the_bound(element in elements(), scale in -110.0..110f64, reach in -2.0..3f64) {
         let (bound, steps) = (scale.exp2(), (reach + if element.is_double { 41.0 } else { 15.0 }).exp2().round());

@@ -2,7 +2,7 @@
 
 use super::common::Random;
 
-/// Each kind has its name, its element size and `len` bytes.
+/// Returns each kind's name, its element size and `len` bytes of it.
 pub fn kinds_of_data(len: usize) -> Vec<(String, usize, Vec<u8>)> {
     let mut all = Vec::new();
     let mut add = |name: &str, element: usize, next: &mut dyn FnMut(usize, &mut Random) -> Vec<u8>| {

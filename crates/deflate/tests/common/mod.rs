@@ -14,7 +14,8 @@ impl Random {
     }
 }
 
-/// Asserts that zlib itself reads the stream, and that its bytes depend neither on the CPU nor on earlier inputs.
+/// Asserts that zlib itself reads the stream, and that the stream's bytes depend neither on the CPU nor on earlier
+/// inputs. Returns the stream's length.
 pub fn check(input: &[u8], settings: Settings) -> usize {
     thread_local! {
         static USED: RefCell<Encoder> = RefCell::default();
@@ -33,22 +34,21 @@ pub fn check(input: &[u8], settings: Settings) -> usize {
     stream.len()
 }
 
-/// Two bytes choose the settings. The rest is the input itself, or steps of four bytes that each add a stretch of some
-/// kind: short inputs would never fill the window, change units or reach a second segment.
+/// Checks the input that a recipe describes. Two bytes choose the settings. The rest is the input itself, or steps of
+/// four bytes that each add a stretch of some kind: short inputs would never fill the window, change units or reach a
+/// second segment.
 pub fn check_recipe(recipe: &[u8]) {
     let Some((&[first, planes], rest)) = recipe.split_first_chunk() else { return };
     let settings = Settings { level: first % 10, planes: [1, 1, 1, 2, 4, 4, 8, planes.into()][planes as usize % 8] };
     // Deep searches of few values are slow.
-    let (mut input, most) = (Vec::new(), if settings.level > 6 { 70_000 } else { 200_000 });
-    if first >= 200 {
-        input.extend(rest);
-    }
+    let most = if settings.level > 6 { 70_000 } else { 200_000 };
+    let (mut input, steps) = if first >= 200 { (rest.to_vec(), &[][..]) } else { (Vec::new(), rest.as_chunks().0) };
     let filler = match first / 10 {
         15..=18 => 230_000,
         19 => 500_000,
         _ => 0,
     };
-    for (step, &[kind, low, high, shape]) in rest.as_chunks().0.iter().enumerate().filter(|_| first < 200) {
+    for (step, &[kind, low, high, shape]) in steps.iter().enumerate() {
         let len = usize::from(u16::from_le_bytes([low, high])) >> (kind / 8 % 12);
         append(&mut input, kind % 8, len, shape);
         if step < 2 {
