@@ -3,10 +3,10 @@
 use h5jet::runtime::settings::DeviceChoice;
 use h5jet_gpu::{Device, Error, Probe, Stream};
 
-use crate::{Failure, launch};
+use crate::{CommandError, launch};
 
-/// Gives `say` each finding, with whether it is good. Having no device is a problem only if one is asked for.
-pub fn examine(mut say: impl FnMut(bool, String) -> Result<(), Failure>) -> Result<(), Failure> {
+/// Gives `say` each finding, with whether it is good. Having no device is a problem only if a device is asked for.
+pub fn examine(mut say: impl FnMut(bool, String) -> Result<(), CommandError>) -> Result<(), CommandError> {
     match h5jet_gpu::devices() {
         Ok(all) => {
             for (number, device) in all.iter().enumerate() {
@@ -26,8 +26,9 @@ pub fn examine(mut say: impl FnMut(bool, String) -> Result<(), Failure>) -> Resu
     }
 }
 
-/// For the benchmark: the bytes a second of a copy on the chosen device, to it, and from it.
-pub fn probe() -> Result<String, Failure> {
+/// Measures, for the benchmark, the bytes a second of a copy on the chosen device, of a transfer to it, and of a
+/// transfer from it.
+pub fn probe() -> Result<String, CommandError> {
     let number = launch::settings(&Vec::new())?.device.number();
     let probe = Device::open(number).and_then(|device| Stream::new(device.into())?.probe());
     probe

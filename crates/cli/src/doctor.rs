@@ -2,14 +2,15 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use h5jet::runtime::report::DISABLED;
 use h5jet::runtime::settings::cpus;
 use h5jet::runtime::stderr::printable;
 
-use crate::launch::{self, Options, Variables};
+use crate::launch::{self, LaunchOptions, Variables};
 use crate::survey::{Found, Survey, usual_python};
-use crate::{Failure, print, round_trip};
+use crate::{CommandError, print, round_trip};
 
 const LATER: &str =
     "if it loads HDF5 later or starts a program that does, `h5jet run --report` shows what is accelerated";
@@ -19,17 +20,15 @@ struct Findings {
 }
 
 impl Findings {
-    fn say(&mut self, good: bool, text: impl Display) -> Result<(), Failure> {
+    fn say(&mut self, good: bool, text: impl Display) -> Result<(), CommandError> {
         self.well &= good;
         print(format!("{:8} {}\n", if good { "ok" } else { "PROBLEM" }, printable(&text.to_string())))
     }
 
-    /// Returns the variables that switch the connector on, if any can.
-    fn installation(&mut self) -> Result<Option<Variables>, Failure> {
-        let checked = launch::variables(&Options::default()).and_then(|set| match launch::settings(&set)?.disable {
-            true => Err(DISABLED.into()),
-            false => Ok((launch::plugin()?, set)),
-        });
+    /// Checks the installation and the cores. Returns the variables that switch the connector on, or none if it cannot
+    /// be switched on.
+    fn installation(&mut self) -> Result<Option<Variables>, CommandError> {
+        let checked = plugin_and_variables();
         match &checked {
             Ok((plugin, _)) => {
                 let folder = plugin.parent().unwrap_or(plugin).display();
@@ -50,7 +49,7 @@ impl Findings {
         &mut self,
         Found { user, version, library, objection }: &Found,
         with: Option<&Variables>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CommandError> {
         let place = library.as_ref().map_or("static".into(), |path| path.display().to_string());
         let verdict = objection.as_deref().unwrap_or("is supported");
         self.say(objection.is_none(), format_args!("{user} uses {version} ({place}), which {verdict}"))?;
@@ -67,17 +66,28 @@ impl Findings {
     }
 }
 
-/// Returns whether all is well.
-pub fn examine(program: Option<OsString>) -> Result<bool, Failure> {
-    let names = program.clone().map_or_else(
-        || usual_python().into_iter().chain(["h5repack".into()]).map(OsString::from).collect(),
-        |one| vec![one],
-    );
+/// Returns the connector's path and the variables that switch it on. Fails if h5jet is disabled.
+fn plugin_and_variables() -> Result<(PathBuf, Variables), CommandError> {
+    let variables = launch::variables(&LaunchOptions::default())?;
+    if launch::settings(&variables)?.disable {
+        return Err(DISABLED.into());
+    }
+    Ok((launch::plugin()?, variables))
+}
+
+/// Prints the findings on a program, or on the usual programs if none is named. Returns whether all is well.
+pub fn examine(program: Option<OsString>) -> Result<bool, CommandError> {
+    let names = match &program {
+        Some(name) => vec![name.clone()],
+        None => usual_python().into_iter().chain(["h5repack".into()]).map(OsString::from).collect(),
+    };
     let surveys: Vec<_> = names.iter().map(|name| Survey::of(name)).collect();
     let mut findings = Findings { well: true };
     let variables = findings.installation()?;
     for survey in &surveys {
-        survey.found.iter().try_for_each(|found| findings.hdf5(found, variables.as_ref()))?;
+        for found in &survey.found {
+            findings.hdf5(found, variables.as_ref())?;
+        }
         for name in &survey.missing {
             findings
                 .say(false, format_args!("the library {name} is not found; load its module, or set LD_LIBRARY_PATH"))?;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use h5jet_loader::launch::{LIBRARIES_VARIABLE, PRELOAD_VARIABLE};
 
-use crate::Failure;
+use crate::CommandError;
 use crate::launch::Variables;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -37,7 +37,7 @@ impl Format {
     }
 }
 
-pub fn render(variables: &Variables, format: Format) -> Result<Vec<u8>, Failure> {
+pub fn render(variables: &Variables, format: Format) -> Result<Vec<u8>, CommandError> {
     let mut text = if format == Format::Tcl { b"#%Module\n".to_vec() } else { Vec::new() };
     for (name, value) in variables {
         // A module is loaded by other people, so it adds our entry to their list.

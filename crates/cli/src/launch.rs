@@ -10,10 +10,10 @@ use h5jet_loader::elf::Image;
 pub use h5jet_loader::launch::Variables;
 use h5jet_loader::launch::{PLUGIN, PRELOAD, check_selection, preloading};
 
-use crate::Failure;
+use crate::CommandError;
 
 #[derive(clap::Args, Default)]
-pub struct Options {
+pub struct LaunchOptions {
     /// Threads that filter [default: the cores that the program may use]
     #[arg(long, value_name = "N", value_parser = threads)]
     threads: Option<usize>,
@@ -37,28 +37,28 @@ pub struct Options {
     trace: Option<PathBuf>,
 }
 
-fn threads(text: &str) -> Result<usize, Failure> {
+fn threads(text: &str) -> Result<usize, CommandError> {
     settings::thread_count(text.trim()).map_err(|accepted| format!("give {accepted}"))
 }
 
-fn memory(text: &str) -> Result<String, Failure> {
+fn memory(text: &str) -> Result<String, CommandError> {
     settings::size(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
-fn rules(text: &str) -> Result<String, Failure> {
+fn rules(text: &str) -> Result<String, CommandError> {
     settings::compress(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
-fn device(text: &str) -> Result<String, Failure> {
+fn device(text: &str) -> Result<String, CommandError> {
     settings::device(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
-fn ranks(text: &str) -> Result<String, Failure> {
+fn ranks(text: &str) -> Result<String, CommandError> {
     settings::ranks(text.trim()).map(|_| text.into()).map_err(|accepted| format!("give {accepted}"))
 }
 
-/// What to set to switch the connector on with these options, on top of the current environment.
-pub fn variables(options: &Options) -> Result<Variables, Failure> {
+/// The variables that switch the connector on with these options, on top of the current environment.
+pub fn variables(options: &LaunchOptions) -> Result<Variables, CommandError> {
     let chosen = chosen(options);
     settings(&chosen)?;
     check_selection()?;
@@ -66,8 +66,8 @@ pub fn variables(options: &Options) -> Result<Variables, Failure> {
     Ok([preloading(&preload()?)?, chosen].concat())
 }
 
-/// The settings that these options give.
-pub fn chosen(options: &Options) -> Variables {
+/// The variables that these options set.
+pub fn chosen(options: &LaunchOptions) -> Variables {
     let chosen = [
         ("H5JET_THREADS", options.threads.map(|count| count.to_string().into())),
         ("H5JET_MEMORY", options.memory.clone().map(OsString::from)),
@@ -80,25 +80,27 @@ pub fn chosen(options: &Options) -> Variables {
     chosen.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-/// What the connector will make of the environment, with `variables` set. Mistakes that it would only warn of are refused.
-pub fn settings(variables: &Variables) -> Result<Settings, Failure> {
+/// The settings that the connector will read from the environment, with `variables` set. Mistakes that the connector
+/// would only warn of are refused.
+pub fn settings(variables: &Variables) -> Result<Settings, CommandError> {
     let inherited = std::env::vars_os().filter(|(name, _)| variables.iter().all(|(set, _)| name != set));
     let all = inherited.chain(variables.iter().map(|(name, value)| (name.into(), value.clone())));
     let (settings, mistakes) = Settings::parse(all, settings::cpus::usable());
     if mistakes.is_empty() { Ok(settings) } else { Err(mistakes.join(". ")) }
 }
 
-pub fn own_path() -> Result<PathBuf, Failure> {
+pub fn own_path() -> Result<PathBuf, CommandError> {
     std::env::current_exe().map_err(|error| format!("cannot find our own file: {error}; mount /proc"))
 }
 
-/// The connector that was installed, or built, with this command.
+/// The path of the connector that was installed, or built, with this command.
 #[allow(unsafe_code)]
-pub fn plugin() -> Result<PathBuf, Failure> {
+pub fn plugin() -> Result<PathBuf, CommandError> {
     let (path, library) = checked("lib/hdf5/plugin", PLUGIN, c"h5jet_version")?;
     // SAFETY: the function has this signature in every release, and returns a constant.
     let version = unsafe { CStr::from_ptr(library.function::<extern "C" fn() -> *const c_char>("h5jet_version")?()) };
-    let (version, own) = (version.to_string_lossy(), env!("CARGO_PKG_VERSION"));
+    let version = version.to_string_lossy();
+    let own = env!("CARGO_PKG_VERSION");
     if version == own {
         Ok(path)
     } else {
@@ -106,25 +108,27 @@ pub fn plugin() -> Result<PathBuf, Failure> {
     }
 }
 
-fn preload() -> Result<PathBuf, Failure> {
+fn preload() -> Result<PathBuf, CommandError> {
     checked("lib/h5jet", PRELOAD, c"h5jet_preload_watch").map(|(path, _)| path)
 }
 
 /// Loads one of our libraries, from `folder` in an installation or from beside a command that was only built. A program
-/// would run without it, slowly and with no word of why.
-fn checked(folder: &str, name: &str, symbol: &CStr) -> Result<(PathBuf, &'static Library), Failure> {
+/// would run without a library that does not load, slowly and with no word of why.
+fn checked(folder: &str, name: &str, symbol: &CStr) -> Result<(PathBuf, &'static Library), CommandError> {
     let command = own_path()?;
     let beside = command.with_file_name(name);
     let installed = command.ancestors().nth(2).unwrap_or(Path::new("/")).join(folder).join(name);
     let path = if !installed.exists() && beside.exists() { beside } else { installed };
     std::fs::File::open(&path).map_err(|error| broken(&path, format!("cannot be read: {error}")))?;
-    Image::open(&path).ok_or_else(|| broken(&path, "is damaged".into()))?;
+    if Image::open(&path).is_none() {
+        return Err(broken(&path, "is damaged".into()));
+    }
     let library = open(&path, symbol).map_err(|error| broken(&path, format!("cannot be loaded: {error}")))?;
     Ok((path, library))
 }
 
-fn broken(library: &Path, flaw: String) -> Failure {
-    format!("{} {flaw}; install h5jet again", library.display())
+fn broken(library: &Path, problem: String) -> CommandError {
+    format!("{} {problem}; install h5jet again", library.display())
 }
 
 /// Loads the library at `path`, which defines `symbol`.

@@ -23,11 +23,11 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use launch::Options;
+use launch::LaunchOptions;
 use survey::Survey;
 
 /// A message with a cause and a remedy.
-type Failure = String;
+type CommandError = String;
 
 /// Makes unmodified HDF5 programs compress and decompress on every core. Their files stay ordinary HDF5.
 #[derive(Parser)]
@@ -40,7 +40,7 @@ Examples:
   h5jet doctor ./model                  Check that a program can be sped up
   eval \"$(h5jet env)\"                   Switch it on for this shell"
 )]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
@@ -60,7 +60,7 @@ Examples:
   srun h5jet run --report=report-%p.json -- ./model")]
     Run {
         #[command(flatten)]
-        options: Options,
+        options: LaunchOptions,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         program: Vec<OsString>,
@@ -73,7 +73,7 @@ Examples:
   h5jet env --format lua > modulefiles/h5jet.lua")]
     Env {
         #[command(flatten)]
-        options: Options,
+        options: LaunchOptions,
         #[arg(long, value_enum, default_value = "sh")]
         format: env::Format,
     },
@@ -111,28 +111,39 @@ Examples:
     RoundTrip { side: round_trip::Side, library: PathBuf, file: PathBuf },
 }
 
-fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+fn print(text: impl AsRef<[u8]>) -> Result<(), CommandError> {
     let mut out = std::io::stdout();
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(|error| format!("cannot print: {error}"))
 }
 
-fn dispatch(command: Command) -> Result<u8, Failure> {
+/// Runs a subcommand, and returns the exit status.
+fn dispatch(command: Command) -> Result<u8, CommandError> {
     match command {
-        Command::Run { options, program } => run::run(&options, &program),
-        Command::Env { options, format } => print(env::render(&launch::variables(&options)?, format)?).map(|()| 0),
-        Command::Doctor { program } => doctor::examine(program).map(|well| u8::from(!well)),
-        Command::Report { all, files } => print(report::merged(&files)?.table(all)).map(|()| 0),
-        Command::Check { program } => Survey::of(&program).hopeless().map_or(Ok(0), Err),
+        Command::Run { options, program } => return run::run(&options, &program),
+        Command::Env { options, format } => print(env::render(&launch::variables(&options)?, format)?)?,
+        Command::Doctor { program } => return doctor::examine(program).map(|well| u8::from(!well)),
+        Command::Report { all, files } => print(report::merged(&files)?.table(all))?,
+        Command::Check { program } => {
+            if let Some(why) = Survey::of(&program).fatal_objections() {
+                return Err(why);
+            }
+        }
         #[cfg(feature = "device")]
-        Command::Probe => print(devices::probe()?).map(|()| 0),
-        Command::RoundTrip { side, library, file } => round_trip::play(side, &library, &file).map(|()| 0),
+        Command::Probe => print(devices::probe()?)?,
+        Command::RoundTrip { side, library, file } => round_trip::run_side(side, &library, &file)?,
     }
+    Ok(0)
 }
 
 #[allow(unsafe_code)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> std::ffi::c_int {
-    let status = dispatch(Arguments::parse().command).inspect_err(|failure| h5jet::runtime::stderr::warn(failure));
-    status.unwrap_or(2).into()
+    match dispatch(CommandLine::parse().command) {
+        Ok(status) => status.into(),
+        Err(failure) => {
+            h5jet::runtime::stderr::warn(failure);
+            2
+        }
+    }
 }

@@ -9,7 +9,7 @@ use h5jet_loader::abi::{DEFAULT_LIST, Hid, SPACE_ALL, Status};
 use h5jet_loader::hdf5;
 use h5jet_loader::launch::{CONNECTOR_VARIABLE, PATH_VARIABLE};
 
-use crate::Failure;
+use crate::CommandError;
 use crate::launch::{self, Variables};
 
 const LEN: u64 = 1 << 20;
@@ -21,8 +21,9 @@ pub enum Side {
     Read,
 }
 
-/// Each side runs in a process of its own, which may crash.
-pub fn prove(library: &Path, variables: &Variables) -> Result<(), Failure> {
+/// Writes a file through h5jet with this HDF5, and reads it back without h5jet. Each side runs in a process of its own,
+/// which may crash.
+pub fn prove(library: &Path, variables: &Variables) -> Result<(), CommandError> {
     let folder = tempfile::tempdir().map_err(|error| format!("{error}; set TMPDIR to a writable folder"))?;
     let (file, report) = (folder.path().join("round-trip.h5"), folder.path().join("report.json"));
     for side in ["write", "read"] {
@@ -55,10 +56,12 @@ pub fn prove(library: &Path, variables: &Variables) -> Result<(), Failure> {
     }
 }
 
+/// Runs one side of the round trip in this process.
 #[allow(unsafe_code)]
-pub fn play(side: Side, library: &Path, file: &Path) -> Result<(), Failure> {
+pub fn run_side(side: Side, library: &Path, file: &Path) -> Result<(), CommandError> {
     let hdf5 = launch::open(library, c"H5open")?;
-    let (file, name) = (CString::new(file.as_os_str().as_bytes()).map_err(|error| error.to_string())?, c"x".as_ptr());
+    let file = CString::new(file.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    let name = c"x".as_ptr();
     let expected: Vec<i32> = (0..LEN as i32).map(|i| i / 7 * 3).collect();
     let (default, all, rank): (_, _, c_int) = (DEFAULT_LIST, SPACE_ALL, 1);
     // SAFETY: the arguments have HDF5's types, and each buffer has the dataset's length. This executable has no copies
@@ -82,7 +85,8 @@ pub fn play(side: Side, library: &Path, file: &Path) -> Result<(), Failure> {
                 (file, dataset)
             }
             Side::Read => {
-                let (read_only, mut found): (c_uint, _) = (0, vec![-1i32; expected.len()]);
+                let read_only: c_uint = 0;
+                let mut found = vec![-1i32; expected.len()];
                 let file = hdf5!(hdf5, H5Fopen(file.as_ptr(), read_only, default) -> Hid)?;
                 let dataset = hdf5!(hdf5, H5Dopen2(file, name, default) -> Hid)?;
                 hdf5!(hdf5, H5Dread(dataset, int, all, all, default, found.as_mut_ptr()) -> Status)?;

@@ -10,12 +10,12 @@ use h5jet::runtime::report::{DISABLED, Report, with_process_id};
 use h5jet::runtime::settings::{ReportTo, Settings};
 use h5jet::runtime::stderr::{print, warn};
 
-use crate::Failure;
-use crate::launch::{self, Options, Variables};
+use crate::CommandError;
+use crate::launch::{self, LaunchOptions, Variables};
 use crate::survey::Survey;
 
-/// Returns only if the program could not be started.
-pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
+/// Replaces this process with the program. Returns only if the program could not be started.
+pub fn run(options: &LaunchOptions, command: &[OsString]) -> Result<u8, CommandError> {
     if command.get(1).is_some_and(|word| word == "--") && command[0].as_bytes().ends_with(b".json") {
         return Err(format!("to send the report to a file, write --report={}", command[0].display()));
     }
@@ -28,8 +28,9 @@ pub fn run(options: &Options, command: &[OsString]) -> Result<u8, Failure> {
     Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-/// The program gets no variable. Nothing of ours will be there at its exit, so any report is made now.
-fn stay_off(settings: &Settings) -> Result<Variables, Failure> {
+/// Prepares for a run with h5jet disabled, in which the program gets no variable. Nothing of ours will be there at the
+/// program's exit, so any report is made now.
+fn stay_off(settings: &Settings) -> Result<Variables, CommandError> {
     let report = Report::of_nothing(vec![DISABLED.into()]);
     match &settings.report {
         Some(ReportTo::File(pattern)) => {
@@ -37,7 +38,9 @@ fn stay_off(settings: &Settings) -> Result<Variables, Failure> {
             std::fs::write(with_process_id(pattern), report.json())
                 .map_err(|error| format!("cannot write the report to {}: {error}", pattern.display()))?;
         }
-        Some(ReportTo::Stderr) => drop(print(&report.table(false))),
+        Some(ReportTo::Stderr) => {
+            let _ = print(&report.table(false));
+        }
         None => {}
     }
     if let Some(pattern) = &settings.trace {
@@ -46,7 +49,7 @@ fn stay_off(settings: &Settings) -> Result<Variables, Failure> {
     Ok(Vec::new())
 }
 
-fn switch_on(options: &Options, settings: &Settings, program: &OsStr) -> Result<Variables, Failure> {
+fn switch_on(options: &LaunchOptions, settings: &Settings, program: &OsStr) -> Result<Variables, CommandError> {
     let mut variables = launch::variables(options)?;
     let survey = Survey::of(program);
     if survey.program.is_some() {
@@ -64,11 +67,13 @@ fn switch_on(options: &Options, settings: &Settings, program: &OsStr) -> Result<
             crate::helper::start(settings);
         }
     }
-    if let Some(why) = survey.hopeless() {
+    if let Some(why) = survey.fatal_objections() {
         warn(format_args!("{why}. Running it without h5jet; nothing is accelerated."));
         variables.clear();
     } else {
-        survey.objections().for_each(warn);
+        for objection in survey.objections() {
+            warn(objection);
+        }
         if std::env::var_os("H5JET_PROGRESS").is_none_or(|value| value.is_empty()) {
             variables.push(("H5JET_PROGRESS", "on".into()));
         }
@@ -76,9 +81,9 @@ fn switch_on(options: &Options, settings: &Settings, program: &OsStr) -> Result<
     Ok(variables)
 }
 
-/// Finds out now, and not after the work, that a file cannot be written. It is given `empty`, so that a program that
-/// never loads the connector leaves no earlier run's file in place.
-fn prepare(pattern: &Path, what: &str, empty: &str) -> Result<(), Failure> {
+/// Finds out now, and not after the work, that a file cannot be written. The file is given the contents `empty`, so
+/// that a program that never loads the connector leaves no earlier run's file in place.
+fn prepare(pattern: &Path, what: &str, empty: &str) -> Result<(), CommandError> {
     let path = with_process_id(pattern);
     let outcome = if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         // A pipe or a device: opening it could wait, or end its reader's input.
@@ -99,7 +104,8 @@ fn is_hdf5(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut signature)).is_ok() && signature == *b"\x89HDF"
 }
 
-/// The standard library's `exec` would reset the signal mask and SIGPIPE.
+/// Sets the variables and executes the command, and returns only the error if that fails. The standard library's `exec`
+/// would reset the signal mask and SIGPIPE.
 #[allow(unsafe_code)]
 fn exec(command: &[OsString], variables: &Variables) -> std::io::Error {
     let words: Vec<_> =
@@ -107,7 +113,9 @@ fn exec(command: &[OsString], variables: &Variables) -> std::io::Error {
     let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
     // SAFETY: we have one thread, and the list of C strings ends in a null.
     unsafe {
-        variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+        for (name, value) in variables {
+            std::env::set_var(name, value);
+        }
         libc::execvp(pointers[0], pointers.as_ptr());
     }
     std::io::Error::last_os_error()

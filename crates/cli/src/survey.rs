@@ -12,7 +12,7 @@ use h5jet_loader::Version;
 use h5jet_loader::elf::{Image, VERSION_MARK};
 use memchr::memmem;
 
-/// Prints a package's name and one of its compiled modules on each line, and imports none of them.
+/// A Python script that prints a package's name and one of its compiled modules on each line, and imports no package.
 const PYTHON_PROBE: &str = "
 import sys
 del sys.path[0]
@@ -26,22 +26,23 @@ for package, module in ('h5py', 'defs.'), ('netCDF4', '_netCDF4.'), ('tables', '
                 sys.stdout.buffer.write(os.fsencode(package + ' ' + path + '\\n'))
 ";
 
+/// One copy of HDF5 that a program will use.
 pub struct Found {
-    /// The program or Python package that uses it.
+    /// The program or Python package that uses this HDF5.
     pub user: String,
     pub version: Version,
-    /// None if it is linked statically.
+    /// The shared library, or none if this HDF5 is linked statically.
     pub library: Option<PathBuf>,
-    /// Why it cannot be accelerated, and what to do.
+    /// Why this HDF5 cannot be accelerated, and what to do.
     pub objection: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Survey {
-    /// None if there is no such program.
+    /// The program's path, or none if there is no such program.
     pub program: Option<PathBuf>,
     pub is_python: bool,
-    /// Whether an HDF5 with renamed symbols is linked in. It is left alone, and is not among those found.
+    /// Whether an HDF5 with renamed symbols is linked in. Such an HDF5 is left alone, and is not in `found`.
     pub has_renamed: bool,
     pub found: Vec<Found>,
     /// Libraries that the dynamic linker could not find.
@@ -70,8 +71,8 @@ impl Survey {
         self.found.iter().filter_map(full)
     }
 
-    /// The objections, if the program has HDF5 and none that can be accelerated.
-    pub fn hopeless(&self) -> Option<String> {
+    /// Returns the objections if the program has HDF5, but no copy that can be accelerated.
+    pub fn fatal_objections(&self) -> Option<String> {
         let objections: Vec<_> = self.objections().collect();
         (!objections.is_empty() && objections.len() == self.found.len()).then(|| objections.join(". "))
     }
@@ -82,7 +83,7 @@ impl Survey {
         // HDF5's other libraries, such as its Fortran one, have no version string.
         libraries.retain(|path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libhdf5")));
         let shared = libraries.iter().filter_map(|path| Some((version_in(&Image::open(path)?)?, path))).next();
-        let (version, library, flaw) = match shared {
+        let (version, library, link_objection) = match shared {
             Some((version, path)) => (version, Some(path.canonicalize().unwrap_or(path.clone())), None),
             None => {
                 let Some(version) = version_in(&image) else { return };
@@ -90,14 +91,15 @@ impl Survey {
                     self.has_renamed = true;
                     return;
                 }
-                (version, None, static_flaw(&image, is_program))
+                (version, None, static_objection(&image, is_program))
             }
         };
-        let objection = version.objection().map(String::from).or(flaw);
+        let objection = version.objection().map(String::from).or(link_objection);
         self.found.push(Found { user: user.into(), version, library, objection });
     }
 
-    /// Asks our own dynamic linker, as `ldd` does. It maps the files, and runs none of their code.
+    /// Lists the libraries that a file needs by asking our own dynamic linker, as `ldd` does. The linker maps the
+    /// files, and runs none of their code.
     fn libraries_of(&mut self, file: &Path, is_program: bool) -> Vec<PathBuf> {
         let own = Image::open(Path::new("/proc/self/exe"));
         let Some(linker) = own.as_ref().and_then(Image::interpreter) else { return Vec::new() };
@@ -117,7 +119,8 @@ impl Survey {
     }
 }
 
-fn static_flaw(image: &Image, is_program: bool) -> Option<String> {
+/// Why an HDF5 that is linked into `image` cannot be accelerated; none if it can.
+fn static_objection(image: &Image, is_program: bool) -> Option<String> {
     if is_program && image.interpreter().is_none() {
         return Some("is in a fully static program, and that can load no plugin; link it without -static".into());
     }
@@ -135,14 +138,14 @@ fn version_in(image: &Image) -> Option<Version> {
             text.split(|byte| !byte.is_ascii_digit()).map(|digits| str::from_utf8(digits).ok()?.parse().ok());
         Some(Version([numbers.next()??, numbers.next()??, numbers.next()??]))
     };
-    // It is writable data, and that comes last.
+    // The version string is writable data, and that comes last.
     let mut segments = image.segments().into_iter().rev();
     segments.find_map(|bytes| {
         memmem::find_iter(bytes, VERSION_MARK).find_map(|at| parse(&bytes[at + VERSION_MARK.len()..]))
     })
 }
 
-/// Searches as `exec` does.
+/// Finds a program as `exec` does.
 fn locate(name: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(PathBuf::from(name)).filter(|path| path.is_file());
@@ -182,7 +185,8 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
     locate(name.as_ref())
 }
 
-/// None if the command cannot be run: a survey is a courtesy, and must not stop the program.
+/// The lines that a command prints. A command that cannot be run counts as printing nothing: a survey is a courtesy,
+/// and must not stop the program.
 fn output_lines(command: &mut Command) -> Vec<Vec<u8>> {
     let output = command.env_remove("PYTHONSAFEPATH").stdin(Stdio::null()).output().map(|output| output.stdout);
     output.unwrap_or_default().split(|byte| *byte == b'\n').map(Vec::from).collect()

@@ -7,16 +7,17 @@ use opencl3::platform::get_platforms;
 
 use crate::Error;
 
+/// What is known of a device before it is opened.
 pub struct Description {
     pub name: String,
     pub driver: String,
     pub is_gpu: bool,
-    /// Why it cannot give the CPU's bytes.
+    /// Why the device cannot give the CPU's bytes; none if it can.
     pub objection: Option<&'static str>,
     device: cl::Device,
 }
 
-/// Those of every platform, in the loader's order. There is at least one.
+/// Lists the devices of every platform, in the loader's order. Fails if there is no device.
 pub fn devices() -> Result<Vec<Description>, Error> {
     let platforms = match get_platforms() {
         Err(error) if error.0 == DLOPEN_RUNTIME_LOAD_FAILED => {
@@ -49,6 +50,7 @@ fn describe(device: cl::Device) -> Description {
     }
 }
 
+/// An open device, with the programs that have been compiled for it.
 pub struct Device {
     pub description: Description,
     pub(crate) context: Context,
@@ -56,7 +58,7 @@ pub struct Device {
 }
 
 impl Device {
-    /// The device with this number or, with none, the first GPU that can serve.
+    /// Opens the device with this number or, with no number, the first GPU that can serve.
     pub fn open(number: Option<usize>) -> Result<Device, Error> {
         let mut all = devices()?.into_iter();
         let description = match number {

@@ -1,14 +1,18 @@
-//! The launches for FZ's bodies. The CPU chooses the axes, and sees to the header, the checksum and Zstandard.
+//! The kernel launches for FZ's bodies. The CPU chooses the axes, and sees to the header, the checksum and Zstandard.
 
 use crate::stream::{GROUP, Stream, launch};
 use crate::{Error, Item, Lengths, word_bytes};
 
 const BLOCK: usize = 2048;
 
+/// The parameters that the FZ kernels need.
 #[derive(Clone, Copy, Debug)]
 pub struct Fz {
     pub is_double: bool,
+    /// The number of values in a chunk.
     pub len: usize,
+    /// The distances from a value to its neighbours along the second and third axes from the end; zero for no such
+    /// axis.
     pub strides: [usize; 2],
     /// The bound, the step, its reciprocal, and the two reserved values.
     pub grid: [f64; 5],
@@ -36,19 +40,22 @@ impl Fz {
     }
 
     pub(crate) fn encode(&self, stream: &mut Stream, items: &mut [Item]) -> Result<Lengths, Error> {
-        let (Fz { len, strides: [row, plane], grid: [bound, step, inverse, fill, sentinel], .. }, count) =
-            (*self, items.len());
+        let Fz { len, strides: [row, plane], grid: [bound, step, inverse, fill, sentinel], .. } = *self;
+        let count = items.len();
         let (blocks, room, width) = (self.blocks(), self.raw_bytes(), self.blocks() * GROUP);
         let axes = stream.upload(&items.iter().map(|item| item.axes).collect::<Vec<_>>())?;
         let raw = stream.send(self.pitch(), items)?;
-        let (codes, bodies) = (stream.allocate(count * self.pitch())?, stream.allocate(count * room)?);
+        let codes = stream.allocate(count * self.pitch())?;
+        let bodies = stream.allocate(count * room)?;
         let escaped = stream.zeros(count * width)?;
         for (number, item) in items.iter().enumerate().filter(|(_, item)| item.exact.len() == width) {
             stream.write(escaped, number * width, item.exact)?;
         }
         let mut table = || stream.allocate(8 * count * blocks);
         let (lasts, inherited, places, totals) = (table()?, table()?, table()?, table()?);
-        launch!(stream, fz_quantise[width, count](raw, codes, escaped, lasts, len, bound, step, inverse, fill, sentinel))?;
+        launch!(stream, fz_quantise[width, count](
+            raw, codes, escaped, lasts, len, bound, step, inverse, fill, sentinel
+        ))?;
         launch!(stream, fz_inherit[blocks, count](lasts, inherited, blocks))?;
         for writing in [0, 1] {
             launch!(stream, fz_pack[width, count](
@@ -63,31 +70,38 @@ impl Fz {
         stream.collect(bodies, room, items, lengths)
     }
 
-    /// Where each of a body's blocks starts and ends, if its table is sound and it starts at `base`.
+    /// Where each of a body's blocks starts and ends, given that the body starts at `base`. Returns none if the body's
+    /// table is not sound.
     fn bounds(&self, item: &Item, base: usize) -> Option<Vec<[u32; 2]>> {
-        let (table, mut end) = (item.input.get(..2 * self.blocks())?, base + 2 * self.blocks());
-        let next = |len: &[u8; 2]| {
+        let table = item.input.get(..2 * self.blocks())?;
+        let mut end = base + 2 * self.blocks();
+        let mut bounds = Vec::with_capacity(self.blocks());
+        for len in table.as_chunks().0 {
             let start = end;
             end += usize::from(u16::from_le_bytes(*len));
-            [start as u32, end as u32]
-        };
-        let bounds = table.as_chunks().0.iter().map(next).collect();
+            bounds.push([start as u32, end as u32]);
+        }
         let has_axes = self.strides.iter().zip([2, 4]).all(|(stride, axis)| *stride > 0 || item.axes & axis == 0);
         (has_axes && end == base + item.input.len() && item.input.len() <= self.pitch()).then_some(bounds)
     }
 
     pub(crate) fn decode(&self, stream: &mut Stream, items: &mut [Item]) -> Result<Lengths, Error> {
-        let (Fz { len, grid: [_, step, ..], .. }, count) = (*self, items.len());
+        let Fz { len, grid: [_, step, ..], .. } = *self;
+        let count = items.len();
         let (blocks, pitch, width) = (self.blocks(), self.pitch(), self.blocks() * GROUP);
         let found: Vec<_> = items.iter().enumerate().map(|(number, item)| self.bounds(item, number * pitch)).collect();
         let bounds: Vec<_> =
             found.iter().flat_map(|found| found.clone().unwrap_or_else(|| vec![[0; 2]; blocks])).collect();
         let axes = stream.upload(&items.iter().map(|item| item.axes).collect::<Vec<_>>())?;
-        let (bounds, bodies) = (stream.upload(&bounds)?, stream.send(pitch, items)?);
-        let (codes, raw) = (stream.allocate(count * pitch)?, stream.allocate(count * pitch)?);
-        let (escaped, band_sums) = (stream.allocate(count * width)?, stream.allocate(count * pitch / MIN_DEPTH)?);
-        let (sums, totals, declined) =
-            (stream.allocate(8 * count * blocks)?, stream.allocate(8 * count)?, stream.zeros(4 * count)?);
+        let bounds = stream.upload(&bounds)?;
+        let bodies = stream.send(pitch, items)?;
+        let codes = stream.allocate(count * pitch)?;
+        let raw = stream.allocate(count * pitch)?;
+        let escaped = stream.allocate(count * width)?;
+        let band_sums = stream.allocate(count * pitch / MIN_DEPTH)?;
+        let sums = stream.allocate(8 * count * blocks)?;
+        let totals = stream.allocate(8 * count)?;
+        let declined = stream.zeros(4 * count)?;
         launch!(stream, fz_unpack[width, count](bodies, bounds, axes, len, codes, sums, escaped, raw, declined))?;
         launch!(stream, scan[GROUP, count](sums, blocks, totals))?;
         launch!(stream, fz_carry[width, count](codes, sums))?;

@@ -23,7 +23,7 @@ const FZ: &[&str] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flavour {
     pub is_double: bool,
-    /// None for FZ.
+    /// The rank of ZFP's fields, or none for FZ.
     pub zfp_rank: Option<usize>,
 }
 
@@ -38,20 +38,22 @@ fn cache_folder() -> Option<PathBuf> {
     Some(absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("h5jet"))
 }
 
-/// A file is a binary's digest and then the binary, since a driver may crash on a damaged one.
+/// Reads a cached binary. Its file is a digest and then the binary, since a driver may crash on a damaged binary.
 fn load(path: &Path) -> Option<Vec<u8>> {
     let bytes = std::fs::read(path).ok()?;
     let (stated, binary) = bytes.split_first_chunk()?;
     (u64::from_le_bytes(*stated) == digest(binary)).then(|| binary.into())
 }
 
-/// By renaming, as many ranks may be at it.
+/// Writes a program's binary to the cache. The file is renamed into place, as many ranks may be saving it at once.
 fn save(path: &Path, program: &Program) -> Option<()> {
-    let (folder, binary) = (path.parent()?, program.get_binaries().ok()?.pop()?);
+    let folder = path.parent()?;
+    let binary = program.get_binaries().ok()?.pop()?;
     std::fs::create_dir_all(folder).ok()?;
     let mut file = tempfile::NamedTempFile::new_in(folder).ok()?;
     file.write_all(&[&digest(&binary[..]).to_le_bytes(), &binary[..]].concat()).ok()?;
-    file.persist(path).ok().map(drop)
+    file.persist(path).ok()?;
+    Some(())
 }
 
 impl Device {
@@ -65,20 +67,22 @@ impl Device {
     }
 
     fn compile(&self, Flavour { is_double, zfp_rank }: Flavour) -> Result<Program, Error> {
-        let (bits, source) = (8 * crate::word_bytes(is_double), if zfp_rank.is_some() { ZFP } else { FZ }.concat());
+        let bits = 8 * crate::word_bytes(is_double);
+        let source = if zfp_rank.is_some() { ZFP } else { FZ }.concat();
         // Some drivers print their warnings on the program's stderr.
         let options = format!("-cl-std=CL1.2 -w -DBITS={bits} -DRANK={}", zfp_rank.unwrap_or(0));
         let key = digest((&source, &options, &self.description.name, &self.description.driver));
         let path = cache_folder().map(|folder| folder.join(format!("{key:016x}.bin")));
-        let cached = path.as_deref().and_then(load);
-        if let Some(Ok(program)) =
-            cached.map(|binary| Program::create_and_build_from_binary(&self.context, &[&binary], &options))
+        if let Some(binary) = path.as_deref().and_then(load)
+            && let Ok(program) = Program::create_and_build_from_binary(&self.context, &[&binary], &options)
         {
             return Ok(program);
         }
         let program = Program::create_and_build_from_source(&self.context, &source, &options)
             .map_err(|log| Error(format!("the kernels do not compile: {log:.400}")))?;
-        path.map(|path| save(&path, &program));
+        if let Some(path) = path {
+            save(&path, &program);
+        }
         Ok(program)
     }
 }

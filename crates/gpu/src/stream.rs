@@ -1,4 +1,5 @@
-//! One command queue and its buffers. With several, one's transfers overlap another's kernels.
+//! A stream: one command queue and its buffers. With several streams, the transfers of one overlap the kernels of
+//! another.
 
 #![allow(unsafe_code)]
 
@@ -14,27 +15,27 @@ use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
-use crate::{Codec, Device, Error, Flavour, Item, Job, Lengths};
+use crate::{Device, DeviceCodec, DeviceJob, Error, Flavour, Item, Lengths};
 
-/// Items in a work-group.
+/// The number of work-items in a work-group.
 pub const GROUP: usize = 256;
 
 /// One of the stream's buffers, within one batch.
 #[derive(Clone, Copy)]
-pub struct Memory(usize);
+pub struct BufferId(usize);
 
 #[derive(Clone, Copy)]
 pub enum Argument {
-    Memory(Memory),
+    BufferId(BufferId),
     /// A `uint` or an `int`.
     Number(u32),
     Numbers([u32; 4]),
     Double(f64),
 }
 
-impl From<Memory> for Argument {
-    fn from(memory: Memory) -> Argument {
-        Argument::Memory(memory)
+impl From<BufferId> for Argument {
+    fn from(memory: BufferId) -> Argument {
+        Argument::BufferId(memory)
     }
 }
 
@@ -56,7 +57,7 @@ impl From<f64> for Argument {
     }
 }
 
-/// `launch!(stream, name[items in a chunk, chunks](arguments))`
+/// Queues a kernel: `launch!(stream, name[items in a chunk, chunks](arguments))`.
 macro_rules! launch {
     ($stream:expr, $name:ident[$items:expr, $chunks:expr]($($argument:expr),*)) => {
         $stream.launch(stringify!($name), [$items, $chunks], &[$($argument.into()),*])
@@ -64,16 +65,16 @@ macro_rules! launch {
 }
 pub(crate) use launch;
 
-/// By the device's own clock, in nanoseconds.
+/// How long a batch took by the device's own clock, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Times {
     pub kernels: u64,
     pub transfers: u64,
-    /// From the start of the first command to the end of the last.
+    /// The time from the start of the first command to the end of the last.
     pub span: u64,
 }
 
-/// Bytes a second.
+/// The speeds of a copy on the device and of transfers, in bytes a second.
 pub struct Probe {
     pub copy: f64,
     pub to_device: f64,
@@ -84,12 +85,12 @@ pub struct Stream {
     device: Arc<Device>,
     queue: CommandQueue,
     kernels: HashMap<(Flavour, &'static str), Kernel>,
-    /// Of the latest job, with whether that encodes.
+    /// The flavour of the latest job, and whether that job encodes.
     flavour: Option<(Flavour, bool)>,
-    /// Each with its size. A batch takes them in order, so like batches allocate nothing.
+    /// The buffers, each with its size. A batch takes them in order, so like batches allocate nothing.
     buffers: Vec<(Buffer<u8>, usize)>,
     taken: usize,
-    /// Each with whether it is a transfer.
+    /// The events of the batch's commands, each with whether the command is a transfer.
     events: Vec<(Event, bool)>,
 }
 
@@ -100,19 +101,21 @@ impl Stream {
         Ok(Stream { device, queue, kernels, flavour: None, buffers, taken: 0, events })
     }
 
-    /// The job must be possible, and several items must fit [`crate::BATCH_BYTES`]. Outputs must have room for the most
-    /// that the CPU could write. After an error they hold anything.
-    pub fn run(&mut self, job: &Job, items: &mut [Item]) -> Result<(Lengths, Times), Error> {
+    /// Runs a job on a batch of chunks. The job must be possible, and several items must fit [`crate::BATCH_BYTES`].
+    /// Outputs must have room for the most that the CPU could write. After an error the outputs may hold anything.
+    pub fn run(&mut self, job: &DeviceJob, items: &mut [Item]) -> Result<(Lengths, Times), Error> {
         assert!(job.is_possible() && (items.len() == 1 || items.len() * job.chunk_bytes() <= crate::BATCH_BYTES));
         // Another kind of job has its large buffers in other places, and all would grow to be large.
-        if self.flavour.replace((job.flavour(), job.encodes)) != self.flavour {
+        let flavour = Some((job.flavour(), job.encodes));
+        if self.flavour != flavour {
+            self.flavour = flavour;
             self.buffers.clear();
         }
         self.complete(|stream| match (job.codec, job.encodes) {
-            (Codec::Fz(fz), true) => fz.encode(stream, items),
-            (Codec::Fz(fz), false) => fz.decode(stream, items),
-            (Codec::Zfp(zfp), true) => zfp.encode(stream, items),
-            (Codec::Zfp(zfp), false) => zfp.decode(stream, items),
+            (DeviceCodec::Fz(fz), true) => fz.encode(stream, items),
+            (DeviceCodec::Fz(fz), false) => fz.decode(stream, items),
+            (DeviceCodec::Zfp(zfp), true) => zfp.encode(stream, items),
+            (DeviceCodec::Zfp(zfp), false) => zfp.decode(stream, items),
         })
     }
 
@@ -135,13 +138,17 @@ impl Stream {
         Ok(Probe { to_device: best[0], copy: best[1], from_device: best[2] })
     }
 
-    /// However `work` ends, the device has let go of the caller's memory when this does.
+    /// Runs `work` and waits for its commands. However `work` ends, the device has let go of the caller's memory by the
+    /// time this function ends.
     fn complete<T>(&mut self, work: impl FnOnce(&mut Stream) -> Result<T, Error>) -> Result<(T, Times), Error> {
         self.taken = 0;
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(self)));
-        let (finished, events) = (self.queue.finish(), std::mem::take(&mut self.events));
+        let finished = self.queue.finish();
+        let events = std::mem::take(&mut self.events);
         if finished.is_err() {
-            events.iter().for_each(|(event, _)| drop(event.wait()));
+            for (event, _) in &events {
+                let _ = event.wait();
+            }
         }
         let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         finished?;
@@ -153,15 +160,19 @@ impl Stream {
                 return Err(opencl3::error_codes::ClError(status).into());
             }
             let (start, end) = (event.profiling_command_start()?, event.profiling_command_end()?);
-            *if is_transfer { &mut times.transfers } else { &mut times.kernels } += end.saturating_sub(start);
+            if is_transfer {
+                times.transfers += end.saturating_sub(start);
+            } else {
+                times.kernels += end.saturating_sub(start);
+            }
             times.span = end.saturating_sub(*first.get_or_insert(start));
         }
         Ok((result, times))
     }
 
-    /// Its contents are arbitrary.
-    pub(crate) fn allocate(&mut self, bytes: usize) -> Result<Memory, Error> {
-        // Rounded up, so that batches of nearly one size share it.
+    /// Returns a buffer of at least this size, whose contents are arbitrary.
+    pub(crate) fn allocate(&mut self, bytes: usize) -> Result<BufferId, Error> {
+        // Rounded up, so that batches of nearly one size share the buffer.
         let bytes = bytes.max(256).next_power_of_two();
         if self.buffers.get(self.taken).is_none_or(|(_, size)| *size < bytes) {
             self.buffers.truncate(self.taken);
@@ -170,40 +181,43 @@ impl Stream {
             self.buffers.push((buffer, bytes));
         }
         self.taken += 1;
-        Ok(Memory(self.taken - 1))
+        Ok(BufferId(self.taken - 1))
     }
 
-    pub(crate) fn zeros(&mut self, bytes: usize) -> Result<Memory, Error> {
-        let (memory, bytes) = (self.allocate(bytes)?, bytes.next_multiple_of(4));
+    pub(crate) fn zeros(&mut self, bytes: usize) -> Result<BufferId, Error> {
+        let memory = self.allocate(bytes)?;
+        let bytes = bytes.next_multiple_of(4);
         // SAFETY: the buffer is that long, and the pattern is copied at once.
         let event = unsafe { self.queue.enqueue_fill_buffer(&mut self.buffers[memory.0].0, &[0; 4], 0, bytes, &[]) }?;
         self.events.push((event, false));
         Ok(memory)
     }
 
-    /// A small table. It waits for all that has been queued, so do it first.
-    pub(crate) fn upload<T: Pod>(&mut self, table: &[T]) -> Result<Memory, Error> {
+    /// Sends a small table to a new buffer. The call waits for all that has been queued, so make it first.
+    pub(crate) fn upload<T: Pod>(&mut self, table: &[T]) -> Result<BufferId, Error> {
         let memory = self.allocate(size_of_val(table))?;
-        self.transfer_in(memory, 0, bytemuck::cast_slice(table), CL_BLOCKING).map(|()| memory)
+        self.transfer_in(memory, 0, bytemuck::cast_slice(table), CL_BLOCKING)?;
+        Ok(memory)
     }
 
-    /// A small table, once all that has been queued is done.
-    pub(crate) fn download<T: Pod>(&mut self, memory: Memory, len: usize) -> Result<Vec<T>, Error> {
+    /// Reads a small table back, once all that has been queued is done.
+    pub(crate) fn download<T: Pod>(&mut self, memory: BufferId, len: usize) -> Result<Vec<T>, Error> {
         let mut table = bytemuck::zeroed_vec(len);
-        self.transfer_out(memory, 0, bytemuck::cast_slice_mut(&mut table), CL_BLOCKING).map(|()| table)
+        self.transfer_out(memory, 0, bytemuck::cast_slice_mut(&mut table), CL_BLOCKING)?;
+        Ok(table)
     }
 
-    /// The bytes must be an item's, which outlast the batch.
-    pub(crate) fn write(&mut self, memory: Memory, at: usize, bytes: &[u8]) -> Result<(), Error> {
+    /// Starts sending bytes to a buffer. The bytes must be an item's, which outlast the batch.
+    pub(crate) fn write(&mut self, memory: BufferId, at: usize, bytes: &[u8]) -> Result<(), Error> {
         self.transfer_in(memory, at, bytes, CL_NON_BLOCKING)
     }
 
-    /// The bytes must be an item's, and not be touched again in this batch.
-    pub(crate) fn read(&mut self, memory: Memory, at: usize, bytes: &mut [u8]) -> Result<(), Error> {
+    /// Starts reading bytes from a buffer. The bytes must be an item's, and not be touched again in this batch.
+    pub(crate) fn read(&mut self, memory: BufferId, at: usize, bytes: &mut [u8]) -> Result<(), Error> {
         self.transfer_out(memory, at, bytes, CL_NON_BLOCKING)
     }
 
-    fn transfer_in(&mut self, memory: Memory, at: usize, bytes: &[u8], blocking: u32) -> Result<(), Error> {
+    fn transfer_in(&mut self, memory: BufferId, at: usize, bytes: &[u8], blocking: u32) -> Result<(), Error> {
         // SAFETY: OpenCL checks the range, and the bytes last for as long as our callers say.
         let event =
             unsafe { self.queue.enqueue_write_buffer(&mut self.buffers[memory.0].0, blocking, at, bytes, &[]) }?;
@@ -211,14 +225,14 @@ impl Stream {
         Ok(())
     }
 
-    fn transfer_out(&mut self, memory: Memory, at: usize, bytes: &mut [u8], blocking: u32) -> Result<(), Error> {
+    fn transfer_out(&mut self, memory: BufferId, at: usize, bytes: &mut [u8], blocking: u32) -> Result<(), Error> {
         // SAFETY: as for `transfer_in`.
         let event = unsafe { self.queue.enqueue_read_buffer(&self.buffers[memory.0].0, blocking, at, bytes, &[]) }?;
         self.events.push((event, true));
         Ok(())
     }
 
-    fn copy(&mut self, from: Memory, to: Memory, len: usize) -> Result<(), Error> {
+    fn copy(&mut self, from: BufferId, to: BufferId, len: usize) -> Result<(), Error> {
         let [(from, _), (to, _)] = self.buffers.get_disjoint_mut([from.0, to.0]).expect("there are two buffers");
         // SAFETY: OpenCL checks the ranges.
         self.events.push((unsafe { self.queue.enqueue_copy_buffer(from, to, 0, 0, len, &[]) }?, false));
@@ -241,7 +255,7 @@ impl Stream {
         let event = unsafe {
             for (position, argument) in (0..).zip(arguments) {
                 match argument {
-                    Argument::Memory(memory) => kernel.set_arg(position, &self.buffers[memory.0].0.get()),
+                    Argument::BufferId(memory) => kernel.set_arg(position, &self.buffers[memory.0].0.get()),
                     Argument::Number(number) => kernel.set_arg(position, number),
                     Argument::Numbers(numbers) => kernel.set_arg(position, numbers),
                     Argument::Double(number) => kernel.set_arg(position, number),
@@ -253,10 +267,10 @@ impl Stream {
         Ok(())
     }
 
-    /// Starts reading back each output that has a length. They lie `pitch` bytes apart.
+    /// Starts reading back each output that has a length. The outputs lie `pitch` bytes apart.
     pub(crate) fn collect(
         &mut self,
-        memory: Memory,
+        memory: BufferId,
         pitch: usize,
         items: &mut [Item],
         lengths: Lengths,
@@ -270,8 +284,8 @@ impl Stream {
         Ok(lengths)
     }
 
-    /// Starts sending each input, of up to `pitch` bytes, to a new buffer in which they lie that far apart.
-    pub(crate) fn send(&mut self, pitch: usize, items: &[Item]) -> Result<Memory, Error> {
+    /// Starts sending each input, of up to `pitch` bytes, to a new buffer in which the inputs lie that far apart.
+    pub(crate) fn send(&mut self, pitch: usize, items: &[Item]) -> Result<BufferId, Error> {
         let memory = self.allocate(items.len() * pitch)?;
         for (number, item) in items.iter().enumerate().filter(|(_, item)| !item.input.is_empty()) {
             self.write(memory, number * pitch, &item.input[..item.input.len().min(pitch)])?;

@@ -1,18 +1,19 @@
-//! The launches for ZFP.
+//! The kernel launches for ZFP.
 
 use crate::stream::{Argument, GROUP, Stream, launch};
 use crate::{Error, Item, Lengths, word_bytes};
 
-/// A smaller least exponent means the reversible mode.
+/// The lowest least exponent that the kernels take. A lower value means the reversible mode.
 const LEAST_EXPONENT: i32 = -1074;
 
+/// The parameters that the ZFP kernels need.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Zfp {
     pub is_double: bool,
     pub rank: usize,
-    /// The fastest first; 1 past the rank.
+    /// The field's extents, the fastest first; 1 past the rank.
     pub shape: [usize; 3],
-    /// The fewest and the most in a block.
+    /// The fewest and the most bits in a block.
     pub bits: [u32; 2],
     pub precision: u32,
     pub least_exponent: i32,
@@ -43,9 +44,11 @@ impl Zfp {
         self.shape.iter().product::<usize>() * word_bytes(self.is_double)
     }
 
-    /// The most that a stream takes, in whole words, and two more for the decoder to load.
+    /// The most bytes that a compressed chunk takes, rounded up to whole words, and two more words for the decoder to
+    /// load.
     pub(crate) fn room(&self) -> usize {
-        let (size, planes) = (1 << (2 * self.rank), (self.precision as usize).min(8 * word_bytes(self.is_double)));
+        let size = 1 << (2 * self.rank);
+        let planes = (self.precision as usize).min(8 * word_bytes(self.is_double));
         let most =
             (self.header_bits() as usize + size * (planes + 1)).min(self.bits[1] as usize).max(self.bits[0] as usize);
         4 * (self.blocks() * most).div_ceil(32) + 8
@@ -55,18 +58,23 @@ impl Zfp {
         (self.blocks() * self.bits[1] as usize).div_ceil(8)
     }
 
-    /// The shape, the limits and the least exponent.
+    /// The kernels' arguments for the shape, the limits and the least exponent.
     fn arguments(&self) -> ([u32; 4], [u32; 4], Argument) {
-        let ([x, y, z], [fewest, most]) = (self.shape.map(|len| len as u32), self.bits);
+        let [x, y, z] = self.shape.map(|len| len as u32);
+        let [fewest, most] = self.bits;
         ([x, y, z, 0], [fewest, most, self.precision, 0], Argument::Number(self.least_exponent.cast_unsigned()))
     }
 
     pub(crate) fn encode(&self, stream: &mut Stream, items: &mut [Item]) -> Result<Lengths, Error> {
-        let ((shape, limits, exponent), count) = (self.arguments(), items.len());
+        let (shape, limits, exponent) = self.arguments();
+        let count = items.len();
         let (blocks, groups, room) = (self.blocks(), self.blocks().div_ceil(GROUP), self.room());
-        let (raw, streams) = (stream.send(self.raw_bytes(), items)?, stream.zeros(count * room)?);
-        let (lengths, places) = (stream.allocate(4 * count * groups * GROUP)?, stream.allocate(8 * count * groups)?);
-        let (totals, declined) = (stream.allocate(8 * count)?, stream.zeros(4 * count)?);
+        let raw = stream.send(self.raw_bytes(), items)?;
+        let streams = stream.zeros(count * room)?;
+        let lengths = stream.allocate(4 * count * groups * GROUP)?;
+        let places = stream.allocate(8 * count * groups)?;
+        let totals = stream.allocate(8 * count)?;
+        let declined = stream.zeros(4 * count)?;
         for writing in usize::from(self.is_fixed_rate())..2 {
             launch!(stream, zfp_encode[blocks, count](
                 raw, shape, blocks, limits, exponent, lengths, places, streams, room / 4, declined, writing
@@ -75,19 +83,24 @@ impl Zfp {
                 launch!(stream, scan[GROUP, count](places, groups, totals))?;
             }
         }
-        let bytes = match self.is_fixed_rate() {
-            true => vec![self.fixed_bytes(); count],
-            false => stream.download::<u64>(totals, count)?.iter().map(|bits| bits.div_ceil(8) as usize).collect(),
+        let bytes = if self.is_fixed_rate() {
+            vec![self.fixed_bytes(); count]
+        } else {
+            stream.download::<u64>(totals, count)?.iter().map(|bits| bits.div_ceil(8) as usize).collect()
         };
         let verdicts = stream.download::<u32>(declined, count)?.into_iter().zip(bytes);
         stream.collect(streams, room, items, verdicts.map(|(declined, len)| (declined == 0).then_some(len)).collect())
     }
 
     pub(crate) fn decode(&self, stream: &mut Stream, items: &mut [Item]) -> Result<Lengths, Error> {
-        let ((shape, limits, exponent), count, blocks) = (self.arguments(), items.len(), self.blocks());
-        let (streams, raw) = (stream.send(self.room(), items)?, stream.allocate(count * self.raw_bytes())?);
+        let (shape, limits, exponent) = self.arguments();
+        let (count, blocks) = (items.len(), self.blocks());
+        let streams = stream.send(self.room(), items)?;
+        let raw = stream.allocate(count * self.raw_bytes())?;
         let declined = stream.zeros(4 * count)?;
-        launch!(stream, zfp_decode[blocks, count](streams, self.room() / 4, shape, blocks, limits, exponent, raw, declined))?;
+        launch!(stream, zfp_decode[blocks, count](
+            streams, self.room() / 4, shape, blocks, limits, exponent, raw, declined
+        ))?;
         let verdicts = stream.download::<u32>(declined, count)?.into_iter().zip(&*items);
         let is_done = |(declined, item): (u32, &Item)| declined == 0 && item.input.len() >= self.fixed_bytes();
         let lengths = verdicts.map(|verdict| is_done(verdict).then_some(self.raw_bytes())).collect();

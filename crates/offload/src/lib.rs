@@ -1,5 +1,5 @@
-//! Helpers beyond the CPU's threads. The device and the node's ranks each implement [`h5jet_core::offload::Offload`], and
-//! each has a Cargo feature.
+//! Helpers beyond the CPU's threads. The device and the node's ranks each implement [`h5jet_core::offload::Offload`],
+//! and each has a Cargo feature.
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]

@@ -10,13 +10,13 @@ pub struct Services {
     pub pool: Arc<Pool>,
     /// Tells the user that the offload has been given up, and why.
     pub warn: Arc<dyn Fn(&str) + Send + Sync>,
-    /// Is called before threads are started that never end.
+    /// Called before the offload starts threads that never end.
     pub expect_endless_threads: fn(),
 }
 
 /// Where a process stands among the ranks of its job on this node.
 pub struct Place {
-    /// The same for the ranks that are to help each other, and for no other process.
+    /// A name that is common to the ranks that are to help each other, and that no other process has.
     pub name: String,
     pub rank: usize,
     pub ranks: usize,

@@ -1,5 +1,5 @@
-//! What another rank needs to run one stage on one chunk: the input, then the filter's parameters, its id, its planes
-//! and the number of parameters. The input comes first so that it stays aligned.
+//! Tasks, which hold what another rank needs to run one stage on one chunk. A task is the input, then the filter's
+//! parameters, its id, its planes and the number of parameters. The input comes first so that it stays aligned.
 
 use h5jet_core::codec::{Filter, Stage};
 use h5jet_core::engine::Forecast;
@@ -15,9 +15,10 @@ pub(crate) fn trailer(stage: &Stage) -> Vec<u8> {
     stage.spec.parameters.iter().chain(&last).flat_map(|word| word.to_ne_bytes()).collect()
 }
 
-/// Makes a task that can be sent to another node; none if there is no memory for it.
+/// Makes a task that can be sent to another node. Returns none if there is no memory for the task.
 fn pack(stage: &Stage, input: &[u8]) -> Option<Vec<u8>> {
-    let (mut task, trailer) = (Vec::new(), trailer(stage));
+    let mut task = Vec::new();
+    let trailer = trailer(stage);
     // The link adds a few bytes.
     task.try_reserve_exact(input.len() + trailer.len() + 64).ok()?;
     task.extend_from_slice(input);
@@ -37,16 +38,21 @@ fn unpack(task: &[u8]) -> Option<(Filter, &[u8])> {
     Some((filter, input))
 }
 
-/// Does a task, and returns the length of its result. Whatever goes wrong is left for the owner to meet.
+/// Runs a task into `room`, and returns the length of its result. Returns none after any error or panic, which the
+/// task's owner will find for itself when it runs the task.
 pub(crate) fn run_into(task: &[u8], room: &mut [u8]) -> Option<usize> {
     Panic::catch(|| unpack(task).and_then(|(filter, input)| filter.encode_into(Team::ALONE, input, room).ok())).ok()?
 }
 
+/// Runs a task from another node. Returns none if the task's owner must run it instead.
 pub fn run(task: &[u8]) -> Option<Vec<u8>> {
-    let (mut result, room) = (Vec::new(), unpack(task).map(|(filter, input)| filter.bound(input.len()))?);
+    let room = unpack(task).map(|(filter, input)| filter.bound(input.len()))?;
+    let mut result = Vec::new();
     result.try_reserve_exact(room).ok()?;
     result.resize(room, 0);
-    run_into(task, &mut result).map(|len| result.truncate(len)).map(|()| result)
+    let len = run_into(task, &mut result)?;
+    result.truncate(len);
+    Some(result)
 }
 
 impl LocalTasks for Forecast {
@@ -85,9 +91,8 @@ mod tests {
         for last in [stage(id::DEFLATE, &[4]), stage(id::ZSTD, &[]), stage(id::ZSTD, &[7]), stage(id::LZF, &[4, 9, 0])]
         {
             let pipeline = Pipeline::new(vec![stage(id::SHUFFLE, &[4]), last], input.len());
-            let ([first, last], mut own) = (pipeline.stages(), Arc::new(Buffers::default()).take(1).unwrap()) else {
-                unreachable!()
-            };
+            let [first, last] = pipeline.stages() else { unreachable!() };
+            let mut own = Arc::new(Buffers::default()).take(1).unwrap();
             assert!(last.is_portable(input.len()) && !last.is_portable(100) && !first.is_portable(input.len()));
             last.encode(Context::ALONE, &input, &mut own).unwrap();
             assert_eq!(run(&pack(last, &input).unwrap()).unwrap(), &own[..]);

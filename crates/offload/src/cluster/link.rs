@@ -7,24 +7,25 @@ use h5jet_core::transport::{Broken, Transport};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// What a rank says in a gather. Its words must mean the same on every rank.
+/// What a rank says in a gather. The words must mean the same on every rank.
 pub trait Words<const N: usize> {
     fn to_words(self) -> [u64; N];
     fn from_words(words: [u64; N]) -> Self;
 }
 
+/// One rank's end of the rounds, which every rank of the group must go through in the same order.
 pub struct Link {
     transport: Box<dyn Transport>,
     round: u16,
     is_gathering: bool,
 }
 
-/// Polls briskly at first, and then leaves the core to this rank's helpers.
-pub(super) struct Idle(Instant);
+/// The pause between polls, which is short at first, and then leaves the core to this rank's helpers.
+pub(super) struct Backoff(Instant);
 
-impl Idle {
-    pub fn new() -> Idle {
-        Idle(Instant::now())
+impl Backoff {
+    pub fn new() -> Backoff {
+        Backoff(Instant::now())
     }
 
     pub fn pause(&self) {
@@ -46,37 +47,42 @@ impl Link {
         self.transport.size()
     }
 
-    /// A round with no messages. Returns what every rank has said, in order of rank.
+    /// Runs a round with no messages. Returns what every rank has said, in order of rank.
     pub fn gather_all<T: Words<N>, const N: usize>(&mut self, own: T) -> Result<Vec<T>, Broken> {
         Ok(self.gather(own.to_words())?.into_iter().map(T::from_words).collect())
     }
 
-    /// A round with no messages. Returns every rank's words.
+    /// Runs a round with no messages. Returns every rank's words.
     pub fn gather<const N: usize>(&mut self, words: [u64; N]) -> Result<Vec<[u64; N]>, Broken> {
         self.catch_up(None)?;
         self.join(&words)?;
         Ok(self.catch_up(None)?.unwrap_or_default().as_chunks().0.to_vec())
     }
 
-    /// The same, for a rank that has no use for the answer, and that the others may never join.
+    /// Joins a gather and waits for `patience` at most. This suits a rank that has no use for the answer, and that the
+    /// other ranks may never join.
     pub fn announce<const N: usize>(&mut self, words: [u64; N], patience: Duration) -> Result<(), Broken> {
         self.catch_up(None)?;
         self.join(&words)?;
-        self.catch_up(Some(patience)).map(drop)
+        self.catch_up(Some(patience))?;
+        Ok(())
     }
 
-    /// A round in which any rank may have words for any other. Returns those for this one, in order of sender.
+    /// Runs a round in which any rank may have words for any other. Returns the words for this rank, in order of
+    /// sender.
     pub fn exchange(&mut self, mut outgoing: BTreeMap<usize, Vec<u64>>) -> Result<Vec<Vec<u64>>, Broken> {
         self.catch_up(None)?;
         let mut incoming = BTreeMap::from_iter(outgoing.remove_entry(&self.rank()));
-        outgoing.into_iter().try_for_each(|(to, words)| self.send(to, bytemuck::cast_slice(&words).into()))?;
-        let idle = Idle::new();
+        for (to, words) in outgoing {
+            self.send(to, bytemuck::cast_slice(&words).into())?;
+        }
+        let backoff = Backoff::new();
         while !self.try_to_end()? {
             match self.receive()? {
                 Some((from, bytes)) => {
                     incoming.insert(from, bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect());
                 }
-                None => idle.pause(),
+                None => backoff.pause(),
             }
         }
         Ok(incoming.into_values().collect())
@@ -90,7 +96,8 @@ impl Link {
         self.transport.receive(self.round)
     }
 
-    /// For a rank that needs nothing more of this round. It must go on receiving until this is true.
+    /// Tries to end the round, once this rank needs nothing more of it. The rank must go on receiving until this
+    /// returns true.
     pub(super) fn try_to_end(&mut self) -> Result<bool, Broken> {
         if self.transport.is_delivered()? && !self.is_gathering {
             self.join(&[0])?;
@@ -100,22 +107,27 @@ impl Link {
 
     /// Waits for the gather that this rank has joined, if there is one.
     pub(super) fn catch_up(&mut self, patience: Option<Duration>) -> Result<Option<Vec<u64>>, Broken> {
-        let idle = Idle::new();
-        while self.is_gathering && patience.is_none_or(|patience| idle.0.elapsed() < patience) {
+        let backoff = Backoff::new();
+        while self.is_gathering && patience.is_none_or(|patience| backoff.0.elapsed() < patience) {
             match self.poll()? {
                 Some(all) => return Ok(Some(all)),
-                None => idle.pause(),
+                None => backoff.pause(),
             }
         }
         Ok(None)
     }
 
     fn join(&mut self, words: &[u64]) -> Result<(), Broken> {
-        self.transport.begin_gather(words).map(|()| self.is_gathering = true)
+        self.transport.begin_gather(words)?;
+        self.is_gathering = true;
+        Ok(())
     }
 
     fn poll(&mut self) -> Result<Option<Vec<u64>>, Broken> {
+        let Some(all) = self.transport.gathered()? else { return Ok(None) };
+        self.is_gathering = false;
         // Every MPI has tags of 15 bits.
-        Ok(self.transport.gathered()?.inspect(|_| (self.is_gathering, self.round) = (false, (self.round + 1) & 0x7fff)))
+        self.round = (self.round + 1) & 0x7fff;
+        Ok(Some(all))
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Broken, Link};
 
-pub type Key = Vec<u64>;
+pub type MapKey = Vec<u64>;
 
-/// This rank's partition.
-pub struct Map<V>(HashMap<Key, V>);
+/// This rank's partition of the map.
+pub struct Map<V>(HashMap<MapKey, V>);
 
 impl<V> Default for Map<V> {
     fn default() -> Self {
@@ -15,21 +15,21 @@ impl<V> Default for Map<V> {
     }
 }
 
-/// Every rank must get the same answer, whatever it was built with.
+/// The rank that owns a key. Every rank must get the same answer, whatever it was built with.
 fn owner(key: &[u64], ranks: usize) -> usize {
     let hash = key.iter().fold(0u64, |hash, word| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     ((u128::from(hash) * ranks as u128) >> 64) as usize
 }
 
 impl<V: Default> Map<V> {
-    /// Collective. Sends each change to its key's owner, where `callback` applies it, in order of sender, to a value that
-    /// begins as the default. Returns the keys of this partition that changed.
+    /// Sends each change to its key's owner, where `callback` applies it, in order of sender, to a value that begins as
+    /// the default. Every rank must make this call. Returns the keys of this partition that changed.
     pub fn update<const N: usize>(
         &mut self,
         link: &mut Link,
-        changes: impl IntoIterator<Item = (Key, [u64; N])>,
+        changes: impl IntoIterator<Item = (MapKey, [u64; N])>,
         mut callback: impl FnMut(&mut V, [u64; N]),
-    ) -> Result<BTreeSet<Key>, Broken> {
+    ) -> Result<BTreeSet<MapKey>, Broken> {
         let mut outgoing = BTreeMap::<_, Vec<_>>::new();
         for (key, change) in changes {
             let words = outgoing.entry(owner(&key, link.size())).or_default();

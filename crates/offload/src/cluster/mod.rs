@@ -1,5 +1,6 @@
-//! Work that all the ranks of a job do together inside a collective call, over a [`Link`]: a [`Map`] that is partitioned
-//! between them, and [`share`], by which idle nodes take the tasks of busy ones. Both hold only bytes and words.
+//! Work that all the ranks of a job do together inside a collective call, over a [`Link`]: a [`Map`] that is
+//! partitioned between them, and [`share`], by which idle nodes take the tasks of busy nodes. Both deal in only bytes
+//! and words.
 
 mod link;
 mod map;

@@ -1,4 +1,4 @@
-//! The containers on their own, with threads for ranks.
+//! The link, the map and the sharing of tasks on their own, with threads for ranks.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -11,14 +11,14 @@ use h5jet_core::transport::Transport;
 use super::*;
 
 #[derive(Default)]
-struct Post {
-    /// Sender, receiver, round and message.
+struct Mailboxes {
+    /// The messages in transit, each as its sender, receiver, round and bytes.
     mail: Vec<(usize, usize, u16, Vec<u8>)>,
     /// What each rank has given to each gather.
     given: Vec<Vec<Vec<u64>>>,
 }
 
-struct Threads(usize, Arc<Mutex<Post>>);
+struct Threads(usize, Arc<Mutex<Mailboxes>>);
 
 impl Transport for Threads {
     fn rank(&self) -> usize {
@@ -40,8 +40,9 @@ impl Transport for Threads {
 
     fn receive(&mut self, round: u16) -> Result<Option<(usize, Vec<u8>)>, Broken> {
         let mail = &mut self.1.lock().unwrap().mail;
-        let found = mail.iter().position(|letter| (letter.1, letter.2) == (self.0, round));
-        Ok(found.map(|at| mail.remove(at)).map(|(from, _, _, message)| (from, message)))
+        let Some(at) = mail.iter().position(|letter| (letter.1, letter.2) == (self.0, round)) else { return Ok(None) };
+        let (from, _, _, message) = mail.remove(at);
+        Ok(Some((from, message)))
     }
 
     fn begin_gather(&mut self, words: &[u64]) -> Result<(), Broken> {
@@ -57,13 +58,14 @@ impl Transport for Threads {
 }
 
 fn job<T: Send>(ranks: usize, program: impl Fn(&mut Link) -> T + Sync) -> Vec<T> {
-    let (post, program) = (Arc::new(Mutex::new(Post { mail: Vec::new(), given: vec![Vec::new(); ranks] })), &program);
+    let mailboxes = Arc::new(Mutex::new(Mailboxes { mail: Vec::new(), given: vec![Vec::new(); ranks] }));
+    let program = &program;
     let results = thread::scope(|scope| {
-        let links = (0..ranks).map(|rank| Link::new(Box::new(Threads(rank, post.clone()))));
+        let links = (0..ranks).map(|rank| Link::new(Box::new(Threads(rank, mailboxes.clone()))));
         let threads: Vec<_> = links.map(|mut link| scope.spawn(move || program(&mut link))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    assert!(post.lock().unwrap().mail.is_empty());
+    assert!(mailboxes.lock().unwrap().mail.is_empty());
     results
 }
 
@@ -95,7 +97,8 @@ fn a_rank_that_gave_up_on_a_gather_falls_back_in_step() {
     let gave_up = AtomicBool::new(false);
     let answers = job(2, |link| {
         if link.rank() == 0 {
-            link.announce([7], Duration::ZERO).map(|()| gave_up.store(true, SeqCst)).unwrap();
+            link.announce([7], Duration::ZERO).unwrap();
+            gave_up.store(true, SeqCst);
         } else {
             while !gave_up.load(SeqCst) {
                 thread::yield_now()
@@ -107,7 +110,7 @@ fn a_rank_that_gave_up_on_a_gather_falls_back_in_step() {
     assert_eq!(answers, [[[0, 5], [1, 5]]; 2]);
 }
 
-/// Squares numbers. It does none itself before some have been lent, so that timing does not matter.
+/// Tasks that square numbers. The owner does none itself before some have been lent, so that timing does not matter.
 struct Numbers {
     waiting: VecDeque<u8>,
     squares: Vec<(u64, Option<u8>)>,
@@ -116,8 +119,12 @@ struct Numbers {
 
 impl LocalTasks for Numbers {
     fn work(&mut self) -> bool {
-        let next = (self.to_lend == 0).then(|| self.waiting.pop_front()).flatten();
-        next.map(|n| self.squares.push((n.into(), Some(n.wrapping_mul(n))))).is_some()
+        if self.to_lend > 0 {
+            return false;
+        }
+        let Some(n) = self.waiting.pop_front() else { return false };
+        self.squares.push((n.into(), Some(n.wrapping_mul(n))));
+        true
     }
 
     fn lend(&mut self) -> Option<(u64, Vec<u8>)> {

@@ -1,17 +1,18 @@
-//! Gathers single chunks into batches. Whoever finds a stream idle runs it, for all that are waiting with the same job.
+//! Gathers single chunks into batches. A thread that finds a stream idle runs a batch on it, for all the threads that
+//! are waiting with the same job.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use h5jet_gpu::{BATCH_BYTES, Device, Error, Item, Job, Stream};
+use h5jet_gpu::{BATCH_BYTES, Device, DeviceJob, Error, Item, Stream};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use h5jet_guest::Panic;
 
-/// One can send while another computes and a third receives.
+/// The number of streams: one can send while another computes and a third receives.
 const STREAMS: usize = 3;
 
-type Ticket = u64;
+type BatchTicket = u64;
 type Answer = Result<Option<usize>, Error>;
 
 /// What a device has done. The times are by its own clock, summed over batches, some of which overlap.
@@ -28,15 +29,15 @@ pub struct Usage {
 pub struct BatchQueue {
     device: Arc<Device>,
     usage: Mutex<Usage>,
-    state: Mutex<State>,
+    state: Mutex<BatchState>,
     changed: Condvar,
 }
 
-struct State {
+struct BatchState {
     idle: Vec<Stream>,
-    waiting: BTreeMap<Ticket, (Job, Item<'static>)>,
-    answers: BTreeMap<Ticket, Answer>,
-    next: Ticket,
+    waiting: BTreeMap<BatchTicket, (DeviceJob, Item<'static>)>,
+    answers: BTreeMap<BatchTicket, Answer>,
+    next: BatchTicket,
     is_closed: bool,
 }
 
@@ -45,11 +46,11 @@ impl BatchQueue {
         let device = Arc::new(device);
         let idle = (0..STREAMS).map(|_| Stream::new(device.clone())).collect::<Result<_, _>>()?;
         let usage = Mutex::new(Usage { name: device.description.name.clone(), ..Usage::default() });
-        let state = State { idle, waiting: BTreeMap::new(), answers: BTreeMap::new(), next: 0, is_closed: false };
+        let state = BatchState { idle, waiting: BTreeMap::new(), answers: BTreeMap::new(), next: 0, is_closed: false };
         Ok(BatchQueue { device, usage, state: Mutex::new(state), changed: Condvar::new() })
     }
 
-    /// Returns none if a thread that will never go on has the figures locked.
+    /// Returns the device's figures, or none if a thread that will never go on has them locked.
     pub fn usage(&self) -> Option<Usage> {
         Some(self.usage.try_lock_for(std::time::Duration::from_secs(1))?.clone())
     }
@@ -58,13 +59,15 @@ impl BatchQueue {
         &self.device
     }
 
+    /// Puts a chunk through the device in some batch, and waits for the length of its output. The answer is none if the
+    /// chunk is left to the CPU.
     #[allow(unsafe_code)]
-    pub fn pass(&self, job: &Job, item: Item) -> Answer {
+    pub fn submit(&self, job: &DeviceJob, item: Item) -> Answer {
         let mut state = self.state.lock();
         let ticket = state.next;
         state.next += 1;
-        // SAFETY: only a lifetime is erased. We return, and cannot panic, before we have taken the item back or been
-        // answered, by which time whoever took it has dropped it.
+        // SAFETY: only a lifetime is erased. We neither return nor panic before we have taken the item back or been
+        // answered, by which time the thread that took the item has dropped it.
         state.waiting.insert(ticket, (*job, unsafe { std::mem::transmute::<Item<'_>, Item<'static>>(item) }));
         loop {
             if let Some(answer) = state.answers.remove(&ticket) {
@@ -73,14 +76,17 @@ impl BatchQueue {
             if state.is_closed && state.waiting.remove(&ticket).is_some() {
                 return Ok(None);
             }
-            match state.waiting.contains_key(&ticket).then(|| state.idle.pop()).flatten() {
-                Some(stream) => self.run_batch(&mut state, stream, job),
-                None => self.changed.wait(&mut state),
+            if state.waiting.contains_key(&ticket)
+                && let Some(stream) = state.idle.pop()
+            {
+                self.run_batch(&mut state, stream, job);
+            } else {
+                self.changed.wait(&mut state);
             }
         }
     }
 
-    fn run_batch(&self, state: &mut MutexGuard<State>, mut stream: Stream, job: &Job) {
+    fn run_batch(&self, state: &mut MutexGuard<BatchState>, mut stream: Stream, job: &DeviceJob) {
         let most = (BATCH_BYTES / job.chunk_bytes()).max(1);
         let alike = state.waiting.extract_if(.., |_, (other, _)| other == job).take(most);
         let (tickets, mut items): (Vec<_>, Vec<_>) = alike.map(|(ticket, (_, item))| (ticket, item)).unzip();
@@ -88,7 +94,7 @@ impl BatchQueue {
             let run = || {
                 let (lengths, times) = stream.run(job, &mut items)?;
                 let raw_bytes = |(item, len): (&Item, &Option<usize>)| {
-                    Some(if job.encodes { len.map(|_| item.input.len())? } else { (*len)? })
+                    len.map(|len| if job.encodes { item.input.len() } else { len })
                 };
                 let mut usage = self.usage.lock();
                 usage.batches += 1;
@@ -110,7 +116,8 @@ impl BatchQueue {
         self.changed.notify_all();
     }
 
-    /// Starts no more batches, and waits for those under way. An exit from a signal handler may have cut one short.
+    /// Starts no more batches, and waits for the batches under way. The wait is limited, since an exit from a signal
+    /// handler may have cut a batch short.
     pub fn close(&self) {
         const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
         let Some(mut state) = self.state.try_lock_for(PATIENCE) else { return };

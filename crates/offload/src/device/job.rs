@@ -1,28 +1,31 @@
-//! What a device would do for a filter.
+//! Turns a filter into the job that a device would do for it.
 
 use h5jet_core::codec::fz::{Element, Parameters};
 use h5jet_core::codec::{Filter, Zfp};
-use h5jet_gpu::{Codec, Fz, Job};
+use h5jet_gpu::{DeviceCodec, DeviceJob, Fz};
 use h5jet_guest::in_default_mode;
 use zfp_rs::ZfpScalarType;
 
-/// Returns none if no device can run the filter.
-pub fn of_filter(filter: &Filter, encodes: bool) -> Option<Job> {
+/// Returns the filter's job, or none if no device can run the filter.
+pub fn of_filter(filter: &Filter, encodes: bool) -> Option<DeviceJob> {
     match filter {
-        Filter::Fz(filter) => fz(&filter.parameters, encodes).filter(Job::is_possible),
+        Filter::Fz(filter) => fz(&filter.parameters, encodes).filter(DeviceJob::is_possible),
         Filter::Zfp(filter) => zfp(filter, encodes),
         _ => None,
     }
 }
 
-pub fn fz(parameters: &Parameters, encodes: bool) -> Option<Job> {
+pub fn fz(parameters: &Parameters, encodes: bool) -> Option<DeviceJob> {
     let Parameters { element: Element { is_double, is_big_endian: false }, len, strides, .. } = *parameters else {
         return None;
     };
-    Some(Job { codec: Codec::Fz(Fz { is_double, len, strides, grid: in_default_mode(|| parameters.grid()) }), encodes })
+    Some(DeviceJob {
+        codec: DeviceCodec::Fz(Fz { is_double, len, strides, grid: in_default_mode(|| parameters.grid()) }),
+        encodes,
+    })
 }
 
-pub fn zfp(filter: &Zfp, encodes: bool) -> Option<Job> {
+pub fn zfp(filter: &Zfp, encodes: bool) -> Option<DeviceJob> {
     let (config, shape) = (filter.config(), filter.shape());
     let zfp = h5jet_gpu::Zfp {
         is_double: filter.scalar() == ZfpScalarType::F64,
@@ -33,5 +36,6 @@ pub fn zfp(filter: &Zfp, encodes: bool) -> Option<Job> {
         least_exponent: config.min_exp(),
     };
     let is_float = matches!(filter.scalar(), ZfpScalarType::F32 | ZfpScalarType::F64);
-    Some(Job { codec: Codec::Zfp(zfp), encodes }).filter(|job| is_float && job.is_possible())
+    let job = DeviceJob { codec: DeviceCodec::Zfp(zfp), encodes };
+    (is_float && job.is_possible()).then_some(job)
 }

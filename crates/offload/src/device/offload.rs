@@ -1,4 +1,4 @@
-//! The device, as an offload. Its workers sleep in the [`BatchQueue`].
+//! The device, as an offload. The offload's workers sleep in the [`BatchQueue`].
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -8,7 +8,7 @@ use h5jet_core::codec::{Data, Filter, Hold, Pipeline, Work, fz};
 use h5jet_core::meter::Count;
 use h5jet_core::offload::{Capacity, Offload};
 use h5jet_core::pool::{Gate, Pass, Pool};
-use h5jet_gpu::{Device, Error, Flavour, Item, Job};
+use h5jet_gpu::{Device, DeviceJob, Error, Flavour, Item};
 use h5jet_guest::{Panic, in_default_mode, without_signals};
 use parking_lot::RwLock;
 
@@ -27,20 +27,21 @@ pub struct DeviceOffload {
     /// The device's place in the list of all, or none for the first GPU.
     number: Option<usize>,
     pool: Arc<Pool>,
-    /// Unset until the first use, and then none if the device could not be opened.
+    /// The batch queue. The cell is unset until the first use, and then holds none if the device could not be opened.
     queue: OnceLock<Option<BatchQueue>>,
     /// The programs that have given their known answers.
     proven: RwLock<Vec<Flavour>>,
     /// Whether the driver has been called, here or before a fork.
     has_called_driver: AtomicBool,
-    /// Whether it was called before a fork. No driver survives one, and the child may find any of our locks held.
+    /// Whether the driver was called before a fork. No driver survives a fork, and the child may find any of our locks
+    /// held.
     is_inherited: AtomicBool,
     is_given_up: AtomicBool,
     slots_taken: Arc<AtomicUsize>,
 }
 
-/// A place that is kept for a task, which then goes to the device whoever runs it. Without these, quick CPU workers could
-/// take every task before one of the offload's woke, and the device would never get going.
+/// A slot that is reserved for a task, which then goes to the device whichever thread runs it. Without slots, quick CPU
+/// workers could take every task before any of the offload's workers woke, and the device would never get going.
 struct DeviceSlot(Arc<AtomicUsize>);
 
 impl Drop for DeviceSlot {
@@ -49,7 +50,7 @@ impl Drop for DeviceSlot {
     }
 }
 
-/// Lets every worker in: the number of workers is the limit.
+/// A gate that lets every worker in: the number of workers is the limit.
 struct OpenGate;
 
 impl Gate for OpenGate {
@@ -59,7 +60,7 @@ impl Gate for OpenGate {
 }
 
 impl DeviceOffload {
-    /// Makes the process's one device offload. The driver is not called until a filter could use it.
+    /// Makes the process's one device offload. The driver is not called until a filter could use the device.
     pub fn new(services: Services, number: Option<usize>) -> &'static DeviceOffload {
         AT_EXIT.get_or_init(|| {
             Box::leak(Box::new(DeviceOffload {
@@ -76,7 +77,7 @@ impl DeviceOffload {
         })
     }
 
-    /// What the device has done for this process; none if it has not been opened here.
+    /// Returns what the device has done for this process, or none if this process has not opened it.
     pub fn usage(&self) -> Option<Usage> {
         self.own_queue()?.usage()
     }
@@ -92,7 +93,7 @@ impl DeviceOffload {
     }
 
     /// Runs `work`, which calls the driver, and gives the device up if that fails. The driver's threads inherit this
-    /// thread's signal mask, floating-point mode and name, and the name is how ours are told from the program's.
+    /// thread's signal mask, floating-point mode and name, and the name is how our threads are told from the program's.
     fn in_driver<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Option<T> {
         (self.services.expect_endless_threads)();
         let name = rustix::thread::name();
@@ -110,8 +111,9 @@ impl DeviceOffload {
         }
     }
 
-    /// Whether the device will take such chunks. The first call opens it, and the first of each kind compiles and tests.
-    fn takes(&self, job: &Job) -> bool {
+    /// Whether the device will take this job's chunks. The first call opens the device, and the first call for each
+    /// flavour compiles and tests its program.
+    fn takes(&self, job: &DeviceJob) -> bool {
         if self.is_given_up.load(SeqCst) {
             return false;
         }
@@ -156,15 +158,19 @@ impl Offload for DeviceOffload {
             }
             (Data::Chunk { .. }, _) => return None,
         };
-        let (queue, job) = (self.own_queue()?, job::of_filter(&stage.filter, encodes)?);
+        let queue = self.own_queue()?;
+        let job = job::of_filter(&stage.filter, encodes)?;
         // Only the filter that the task was offered for is known to be proven.
         if self.is_given_up.load(SeqCst) || !self.proven.read().contains(&job.flavour()) {
             return None;
         }
-        queue.pass(&job, item).unwrap_or_else(|error| {
-            self.give_up(error);
-            None
-        })
+        match queue.submit(&job, item) {
+            Ok(len) => len,
+            Err(error) => {
+                self.give_up(error);
+                None
+            }
+        }
     }
 
     fn count(&self) -> Count {
@@ -176,8 +182,8 @@ impl Offload for DeviceOffload {
     }
 }
 
-/// HDF5 stores held chunks at exit, after the driver has taken itself apart. Handlers run latest first, so this one,
-/// registered after the driver's, ends our use of it in time.
+/// Registers an exit handler that ends our use of the device. HDF5 stores held chunks at exit, after the driver has
+/// shut down. Handlers run latest first, so this handler, registered after the driver's, runs in time.
 #[allow(unsafe_code)]
 fn stop_before_the_driver() {
     extern "C" fn stop() {
@@ -188,6 +194,6 @@ fn stop_before_the_driver() {
             queue.close();
         }
     }
-    // SAFETY: it only waits on a lock, which does not unwind, and our library is never unloaded.
+    // SAFETY: the handler only waits on a lock, which does not unwind, and our library is never unloaded.
     unsafe { libc::atexit(stop) };
 }

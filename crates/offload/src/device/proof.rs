@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use h5jet_core::codec::Zfp;
 use h5jet_core::codec::fz::{Coder, Element, Marks, Options, Parameters, trial::bytes_of};
-use h5jet_gpu::{Device, Error, Flavour, Item, Job, Stream};
+use h5jet_gpu::{Device, DeviceJob, Error, Flavour, Item, Stream};
 use zfp_rs::{ZfpConfig, ZfpScalarType};
 
 use super::job;
 
 const FILL: f64 = -999.0;
 
-/// Smooth, with noise, and with each value that arithmetic on a device could get wrong.
+/// Returns a smooth field with noise, and with each value that arithmetic on a device could get wrong.
 fn sample(element: Element, len: usize, scale: f64, specials: &[f64]) -> Vec<u8> {
     let value = |i: usize| match specials.get(i % 997 / 3) {
         Some(special) => *special,
@@ -21,11 +21,12 @@ fn sample(element: Element, len: usize, scale: f64, specials: &[f64]) -> Vec<u8>
     (0..len).flat_map(|i| bytes_of(element, value(i))).collect()
 }
 
+/// Fails unless the device's program for this flavour gives the known answers.
 pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
-    let (mut stream, element) =
-        (Stream::new(device.clone())?, Element { is_double: flavour.is_double, is_big_endian: false });
+    let mut stream = Stream::new(device.clone())?;
+    let element = Element { is_double: flavour.is_double, is_big_endian: false };
     // Two chunks, since a batch's second is found by arithmetic of its own.
-    let mut agrees = |job: Job, (axes, exact): (u8, &[u8]), input: &[u8], expected: &[u8]| {
+    let mut agrees = |job: DeviceJob, (axes, exact): (u8, &[u8]), input: &[u8], expected: &[u8]| {
         let mut outputs = [(); 2].map(|()| vec![0; job.chunk_bytes()]);
         let (lengths, _) =
             stream.run(&job, &mut outputs.each_mut().map(|output| Item { input, output, axes, exact }))?;
@@ -34,7 +35,7 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
         let failure = || Error(format!("{} failed a known-answer test", device.description.name));
         if outputs.iter().zip(lengths).all(is_right) { Ok(()) } else { Err(failure()) }
     };
-    let cpu = |flaw: &str| Error(format!("the known answer could not be made: {flaw}"));
+    let cpu = |cause: &str| Error(format!("the known answer could not be made: {cause}"));
     let Some(rank) = flavour.zfp_rank else {
         let subnormal = if element.is_double { 1e-309 } else { 1e-41 };
         let field = |scale| {
@@ -51,11 +52,15 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
         for (raw, bound) in cases {
             let options = Options::new(bound, 0, Some(0.5)).map_err(cpu)?;
             let parameters = Parameters::new(options, element, &[20, 11, 23], Some(FILL)).map_err(cpu)?;
-            let (mut coder, mut stored, mut back) = (Coder::default(), vec![0; parameters.most_bytes()], raw.clone());
+            let mut coder = Coder::default();
+            let (mut stored, mut back) = (vec![0; parameters.most_bytes()], raw.clone());
             let input = coder.protect(&parameters, &Marks::default(), &raw).map_err(cpu)?;
             let len = coder.encode_with(&parameters, &input, &mut stored, |_, _| None).map_err(cpu)?;
             let mut parts = None;
-            let look = |axes, body: &[u8], _: &mut [u8]| parts.replace((axes, body.to_vec())).is_some();
+            let look = |axes, body: &[u8], _: &mut [u8]| {
+                parts = Some((axes, body.to_vec()));
+                false
+            };
             coder.decode_with(&parameters, &stored[..len], &mut back, look).map_err(cpu)?;
             let (axes, body) = parts.ok_or(cpu("it is not in blocks"))?;
             let job = |encodes| job::fz(&parameters, encodes).ok_or(cpu("there is no such job"));

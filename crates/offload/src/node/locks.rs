@@ -9,19 +9,21 @@ use std::time::Duration;
 
 use rustix::thread::futex;
 
-/// A robust mutex: the kernel lets go of it when its holder dies. Nobody ever waits for one.
+/// A robust mutex: the kernel lets go of it when its holder dies. Nobody ever waits for such a lock.
 #[repr(transparent)]
 pub struct Lock(UnsafeCell<libc::pthread_mutex_t>);
 
-// SAFETY: it is only used through the mutex functions.
+// SAFETY: the mutex is only used through the mutex functions.
 unsafe impl Sync for Lock {}
 
-/// Only the thread that took a lock can release it.
-pub struct Held<'a>(&'a Lock, PhantomData<*const ()>);
+/// The guard of a [`Lock`]. The guard is not `Send`, since only the thread that took a lock can release it.
+pub struct LockGuard<'a>(&'a Lock, PhantomData<*const ()>);
 
 impl Lock {
+    /// Initialises the lock, and returns whether that worked.
+    ///
     /// # Safety
-    /// Nobody else may see it yet.
+    /// No other thread or process may see the lock yet.
     pub unsafe fn prepare(&self) -> bool {
         // SAFETY: the attributes are initialised before they are used.
         unsafe {
@@ -33,15 +35,16 @@ impl Lock {
         }
     }
 
-    pub fn take(&self) -> Option<Held<'_>> {
-        // SAFETY: it has been prepared, and its memory is never unmapped.
+    /// Takes the lock without waiting. Returns none if a living thread holds it.
+    pub fn take(&self) -> Option<LockGuard<'_>> {
+        // SAFETY: the mutex has been prepared, and its memory is never unmapped.
         let status = unsafe {
             match libc::pthread_mutex_trylock(self.0.get()) {
                 libc::EOWNERDEAD => libc::pthread_mutex_consistent(self.0.get()),
                 status => status,
             }
         };
-        (status == 0).then(|| Held(self, PhantomData))
+        (status == 0).then(|| LockGuard(self, PhantomData))
     }
 
     pub fn is_free(&self) -> bool {
@@ -49,14 +52,14 @@ impl Lock {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
-        // SAFETY: this thread holds it.
+        // SAFETY: this thread holds the mutex.
         unsafe { libc::pthread_mutex_unlock(self.0.0.get()) };
     }
 }
 
-/// Sleeps if `word` is still `seen`. It may return for no reason.
+/// Sleeps if `word` is still `seen`. The sleep may end for no reason.
 pub fn wait(word: &AtomicU32, seen: u32, most: Option<Duration>) {
     let most = most.and_then(|most| futex::Timespec::try_from(most).ok());
     let _ = futex::wait(word, futex::Flags::empty(), seen, most.as_ref());

@@ -3,13 +3,14 @@
 //! A task is some bytes, and room for its result, in a run of blocks. Its owner keeps a copy and waits, so whatever
 //! becomes of a helper, the owner can do the task itself.
 //!
-//! - The owner holds each block's `owned` lock, and a helper each block's `worked` lock. A block is free when both are, so
-//!   the death of either frees it, and it is never reused under a helper that is only slow.
+//! - The owner holds each block's `owned` lock, and a helper each block's `worked` lock. A block is free when both
+//!   locks are, so the death of either process frees its lock, and a block is never reused under a helper that is only
+//!   slow.
 //! - A task is claimed, by a helper or by its owner taking it back, by clearing its entry in `posted`.
-//! - A dead owner's task may still be posted. A new owner wipes a block's `stamp` and then tries `worked`; a helper takes
-//!   `worked` and then checks the stamp. So one of them sees the other.
-//! - A helper sets its bit in `asleep` and then looks at `posted`; an owner posts and then looks at `asleep`. So no task
-//!   waits while a helper that could take it sleeps.
+//! - A dead owner's task may still be posted. A new owner wipes a block's `stamp` and then tries `worked`; a helper
+//!   takes `worked` and then checks the stamp. So one of them sees the other.
+//! - A helper sets its bit in `asleep` and then looks at `posted`; an owner posts and then looks at `asleep`. So no
+//!   task waits while a helper that could take it sleeps.
 
 #![allow(unsafe_code)]
 
@@ -19,55 +20,56 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use super::Segment;
-use super::locks::{Held, Lock, wait, wake};
+use super::locks::{Lock, LockGuard, wait, wake};
 
-/// Change it with the layout.
+/// The mark of this layout of the shared memory, which must change whenever the layout does.
 const MAGIC: u64 = u64::from_le_bytes(*b"h5jetQ01");
 const BLOCK: usize = 256 << 10;
 const MAX_BLOCKS: usize = 1024;
 const PARTITIONS: usize = 1024;
-/// Threads of one partition that can help.
+/// The most threads of one partition that can help.
 pub const MAX_HELPERS: usize = u32::BITS as usize;
 /// How long a task waits to be claimed while no helper is at work for its owner, and how often a helper is checked on.
 const TICK: Duration = Duration::from_millis(5);
 
-/// A task's `progress`.
+/// The values of a task's `progress`.
 const POSTED: u32 = 0;
 const TAKEN: u32 = 1;
 const DONE: u32 = 2;
 const DECLINED: u32 = 3;
 
-/// It takes the segment's first block. All zeros is a valid value of everything but the locks.
+/// The queue's state, which takes the segment's first block. All zeros is a valid value of everything but the locks.
 #[repr(C)]
-struct Header {
+struct QueueHeader {
     magic: AtomicU64,
     blocks: AtomicU64,
     id: AtomicU64,
     tickets: AtomicU64,
-    /// By first block: a task's stamp, which is its ticket and then its partition; or zero.
+    /// For each block, the stamp of the posted task that begins there, or zero. A stamp is the task's ticket and then
+    /// its partition.
     posted: [AtomicU64; MAX_BLOCKS],
     /// One more than the highest partition that has ever helped.
     reach: AtomicU32,
     partitions: [RankState; PARTITIONS],
-    table: [Block; MAX_BLOCKS],
+    table: [BlockState; MAX_BLOCKS],
 }
 
-const _: () = assert!(size_of::<Header>() <= BLOCK);
+const _: () = assert!(size_of::<QueueHeader>() <= BLOCK);
 
 #[repr(C)]
 struct RankState {
-    /// Held by one of its helpers.
+    /// The lock that one of the rank's helpers holds.
     helping: Lock,
     helpers: AtomicU32,
-    /// A bit for each helper.
+    /// A bit for each helper, which is set while the helper sleeps.
     asleep: AtomicU32,
-    /// Not zero while the rank has work of its own.
+    /// A count that is not zero while the rank has work of its own.
     occupied: AtomicU32,
 }
 
-/// Only a task's first block uses the fields after `stamp`.
+/// The state of one block. Only a task's first block uses the fields after `stamp`.
 #[repr(C)]
-struct Block {
+struct BlockState {
     owned: Lock,
     worked: Lock,
     stamp: AtomicU64,
@@ -79,35 +81,40 @@ struct Block {
 
 pub struct Queue {
     segment: Segment,
-    header: &'static Header,
+    header: &'static QueueHeader,
     /// The blocks that there is memory for.
-    table: &'static [Block],
+    table: &'static [BlockState],
     partition: usize,
     /// How many of this process's tasks helpers have in hand.
     in_hand: AtomicU32,
 }
 
-/// Where a task's result begins, and how many blocks the two take.
+/// Returns where a task's result begins, and how many blocks the task and its result take.
 fn measure(task_len: usize, room: usize) -> (usize, usize) {
     let result_at = task_len.next_multiple_of(64);
     (result_at, (result_at + room).div_ceil(BLOCK).max(1))
 }
 
 impl Queue {
-    /// Joins the queue of that name as `rank`. If it is new, it has room for `size` bytes, up to 256 MiB.
+    /// Joins the queue of that name as `rank`. A new queue has room for `size` bytes, up to 256 MiB.
     pub fn open(name: &str, size: usize, rank: usize) -> io::Result<Queue> {
         let blocks = size.div_ceil(BLOCK).clamp(1, MAX_BLOCKS);
-        // SAFETY: each use is of a segment that is long enough. It is aligned to a page, and never unmapped.
-        let header = |segment: Segment| unsafe { &*segment.start().cast::<Header>() };
+        // SAFETY: each use is of a segment that is long enough. The segment is aligned to a page, and never unmapped.
+        let header = |segment: Segment| unsafe { &*segment.start().cast::<QueueHeader>() };
         let prepare = |segment| {
             let header = header(segment);
             let of_blocks = header.table.iter().flat_map(|block| [&block.owned, &block.worked]);
-            let mut locks = header.partitions.iter().map(|partition| &partition.helping).chain(of_blocks);
+            let locks = header.partitions.iter().map(|partition| &partition.helping).chain(of_blocks);
             header.blocks.store(blocks as u64, SeqCst);
             header.id.store(RandomState::new().hash_one(name) | 1, SeqCst);
             header.magic.store(MAGIC, SeqCst);
-            // SAFETY: nobody is let in before this returns.
-            locks.all(|lock| unsafe { lock.prepare() }).then_some(()).ok_or(io::Error::other("it cannot hold locks"))
+            for lock in locks {
+                // SAFETY: nobody is let in before this returns.
+                if !unsafe { lock.prepare() } {
+                    return Err(io::Error::other("it cannot hold locks"));
+                }
+            }
+            Ok(())
         };
         let check = |segment: Segment| match (segment.len() / BLOCK).checked_sub(1).filter(|blocks| *blocks > 0) {
             Some(_) if header(segment).magic.load(SeqCst) != MAGIC => Err(io::Error::other("it is of another release")),
@@ -115,16 +122,17 @@ impl Queue {
             _ => Err(io::Error::other("it is too small")),
         };
         let segment = Segment::open(name, (blocks + 1) * BLOCK, prepare, check)?;
-        let (header, blocks) = (header(segment), MAX_BLOCKS.min(segment.len() / BLOCK - 1));
+        let header = header(segment);
+        let blocks = MAX_BLOCKS.min(segment.len() / BLOCK - 1);
         Ok(Queue { segment, header, table: &header.table[..blocks], partition: rank % PARTITIONS, in_hand: 0.into() })
     }
 
-    /// The same for all its members, and for no other queue. It is odd.
+    /// An odd number that all the queue's members have in common, and that no other queue has.
     pub fn id(&self) -> u64 {
         self.header.id.load(SeqCst)
     }
 
-    /// The longest that a task and its result may be together, so that there is room for two.
+    /// The longest that a task and its result may be together, so that there is room for two tasks.
     pub fn max_task(&self) -> usize {
         self.table.len() / 2 * BLOCK
     }
@@ -134,12 +142,13 @@ impl Queue {
         self.others().map(|partition| partition.helpers.load(SeqCst) as usize).sum()
     }
 
-    /// Whether any of them is in a rank that has no work of its own.
+    /// Whether any helper of another partition is in a rank that has no work of its own.
     pub fn has_vacancy(&self) -> bool {
         self.others().any(|partition| partition.helpers.load(SeqCst) > 0 && partition.occupied.load(SeqCst) == 0)
     }
 
-    /// While the result is held, the rank has work of its own, and its helpers take on nothing.
+    /// Notes that the rank has work of its own for as long as the result lives. The rank's helpers take on nothing
+    /// meanwhile.
     pub fn occupy(&self) -> Occupied {
         Counted::new(&self.own().occupied)
     }
@@ -148,23 +157,24 @@ impl Queue {
         &self.header.partitions[self.partition]
     }
 
-    /// Nearest first.
+    /// The other partitions, nearest first.
     fn others(&self) -> impl Iterator<Item = &'static RankState> {
         let all = &self.header.partitions[..PARTITIONS.min(self.header.reach.load(SeqCst) as usize)];
         all.iter().skip(self.partition + 1).chain(all.iter().take(self.partition))
     }
 
     /// # Safety
-    /// The range must lie within blocks that this thread has locked, and be its to write at this point in the task.
+    /// The range must lie within blocks that this thread has locked, and be this thread's to write at this point in the
+    /// task.
     #[allow(clippy::mut_from_ref)]
     unsafe fn bytes(&self, first: usize, at: usize, len: usize) -> &mut [u8] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.segment.start().add((first + 1) * BLOCK + at), len) }
     }
 
-    /// Pushes the concatenation of `task`, and waits for a helper to put a result of up to `room` bytes before `collect`.
-    /// `taken` is told when one begins. None if there is no room, nobody comes, or the helper declines, dies or takes
-    /// longer than `patience`.
+    /// Posts the concatenation of `task`, waits for a helper's result of up to `room` bytes, and gives that to
+    /// `collect`. `taken` is called when a helper begins. Returns none if there is no room, no helper comes, or the
+    /// helper declines, dies or takes longer than `patience`.
     pub fn delegate<T>(
         &self,
         task: &[&[u8]],
@@ -186,10 +196,14 @@ impl Queue {
         head.room.store(room as u32, SeqCst);
         head.progress.store(POSTED, SeqCst);
         let stamp = (self.header.tickets.fetch_add(1, SeqCst) + 1) * PARTITIONS as u64 + self.partition as u64;
-        self.table[first..first + count].iter().for_each(|block| block.stamp.store(stamp, SeqCst));
+        for block in &self.table[first..first + count] {
+            block.stamp.store(stamp, SeqCst);
+        }
         self.header.posted[first].store(stamp, SeqCst);
-        self.rouse();
-        self.await_claim(first, stamp)?;
+        self.wake_helper();
+        if !self.await_claim(first, stamp) {
+            return None;
+        }
         let _in_hand = Counted::new(&self.in_hand);
         taken();
         let len = await_result(head, patience).filter(|len| *len <= room)?;
@@ -197,16 +211,12 @@ impl Queue {
         Some(collect(unsafe { self.bytes(first, result_at, len) }))
     }
 
-    /// The lowest free run of blocks, whose memory is the likeliest to be warm.
-    fn reserve(&self, count: usize) -> Option<(usize, Vec<Held<'_>>)> {
+    /// Locks the lowest free run of `count` blocks, whose memory is the likeliest to be warm. Returns its first block
+    /// and the locks.
+    fn reserve(&self, count: usize) -> Option<(usize, Vec<LockGuard<'_>>)> {
         let mut run = Vec::new();
-        for (number, block) in self.table.iter().enumerate() {
-            let owned = block.owned.take().filter(|_| {
-                self.header.posted[number].store(0, SeqCst);
-                block.stamp.store(0, SeqCst);
-                block.worked.is_free()
-            });
-            match owned {
+        for number in 0..self.table.len() {
+            match self.reserve_block(number) {
                 Some(owned) => run.push(owned),
                 None => run.clear(),
             }
@@ -217,32 +227,44 @@ impl Queue {
         None
     }
 
-    /// Wakes the nearest helper that may take a task.
-    fn rouse(&self) {
-        let woken = |partition: &&RankState| {
-            let wake_one = |asleep: u32| (asleep != 0).then(|| asleep & (asleep - 1));
-            partition.occupied.load(SeqCst) == 0 && partition.asleep.fetch_update(SeqCst, SeqCst, wake_one).is_ok()
-        };
-        self.others().find(woken).inspect(|partition| wake(&partition.asleep));
+    /// Locks a block and wipes any dead owner's task from it. Returns none if another owner or a helper has the block.
+    fn reserve_block(&self, number: usize) -> Option<LockGuard<'_>> {
+        let block = &self.table[number];
+        let owned = block.owned.take()?;
+        self.header.posted[number].store(0, SeqCst);
+        block.stamp.store(0, SeqCst);
+        if block.worked.is_free() { Some(owned) } else { None }
     }
 
-    /// None if the task has been taken back.
-    fn await_claim(&self, first: usize, stamp: u64) -> Option<()> {
-        let (progress, posted, mut since) = (&self.table[first].progress, &self.header.posted[first], Instant::now());
+    /// Wakes the nearest helper that may take a task.
+    fn wake_helper(&self) {
+        let wake_one = |asleep: u32| (asleep != 0).then(|| asleep & (asleep - 1));
+        for partition in self.others() {
+            if partition.occupied.load(SeqCst) == 0 && partition.asleep.fetch_update(SeqCst, SeqCst, wake_one).is_ok() {
+                wake(&partition.asleep);
+                return;
+            }
+        }
+    }
+
+    /// Waits for a helper to claim the task. Returns false if the task has been taken back instead.
+    fn await_claim(&self, first: usize, stamp: u64) -> bool {
+        let (progress, posted) = (&self.table[first].progress, &self.header.posted[first]);
+        let mut since = Instant::now();
         while posted.load(SeqCst) == stamp {
             if self.in_hand.load(SeqCst) > 0 {
-                // Whoever has that one will look for another.
+                // A helper that has another of our tasks will look for more.
                 since = Instant::now();
             } else if since.elapsed() >= TICK && posted.compare_exchange(stamp, 0, SeqCst, SeqCst).is_ok() {
-                self.forget_the_dead();
-                return None;
+                self.forget_dead_helpers();
+                return false;
             }
             wait(progress, POSTED, Some(TICK));
         }
-        Some(())
+        true
     }
 
-    fn forget_the_dead(&self) {
+    fn forget_dead_helpers(&self) {
         for partition in self.others().filter(|partition| partition.helpers.load(SeqCst) > 0) {
             if let Some(_vacant) = partition.helping.take() {
                 partition.helpers.store(0, SeqCst);
@@ -251,7 +273,8 @@ impl Queue {
         }
     }
 
-    /// Announces that this partition helps with `threads`, for as long as the result is held. None if it does already.
+    /// Announces that this partition helps with `threads`, for as long as the result lives. Returns none if the
+    /// partition helps already.
     pub fn start_helpers(&self, threads: usize) -> Option<impl Drop + '_> {
         let helping = self.own().helping.take()?;
         self.own().helpers.store(threads as u32, SeqCst);
@@ -259,8 +282,9 @@ impl Queue {
         Some(helping)
     }
 
-    /// Waits for a task of another partition, nearest first and then oldest. `work` puts its result in the room that it is
-    /// given, and returns the length. Each of a partition's helpers has its own `number`, below [`MAX_HELPERS`].
+    /// Waits for a task of another partition and runs it, choosing the nearest partition and then the oldest task.
+    /// `work` puts its result in the room that it is given, and returns the length. Each of a partition's helpers has
+    /// its own `number`, below `MAX_HELPERS`.
     pub fn help(&self, number: usize, work: impl FnOnce(&[u8], &mut [u8]) -> Option<usize>) {
         let (asleep, bit) = (&self.own().asleep, 1 << number);
         let (first, task_len, room, _worked) = loop {
@@ -268,15 +292,20 @@ impl Queue {
             if let Some(task) = self.pop() {
                 // If an owner has counted on us for another task, pass that on.
                 if asleep.fetch_and(!bit, SeqCst) & bit == 0 {
-                    self.rouse();
+                    self.wake_helper();
                 }
                 break task;
             }
-            while let Some(seen) = Some(asleep.load(SeqCst)).filter(|seen| seen & bit != 0) {
+            loop {
+                let seen = asleep.load(SeqCst);
+                if seen & bit == 0 {
+                    break;
+                }
                 wait(asleep, seen, None);
             }
         };
-        let (head, (result_at, _)) = (&self.table[first], measure(task_len, room));
+        let head = &self.table[first];
+        let (result_at, _) = measure(task_len, room);
         let announce = |progress| {
             head.progress.store(progress, SeqCst);
             wake(&head.progress);
@@ -288,8 +317,9 @@ impl Queue {
         announce(if len.is_some() { DONE } else { DECLINED });
     }
 
-    /// A task's first block and its two lengths.
-    fn pop(&self) -> Option<(usize, usize, usize, Vec<Held<'_>>)> {
+    /// Claims a task of another partition. Returns its first block, its length, the room for its result, and its
+    /// blocks' locks.
+    fn pop(&self) -> Option<(usize, usize, usize, Vec<LockGuard<'_>>)> {
         if self.own().occupied.load(SeqCst) > 0 {
             return None;
         }
@@ -308,12 +338,13 @@ impl Queue {
     }
 }
 
-/// The length of a claimed task's result.
-fn await_result(head: &Block, patience: Duration) -> Option<usize> {
+/// Waits for a claimed task's result, and returns its length. Returns none if the helper declines, dies or is too slow.
+fn await_result(head: &BlockState, patience: Duration) -> Option<usize> {
     let start = Instant::now();
     loop {
         // In this order, as a helper that has finished lets go too.
-        let (is_gone, progress) = (head.worked.is_free(), head.progress.load(SeqCst));
+        let is_gone = head.worked.is_free();
+        let progress = head.progress.load(SeqCst);
         if progress == DONE {
             return Some(head.result_len.load(SeqCst) as usize);
         }
@@ -326,7 +357,7 @@ fn await_result(head: &Block, patience: Duration) -> Option<usize> {
 
 pub type Occupied = Counted<'static>;
 
-/// Adds one to a counter for as long as it lives.
+/// A guard that adds one to a counter for as long as the guard lives.
 pub struct Counted<'a>(&'a AtomicU32);
 
 impl Counted<'_> {

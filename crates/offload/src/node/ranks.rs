@@ -1,8 +1,8 @@
 //! The node's other ranks, as an offload.
 //!
-//! One of the offload's workers puts the slow filter of its task on the node's [`Queue`], and sleeps until a *helper*, a
-//! thread of another rank, has run it. If no helper delivers, the worker runs it. Workers are let at new tasks only as fast
-//! as helpers take them, so without help they do not crowd the rank's cores.
+//! One of the offload's workers puts the slow filter of its task on the node's [`Queue`], and sleeps until a *helper*,
+//! a thread of another rank, has run it. If no helper delivers, the worker runs the filter. Workers are given new tasks
+//! only as fast as helpers take them, so without help they do not crowd the rank's cores.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -21,9 +21,9 @@ use super::queue::{MAX_HELPERS, Queue};
 use crate::services::{Place, Services};
 use crate::task;
 
-/// The most tasks of this process that others can have in hand at once.
+/// The most tasks of this process that other ranks can have in hand at once.
 const MAX_LENT: usize = 64;
-/// A rank that waits in MPI spins, and takes as much of its core as any one helper does.
+/// The helpers for each core. A rank that waits in MPI spins, and takes as much of its core as any one helper does.
 const HELPERS_PER_CORE: usize = 2;
 /// How long a worker waits at the gate before it looks again.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -36,7 +36,7 @@ pub struct NodeRanks {
 /// This process's part in the node's queue.
 struct Membership {
     services: Services,
-    /// Unset until it has tried to join, and then none if that failed.
+    /// The node's queue. The cell is unset until the process has tried to join, and then holds none if that failed.
     queue: OnceLock<Option<&'static Queue>>,
     is_forked: AtomicBool,
     /// How many workers have a task that no helper has taken.
@@ -45,7 +45,7 @@ struct Membership {
 }
 
 impl NodeRanks {
-    /// The result does nothing until it has [joined](NodeRanks::join).
+    /// Makes the offload, which does nothing until it has [joined](NodeRanks::join).
     pub fn new(services: Services) -> NodeRanks {
         let options = services.pool.options();
         let membership = Arc::new(Membership {
@@ -58,7 +58,7 @@ impl NodeRanks {
         NodeRanks { pool: Pool::gated(1, options, Some(membership.clone())), membership }
     }
 
-    /// Joins the node's queue and begins to help the others. Only the first call does anything.
+    /// Joins the node's queue and begins to help the other ranks. Only the first call does anything.
     pub fn join(&self, place: impl FnOnce() -> Place) {
         let Membership { services, queue, .. } = &*self.membership;
         queue.get_or_init(|| match open(&place()) {
@@ -74,7 +74,7 @@ impl NodeRanks {
         });
     }
 
-    /// A number that is the same for all the ranks that share the queue, and odd.
+    /// An odd number that is the same for all the ranks that share the queue; none if this process is not on a queue.
     pub fn node(&self) -> Option<u64> {
         self.membership.queue().map(Queue::id)
     }
@@ -82,7 +82,10 @@ impl NodeRanks {
 
 impl Offload for NodeRanks {
     fn capacity(&self, pipeline: &Pipeline, direction: Direction) -> Option<Capacity> {
-        let queue = self.membership.queue().filter(|_| direction == Direction::Write)?;
+        let queue = self.membership.queue()?;
+        if direction != Direction::Write {
+            return None;
+        }
         let is_portable = pipeline.stages().iter().any(|stage| stage.is_portable(pipeline.chunk_bytes()));
         if !is_portable || 2 * pipeline.capacity() >= queue.max_task() {
             return None;
@@ -104,7 +107,8 @@ impl Offload for NodeRanks {
         }
         // Only a helper that has been stopped takes this long, or the slowest levels.
         let patience = Duration::from_secs(2 + (input.len() >> 20) as u64);
-        let (task, room) = ([input, &task::trailer(stage)], stage.filter.bound(input.len()));
+        let task = [input, &task::trailer(stage)];
+        let room = stage.filter.bound(input.len());
         self.membership.queue()?.delegate(&task, room, patience, pass?, |result| {
             output[..result.len()].copy_from_slice(result);
             result.len()
@@ -126,7 +130,8 @@ impl Offload for NodeRanks {
 
 impl Membership {
     fn queue(&self) -> Option<&'static Queue> {
-        self.queue.get()?.filter(|_| !self.is_forked.load(SeqCst))
+        let queue = (*self.queue.get()?)?;
+        if self.is_forked.load(SeqCst) { None } else { Some(queue) }
     }
 
     /// How many tasks may be on their way to helpers.
@@ -140,7 +145,8 @@ impl Gate for Membership {
         if !self.queue().is_some_and(Queue::has_vacancy) {
             return std::thread::sleep(PAUSE);
         }
-        let (mut unaided, most) = (self.unaided.lock(), self.most_unaided());
+        let mut unaided = self.unaided.lock();
+        let most = self.most_unaided();
         self.fewer_unaided.wait_while_for(&mut unaided, |unaided| *unaided >= most, PAUSE);
         if *unaided >= most {
             return;
@@ -159,18 +165,20 @@ impl Gate for Membership {
     }
 }
 
-/// Makes this process help on a rank's behalf, and do nothing else. Returns whether it has begun to.
+/// Makes this process help on a rank's behalf, and do nothing else. Returns whether the process has begun to help.
 pub fn help(place: &Place, cores: usize) -> bool {
-    open(place).is_ok_and(|queue| start_helpers(queue, cores))
+    let Ok(queue) = open(place) else { return false };
+    start_helpers(queue, cores)
 }
 
-/// The queue is never closed, since helpers never end.
+/// Opens the node's queue, which is never closed, since helpers never end.
 fn open(place: &Place) -> std::io::Result<&'static Queue> {
     let queue = Queue::open(&place.name, place.ranks.clamp(4, 16) * (16 << 20), place.rank)?;
     Ok(Box::leak(Box::new(queue)))
 }
 
-/// Starts the rank's helpers, unless another process has. They sleep until there is a task, and never end.
+/// Starts the rank's helpers, unless another process has. The helpers sleep until there is a task, and never end.
+/// Returns whether they were started.
 fn start_helpers(queue: &'static Queue, cores: usize) -> bool {
     fn spawn(work: impl FnOnce() + Send + 'static) {
         let thread = std::thread::Builder::new().name("h5jet helper".into()).stack_size(STACK);
@@ -182,7 +190,8 @@ fn start_helpers(queue: &'static Queue, cores: usize) -> bool {
             queue.help(number, task::run_into);
         }
     };
-    let (threads, (begun, has_begun)) = (MAX_HELPERS.min(cores * HELPERS_PER_CORE), std::sync::mpsc::channel());
+    let threads = MAX_HELPERS.min(cores * HELPERS_PER_CORE);
+    let (begun, has_begun) = std::sync::mpsc::channel();
     spawn(move || {
         let Some(_helping) = queue.start_helpers(threads) else { return };
         for number in 1..threads {

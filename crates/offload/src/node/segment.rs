@@ -20,19 +20,20 @@ use rustix::process::{Resource, geteuid, getrlimit};
 
 use h5jet_guest::without_signals;
 
-/// How long a newcomer waits to be let in.
+/// How long a newcomer waits for the descriptors.
 const PATIENCE: Duration = Duration::from_secs(2);
 const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
-/// It is never unmapped, since locks in it may be held until the process ends.
+/// A mapping of the shared memory. The mapping is never undone, since locks in it may be held until the process ends.
 #[derive(Clone, Copy)]
 pub struct Segment(&'static MmapRaw);
 
-/// The memory and the listening socket.
-type Keys = [OwnedFd; 2];
+/// The descriptors of the memory and of the listening socket.
+type Descriptors = [OwnedFd; 2];
 
 impl Segment {
-    /// Joins the segment of that name, if `check` accepts it. If there is none, makes one of `size` zeros for `prepare`.
+    /// Joins the segment of that name, if `check` accepts it. If there is no such segment, makes one of `size` zeros
+    /// and gives it to `prepare`.
     pub fn open(
         name: &str,
         size: usize,
@@ -40,20 +41,19 @@ impl Segment {
         check: impl FnOnce(Segment) -> io::Result<()>,
     ) -> io::Result<Segment> {
         let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
-        // Its maker may not be listening yet, or its last member may just be leaving.
+        // The segment's maker may not be listening yet, or its last member may just be leaving.
         for _ in 0..200 {
             let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             match net::bind(&socket, &address) {
                 Ok(()) => {
-                    return net::listen(&socket, 4096)
-                        .map_err(From::from)
-                        .and_then(|()| Segment::keep([make(size)?, socket], prepare));
+                    net::listen(&socket, 4096)?;
+                    return Segment::map_and_serve([make(size)?, socket], prepare);
                 }
                 Err(Errno::ADDRINUSE) => {}
                 Err(error) => return Err(error.into()),
             }
-            if let Some(keys) = knock(&socket, &address)? {
-                return Segment::keep(keys, check);
+            if let Some(descriptors) = request_descriptors(&socket, &address)? {
+                return Segment::map_and_serve(descriptors, check);
             }
             std::thread::sleep(PATIENCE / 200);
         }
@@ -68,15 +68,17 @@ impl Segment {
         self.0.len()
     }
 
-    fn keep(keys: Keys, ready: impl FnOnce(Segment) -> io::Result<()>) -> io::Result<Segment> {
+    /// Maps the memory, gives it to `ready`, and then starts the thread that serves newcomers.
+    fn map_and_serve(descriptors: Descriptors, ready: impl FnOnce(Segment) -> io::Result<()>) -> io::Result<Segment> {
         // Touching memory that someone has cut off would crash the program.
-        if !fs::fcntl_get_seals(&keys[0]).is_ok_and(|seals| seals.contains(SEALS)) {
+        if !fs::fcntl_get_seals(&descriptors[0]).is_ok_and(|seals| seals.contains(SEALS)) {
             return Err(io::Error::other("it could shrink"));
         }
-        let segment = Segment(Box::leak(Box::new(MmapOptions::new().map_raw(&keys[0])?)));
+        let segment = Segment(Box::leak(Box::new(MmapOptions::new().map_raw(&descriptors[0])?)));
         ready(segment)?;
-        let (thread, known) = (std::thread::Builder::new().name("h5jet door".into()), inodes(&keys));
-        without_signals(|| thread.spawn(move || answer(keys, known)))?;
+        let thread = std::thread::Builder::new().name("h5jet door".into());
+        let known = inodes(&descriptors);
+        without_signals(|| thread.spawn(move || serve_descriptors(descriptors, known)))?;
         Ok(segment)
     }
 }
@@ -102,19 +104,22 @@ fn is_ours(peer: &OwnedFd) -> bool {
     socket_peercred(peer).is_ok_and(|peer| peer.uid == geteuid())
 }
 
-/// None if it is worth trying again.
-fn knock(socket: &OwnedFd, address: &SocketAddrUnix) -> io::Result<Option<Keys>> {
+/// Asks the segment's members for its descriptors. Returns none if the request is worth making again.
+fn request_descriptors(socket: &OwnedFd, address: &SocketAddrUnix) -> io::Result<Option<Descriptors>> {
     set_socket_timeout(socket, Timeout::Send, Some(PATIENCE))?;
     set_socket_timeout(socket, Timeout::Recv, Some(PATIENCE))?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let answered = net::connect(socket, address).and_then(|()| match is_ours(socket) {
-        true => net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC),
-        false => Err(Errno::ACCESS),
-    });
+    let answered = match net::connect(socket, address) {
+        Ok(()) if is_ours(socket) => {
+            net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+        }
+        Ok(()) => Err(Errno::ACCESS),
+        Err(error) => Err(error),
+    };
     match answered {
         Ok(_) => Ok(control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(keys) => keys.collect::<Vec<_>>().try_into().ok(),
+            RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect::<Vec<_>>().try_into().ok(),
             _ => None,
         })),
         Err(Errno::CONNREFUSED | Errno::CONNRESET | Errno::INTR) => Ok(None),
@@ -126,19 +131,21 @@ fn knock(socket: &OwnedFd, address: &SocketAddrUnix) -> io::Result<Option<Keys>>
 
 type Inodes = [Option<(u64, u64)>; 2];
 
-fn inodes(keys: &Keys) -> Inodes {
-    keys.each_ref().map(|key| fs::fstat(key).ok().map(|found| (found.st_dev, found.st_ino)))
+fn inodes(descriptors: &Descriptors) -> Inodes {
+    descriptors.each_ref().map(|descriptor| fs::fstat(descriptor).ok().map(|found| (found.st_dev, found.st_ino)))
 }
 
-/// Lets newcomers in, until the program closes our descriptors. Their numbers may then be its own, so we never do.
-fn answer(keys: Keys, known: Inodes) {
-    let keys = std::mem::ManuallyDrop::new(keys);
-    while inodes(&keys) == known {
-        match net::accept_with(&keys[1], SocketFlags::CLOEXEC) {
-            Ok(peer) if is_ours(&peer) && inodes(&keys) == known => {
+/// Hands the descriptors to newcomers, until the program closes them. Their numbers may then be the program's own, so
+/// we never close them.
+fn serve_descriptors(descriptors: Descriptors, known: Inodes) {
+    let descriptors = std::mem::ManuallyDrop::new(descriptors);
+    while inodes(&descriptors) == known {
+        match net::accept_with(&descriptors[1], SocketFlags::CLOEXEC) {
+            Ok(peer) if is_ours(&peer) && inodes(&descriptors) == known => {
                 let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-                let (mut control, keys) = (SendAncillaryBuffer::new(&mut space), keys.each_ref().map(AsFd::as_fd));
-                control.push(SendAncillaryMessage::ScmRights(&keys));
+                let mut control = SendAncillaryBuffer::new(&mut space);
+                let descriptors = descriptors.each_ref().map(AsFd::as_fd);
+                control.push(SendAncillaryMessage::ScmRights(&descriptors));
                 let _ = net::sendmsg(&peer, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL);
             }
             Ok(_) | Err(Errno::INTR | Errno::CONNABORTED) => {}

@@ -13,7 +13,9 @@ fn member(name: &str, rank: usize) -> &'static Queue {
 }
 
 fn reversed(task: &[u8], room: &mut [u8]) -> Option<usize> {
-    room[..task.len()].iter_mut().zip(task.iter().rev()).for_each(|(to, from)| *to = *from);
+    for (to, from) in room[..task.len()].iter_mut().zip(task.iter().rev()) {
+        *to = *from;
+    }
     Some(task.len())
 }
 
@@ -30,7 +32,7 @@ fn insist(queue: &Queue, task: &[u8], patience: Duration) -> Option<Vec<u8>> {
 
 #[test]
 fn every_owner_gets_the_result_of_its_own_task() {
-    let _staff = [10, 11].map(|rank| {
+    let _helping = [10, 11].map(|rank| {
         let queue = member("many", rank);
         for number in 0..2 {
             thread::spawn(move || {
@@ -67,7 +69,7 @@ fn a_task_comes_back_if_nobody_takes_it_or_it_does_not_fit() {
 #[test]
 fn a_rank_with_work_of_its_own_does_not_help() {
     let (owner, helper) = (member("occupied", 0), member("occupied", 1));
-    let _staff = helper.start_helpers(1);
+    let _helping = helper.start_helpers(1);
     thread::spawn(|| helper.help(0, reversed));
     let occupied = helper.occupy();
     assert_eq!(owner.delegate(&[b"ab"], 2, LONG, || panic!("taken"), <[u8]>::len), None);
@@ -80,14 +82,14 @@ fn a_rank_with_work_of_its_own_does_not_help() {
 #[test]
 fn a_helper_that_declines_or_goes_away_gives_no_result() {
     let (owner, helper) = (member("gone", 0), member("gone", 1));
-    let start_helpers = helper.start_helpers(1);
+    let helping = helper.start_helpers(1);
     thread::spawn(|| {
         helper.help(0, |_, _| None);
         helper.help(0, |_, _| panic!("the helper's end"));
     });
     assert_eq!([(); 2].map(|()| insist(owner, b"ab", LONG)), [None, None]);
     assert_eq!(owner.helpers(), 1);
-    drop(start_helpers);
+    drop(helping);
     owner.delegate(&[b"ab"], 2, LONG, || {}, <[u8]>::len);
     assert_eq!(owner.helpers(), 0);
 }
@@ -95,15 +97,22 @@ fn a_helper_that_declines_or_goes_away_gives_no_result() {
 #[test]
 fn a_slow_helper_keeps_its_blocks_and_cannot_spoil_a_later_task() {
     let (owner, helper) = (member("slow", 0), member("slow", 1));
-    let (_staff, (release, released)) = (helper.start_helpers(2), mpsc::channel::<()>());
-    let slow =
-        thread::spawn(move || helper.help(0, |_, room| released.recv().ok().map(|()| room.fill(9)).and(Some(2))));
+    let _helping = helper.start_helpers(2);
+    let (release, released) = mpsc::channel::<()>();
+    let slow = thread::spawn(move || {
+        helper.help(0, |_, room| {
+            released.recv().ok()?;
+            room.fill(9);
+            Some(2)
+        })
+    });
     assert_eq!(insist(owner, b"ab", Duration::ZERO), None);
     thread::spawn(move || {
         helper.help(1, |task, room| {
             let len = reversed(task, room);
             release.send(()).unwrap();
-            slow.join().ok().and(len)
+            slow.join().ok()?;
+            len
         })
     });
     assert_eq!(insist(owner, b"cd", LONG).unwrap(), b"dc");
