@@ -1,5 +1,6 @@
 """The C API, as installed, and its example."""
 
+import json
 import os
 import re
 import shlex
@@ -19,6 +20,11 @@ def link(prefix, tmp_path):
 
 def test_settings_and_bad_arguments(run, link):
     assert run.plain(link(hosts.build("2.2"), "api.c"), "settings").stderr == ""
+
+
+def test_a_program_may_set_variables_after_it_has_used_the_setters(run, link):
+    run.plain(link(hosts.build("2.2"), "api.c"), "late")
+    assert json.loads((run.folder / "late.json").read_text())["threads"] == 3
 
 
 @pytest.mark.parametrize("selected", [False, True])

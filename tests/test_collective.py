@@ -67,6 +67,20 @@ def test_ragged_edges_shared_chunks_empty_selections_overwrites_and_several_data
     play_random_scripts(job, ranks, mode)
 
 
+def test_whether_a_shuffle_is_mandatory_does_not_change_what_is_stored(job):
+    def stored(second):
+        script = Script(2)
+        for d, filters in enumerate(["2 1:4", second, "1:4"]):
+            script.create(d, (8, WIDTH), (2, WIDTH), filters)
+        # Both ranks have a part of each chunk, so that none is encoded ahead of need.
+        outcome = job.play(script.write({d: [(0, 2, 4, 0, WIDTH), (1, 2, 4, 0, WIDTH)] for d in range(3)})("close"))
+        assert outcome.total("chunks_encoded") == 12
+        with h5py.File(job.run.folder / "x.h5") as file:
+            return [x.id.get_storage_size() for x in file.values()]
+
+    assert stored("2! 1:6") == stored("2 1:6")
+
+
 @pytest.mark.parametrize("job", ["openmpi"], indirect=True)
 def test_open_mpi(job):
     play_random_scripts(job, 3, "pairs")

@@ -5,6 +5,7 @@ import zlib
 
 import capi
 import numpy as np
+import pytest
 from capi import DEFLATE, FLETCHER32, LZ4, SCALEOFFSET, ZSTD, attempt
 
 DAMAGE = {
@@ -52,17 +53,20 @@ def test_a_filter_that_reads_past_a_cut_chunk_finds_none_of_the_processs_old_dat
     """This build's scale-offset filter does not check its input's length."""
 
     def program(library):
-        h, values = capi.Hdf5(library), np.arange(4000, dtype="i4") % 1000
-        dataset = h.create(h.create_file("x.h5"), "x", values.shape, (2000,), filters=((SCALEOFFSET, 2, 0),))
+        h, values = capi.Hdf5(library), np.arange(4000, dtype="i4") % 1000 + 7
+        dataset = h.create(file := h.create_file("x.h5"), "x", values.shape, (2000,), filters=((SCALEOFFSET, 2, 0),))
         h.write(dataset, values)
         h.write_chunk(dataset, (0,), h.read_chunk(dataset, (0,))[1][:100])
-        return h.read(dataset)
+        h.Dclose(dataset)
+        h.Fclose(file)
+        return h.read(h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, 0), "x", 0))
 
     # glibc then fills each new allocation with a pattern.
     outcome = run(program, library, MALLOC_PERTURB_="165")
     assert outcome.row()["chunks_decoded"] == 2
-    assert outcome.value[:50].tolist() == list(range(50))
-    assert not outcome.value[100:2000].any()
+    assert outcome.value[:50].tolist() == list(range(7, 57))
+    # Bits of zero stand for the chunk's least value.
+    assert set(outcome.value[100:2000]) == {7}
 
 
 def test_h5py_raises_what_it_raises_on_stock(run):

@@ -82,7 +82,9 @@ def test_core_reads_no_environment_and_keeps_only_codec_scratch():
 def test_the_policy_is_safe_and_is_handed_its_runtime_and_its_hdf5():
     modules = modules_of(ROOT / "src/policy")
     assert "#![forbid(unsafe_code)]" in modules[()]
-    assert [name for name, code in modules.items() if re.search(r"(?<!')\bstatic |Runtime::|Panic::", code)] == []
+    assert [
+        name for name, code in modules.items() if re.search(r"(?<!')\bstatic |Runtime::|OVERRIDES|Panic::", code)
+    ] == []
     assert [name for name, code in modules.items() if re.search(r"\bCall\b", code)] == [("hdf5",)]
 
 

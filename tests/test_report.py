@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import sys
+import zlib
 
 import h5py
 import numpy as np
@@ -171,3 +172,18 @@ def test_progress_shows_under_run_on_a_terminal_and_nowhere_else(h5jet, prefix, 
     assert h5jet(*command[1:], memory="1M").stderr == ""
     by_hand = {"HDF5_VOL_CONNECTOR": "h5jet", "HDF5_PLUGIN_PATH": prefix / "lib/hdf5/plugin"}
     assert on_terminal(tmp_path, *command[2:], **by_hand) == b""
+
+
+def test_the_trace_shows_no_copy_for_a_chunk_that_is_decoded_in_place_and_shows_a_rules_conversions(run):
+    def program():
+        values = np.arange(1 << 23, dtype="i4")
+        with h5py.File("x.h5", "w") as f:
+            f.create_dataset("x", data=values, chunks=(1 << 20,), compression="gzip")
+            direct = f.create_dataset("y", (1000,), "i4", chunks=(1000,), compression="gzip")
+            direct.id.write_direct_chunk((0,), zlib.compress(values[:1000].tobytes()))
+        with h5py.File("x.h5") as f:
+            f["x"][...]
+
+    run(program, trace="t.json", compress="y=fletcher32", threads=1)
+    names = [event["name"] for event in json.loads((run.folder / "t.json").read_text())]
+    assert names.count("scatter") == 0 and names.count("unfilter") > 8

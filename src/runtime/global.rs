@@ -22,8 +22,64 @@ pub const LOG_TARGET: &str = "h5jet::vol";
 const DEFAULT_MEMORY: usize = 256 << 20;
 
 static GLOBAL: OnceLock<Runtime> = OnceLock::new();
-/// Whether the program has asked for a report, which it may do before it has finished setting its environment.
-static WANTS_REPORT: AtomicBool = AtomicBool::new(false);
+pub static OVERRIDES: Overrides =
+    Overrides { threads: AtomicUsize::new(0), memory: AtomicUsize::new(0), wants_report: AtomicBool::new(false) };
+
+/// What the program has asked for through the API. It may ask before it has finished setting its environment, so asking
+/// must not make the global runtime. Zero stands for the settings' value.
+pub struct Overrides {
+    threads: AtomicUsize,
+    memory: AtomicUsize,
+    wants_report: AtomicBool,
+}
+
+impl Overrides {
+    /// Sets how many threads filter.
+    pub fn set_threads(&self, count: usize) {
+        self.threads.store(count, SeqCst);
+        if let Some(runtime) = GLOBAL.get() {
+            runtime.set_threads(count);
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        match self.threads.load(SeqCst) {
+            0 => Runtime::global().settings.threads,
+            count => count,
+        }
+    }
+
+    /// Sets the budget.
+    pub fn set_memory(&self, bytes: usize) {
+        self.memory.store(bytes, SeqCst);
+        if let Some(runtime) = GLOBAL.get() {
+            runtime.memory.store(bytes, SeqCst);
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        match self.memory.load(SeqCst) {
+            0 => Runtime::global().memory(),
+            bytes => bytes,
+        }
+    }
+
+    /// Gives datasets rows in the report from now on.
+    pub fn start_report(&self) {
+        self.wants_report.store(true, SeqCst);
+        if let Some(runtime) = GLOBAL.get() {
+            runtime.meters.start_detail();
+        }
+    }
+
+    fn apply_to(&self, runtime: &Runtime) {
+        runtime.set_threads(self.threads.load(SeqCst));
+        runtime.memory.store(self.memory.load(SeqCst), SeqCst);
+        if self.wants_report.load(SeqCst) {
+            runtime.meters.start_detail();
+        }
+    }
+}
 
 /// All that the copies of HDF5 in a process share. Only `vol` asks for the global runtime; other modules are handed a
 /// reference.
@@ -47,25 +103,21 @@ impl Runtime {
     /// The process's runtime. A mistake in the settings gets a line on stderr and the default, since a connector that
     /// fails to load crashes the program.
     pub fn global() -> &'static Runtime {
-        GLOBAL.get_or_init(|| {
+        if let Some(runtime) = GLOBAL.get() {
+            return runtime;
+        }
+        let runtime = GLOBAL.get_or_init(|| {
             let (settings, mistakes) = Settings::parse(std::env::vars_os(), cpus::usable());
             for mistake in mistakes {
                 stderr::warn(format_args!("{mistake} (ignored)"));
             }
             let runtime = Runtime::new(settings);
-            if WANTS_REPORT.load(SeqCst) {
-                runtime.meters.start_detail();
-            }
+            OVERRIDES.apply_to(&runtime);
             runtime
-        })
-    }
-
-    /// Gives datasets rows in the report from now on. This does not read the settings.
-    pub fn start_report() {
-        WANTS_REPORT.store(true, SeqCst);
-        if let Some(runtime) = GLOBAL.get() {
-            runtime.meters.start_detail();
-        }
+        });
+        // Another thread may have changed the overrides just before it could see the runtime.
+        OVERRIDES.apply_to(runtime);
+        runtime
     }
 
     /// The process's runtime, if it has been started.
@@ -122,7 +174,7 @@ impl Runtime {
     }
 
     /// Sets how many threads filter. Zero goes back to the settings' value.
-    pub fn set_threads(&self, count: usize) {
+    fn set_threads(&self, count: usize) {
         self.pool.set_threads(if count == 0 { self.settings.threads } else { count });
     }
 
@@ -137,11 +189,6 @@ impl Runtime {
             0 => self.settings.memory,
             bytes => Some(bytes),
         }
-    }
-
-    /// Sets the budget. Zero goes back to the settings' value.
-    pub fn set_memory(&self, bytes: usize) {
-        self.memory.store(bytes, SeqCst);
     }
 
     /// Runs `work` with `H5JET_LOG` in force. The global subscriber belongs to the program.

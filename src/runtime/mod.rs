@@ -14,4 +14,4 @@ pub mod stderr;
 pub mod threads;
 mod trace;
 
-pub use global::{LOG_TARGET, Runtime};
+pub use global::{LOG_TARGET, OVERRIDES, Runtime};

@@ -15,7 +15,7 @@ use super::connector::Connector;
 use super::loading::{self, Served, VALUE};
 use super::{boundary, transfer};
 use crate::policy::whole_write;
-use crate::runtime::{Runtime, settings, stderr};
+use crate::runtime::{OVERRIDES, Runtime, settings, stderr};
 
 /// Why a function of the API has failed. Each message gives a cause and a remedy.
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +74,7 @@ fn check_threads(count: usize) -> Result<(), Error> {
 
 pub fn set_threads(count: usize) -> Result<(), Error> {
     check_threads(count)?;
-    Runtime::global().set_threads(count);
+    OVERRIDES.set_threads(count);
     Ok(())
 }
 
@@ -83,7 +83,7 @@ pub fn parse_size(text: &str) -> Result<usize, Error> {
 }
 
 pub fn set_memory(bytes: usize) -> Result<(), Error> {
-    Runtime::global().set_memory(if bytes == 0 { 0 } else { parse_size(&bytes.to_string())? });
+    OVERRIDES.set_memory(if bytes == 0 { 0 } else { parse_size(&bytes.to_string())? });
     Ok(())
 }
 

@@ -109,6 +109,16 @@ static void enable(void) {
     }
 }
 
+static void environment_after_overrides(void) {
+    OK(h5jet_set_threads(3));
+    OK(h5jet_set_memory(64 << 20));
+    h5jet_start_report();
+    EXPECT(h5jet_get_threads() == 3 && h5jet_get_memory() == 64 << 20);
+    setenv("H5JET_REPORT", "late.json", 1);
+    setenv("H5JET_THREADS", "5", 1);
+    enable();
+}
+
 int main(int argc, char **argv) {
     for (int frame = 0; frame < FRAMES; frame++)
         for (int x = 0; x < WIDTH; x++) values[frame][x] = value(frame, x);
@@ -117,5 +127,6 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "access") == 0) access_list();
     if (strcmp(argv[1], "parallel") == 0) parallel_write();
     if (strcmp(argv[1], "enable") == 0) enable();
+    if (strcmp(argv[1], "late") == 0) environment_after_overrides();
     return 0;
 }

@@ -63,8 +63,8 @@ static void create_dataset(int d) {
     OK(H5Pset_fill_value(creation, H5T_NATIVE_INT, &(int){-7}));
     OK(H5Pset_alloc_time(creation, number()));
     for (const char *next; strcmp(next = word(), ".");) {
-        unsigned id, level, found = sscanf(next, "%u:%u", &id, &level);
-        OK(H5Pset_filter(creation, id, id == FLIP ? H5Z_FLAG_MANDATORY : H5Z_FLAG_OPTIONAL, found - 1, &level));
+        unsigned id, level, found = sscanf(next, "%u:%u", &id, &level), is_mandatory = id == FLIP || strchr(next, '!');
+        OK(H5Pset_filter(creation, id, is_mandatory ? H5Z_FLAG_MANDATORY : H5Z_FLAG_OPTIONAL, found - 1, &level));
     }
     datasets[d].id = OK(H5Dcreate2(file, name(d), H5T_NATIVE_INT, space, H5P_DEFAULT, creation, H5P_DEFAULT));
     datasets[d].model = malloc(volume(d) * sizeof(int));

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use h5jet::runtime::Runtime;
+use h5jet::runtime::{OVERRIDES, Runtime};
 use h5jet::vol::api::{self, Error};
 use h5jet_core::meter::Count;
 
@@ -98,7 +98,7 @@ pub extern "C" fn h5jet_set_threads(threads: c_uint) -> c_int {
 /// Returns how many threads filter.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_get_threads() -> c_int {
-    guarded(|| Ok(Runtime::global().pool.threads() as c_int))
+    guarded(|| Ok(OVERRIDES.threads() as c_int))
 }
 
 /// Sets the budget for each HDF5's buffers and caches, or with 0 goes back to H5JET_MEMORY or its default.
@@ -110,7 +110,7 @@ pub extern "C" fn h5jet_set_memory(bytes: usize) -> c_int {
 /// Returns the budget in bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_get_memory() -> i64 {
-    guarded(|| Ok(Runtime::global().memory() as i64))
+    guarded(|| Ok(OVERRIDES.memory() as i64))
 }
 
 /// Returns the bytes in a size as H5JET_MEMORY takes it, such as "512M".
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn h5jet_get_counters(counters: *mut h5jet_counters_t, siz
 /// Lists datasets in the report from their next opening on, as H5JET_REPORT does from the start.
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_start_report() {
-    Runtime::start_report();
+    OVERRIDES.start_report();
 }
 
 /// Writes the report so far as "json", "text" or "html". Like snprintf, it returns the full length, and `size` may be 0.

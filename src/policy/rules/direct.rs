@@ -8,6 +8,7 @@ use std::sync::Arc;
 use h5jet_core::codec::{self, Chunk, Context, Filter, FilterSpec, Pipeline, Stage, chunk_bytes};
 use h5jet_core::grid::Grid;
 use h5jet_core::memory::{Buffer, Buffers};
+use h5jet_core::pool::Team;
 use h5jet_hdf5::{ChunkIndex, Failed, Handle, abi};
 
 use super::{Record, Rules, as_requested, forms, missing_values};
@@ -75,7 +76,8 @@ fn write(
         real = Some(bound.map_err(|reason| Refused(reason.key()))?.1);
     }
     let buffers = Buffers::new(rules.runtime.meters.clone());
-    let undo = |pipeline: Option<&Pipeline>| undo(pipeline, chunk, bytes, &buffers);
+    let context = Context::new(Team::alone(rules.runtime.meters.tracer));
+    let undo = |pipeline: Option<&Pipeline>| undo(context, pipeline, chunk, bytes, &buffers);
     let raw = match (undo(decoder(asked, bytes)?.as_ref()), undo(real.as_ref())) {
         (Ok(as_asked), Ok(as_given)) if *as_asked != *as_given => {
             if forms::is_safe(asked, given, chunk.mask) {
@@ -97,7 +99,7 @@ fn write(
         if real.may_skip() && !chunks.can_overwrite() {
             return Err(Refused("its only chunk cannot be replaced safely"));
         }
-        real.encode(Context::ALONE.in_host(), &mut stored, buffers.take(real.capacity())?)?;
+        real.encode(context.in_host(), &mut stored, buffers.take(real.capacity())?)?;
     }
     let io = hdf5.isolated()?;
     let chunk =
@@ -117,6 +119,7 @@ fn decoder(filters: &[FilterSpec], bytes: usize) -> Result<Option<Pipeline>, Rul
 
 /// Decodes the program's chunk into `bytes` bytes.
 fn undo(
+    context: Context,
     pipeline: Option<&Pipeline>,
     chunk: &DirectChunk,
     bytes: usize,
@@ -126,9 +129,7 @@ fn undo(
     let mut stored = buffers.take(room)?;
     stored.copy_from(chunk.bytes);
     match pipeline {
-        Some(pipeline) => {
-            Ok(pipeline.decode(Context::ALONE, Chunk::stored(stored, chunk.mask), buffers.take(room)?)?)
-        }
+        Some(pipeline) => Ok(pipeline.decode(context, Chunk::stored(stored, chunk.mask), buffers.take(room)?)?),
         None if stored.len() == bytes => Ok(stored),
         None => Err(codec::Error::Size { found: stored.len(), expected: bytes }.into()),
     }

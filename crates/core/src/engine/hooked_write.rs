@@ -103,7 +103,10 @@ impl HookedWrite {
                 call.is_for(&stages[*position]) && (!is_sized || call.input.len() == plan.bytes())
             };
             (0..stages.len()).filter(fits).map(move |position| {
-                let follows = position > 0 && before.is_some_and(|before| before.spec == stages[position - 1].spec);
+                let follows = position > 0
+                    && before.is_some_and(|before| {
+                        stages[position - 1].spec.matches(before.spec.id, &before.spec.parameters)
+                    });
                 let likelihood = if call.decodes { 0 } else { 2 * u8::from(follows) + u8::from(position == 0) };
                 ((likelihood, plan.capacity()), (number, position))
             })

@@ -135,7 +135,6 @@ impl Slot {
     pub fn scatter_verbatim<T>(&mut self, write: impl FnOnce(&mut [u8]) -> T) -> Result<T, LoanEnded> {
         let (_held, buffer) = self.transfer.hold()?;
         let (offset, len) = self.transfer.verbatim(&self.piece).expect("a verbatim chunk");
-        let _span = self.transfer.tracer.span(Activity::Scatter);
         // SAFETY: the bytes lie within the loan, which cannot end while we hold it. No other slot has them, and this
         // one is borrowed mutably.
         Ok(write(unsafe { std::slice::from_raw_parts_mut(buffer.add(offset), len) }))

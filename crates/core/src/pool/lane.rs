@@ -47,7 +47,7 @@ impl Lane {
 
     /// The team for work that the caller does itself.
     pub fn team(&self) -> Team<'_> {
-        Team { pool: Some(&self.pool), offer_parts: &|_| {}, pass: None }
+        Team { pool: Some(&self.pool), offer_parts: &|_| {}, pass: None, tracer: self.pool.tracer() }
     }
 
     /// How many tasks of `bytes` each keep every thread busy.
@@ -87,7 +87,9 @@ impl Lane {
     fn task<T: Send + 'static>(&self, work: impl FnOnce(Team) -> T + Send + 'static) -> Task<T> {
         let pool = self.pool.clone();
         Task::new(
-            Box::new(move |offer_parts, pass| work(Team { pool: Some(&pool), offer_parts, pass })),
+            Box::new(move |offer_parts, pass| {
+                work(Team { pool: Some(&pool), offer_parts, pass, tracer: pool.tracer() })
+            }),
             self.pool.tracer(),
         )
     }

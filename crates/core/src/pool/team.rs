@@ -15,13 +15,19 @@ pub struct Team<'a> {
     pub(super) pool: Option<&'a Arc<Pool>>,
     pub(super) offer_parts: OfferParts<'a>,
     pub(super) pass: Option<Pass<'a>>,
+    pub(super) tracer: Tracer,
 }
 
 impl<'a> Team<'a> {
-    pub const ALONE: Team<'static> = Team { pool: None, offer_parts: &|_| {}, pass: None };
+    pub const ALONE: Team<'static> = Team::alone(Tracer(None));
+
+    /// One thread with no help.
+    pub const fn alone(tracer: Tracer) -> Team<'static> {
+        Team { pool: None, offer_parts: &|_| {}, pass: None, tracer }
+    }
 
     pub fn tracer(self) -> Tracer {
-        self.pool.map_or_else(Tracer::default, |pool| pool.tracer())
+        self.tracer
     }
 
     /// This thread's pass, if it is a worker of a pool with a gate.
