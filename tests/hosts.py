@@ -25,10 +25,11 @@ class Build:
     lib: Path
 
     def compile(self, source, folder, *libraries):
-        compiler = fortran() if str(source).endswith(".f90") else "cc"
+        suffix = Path(source).suffix
+        compiler = fortran() if suffix == ".f90" else "c++" if suffix == ".cpp" else "cc"
         program, paths = folder / Path(source).stem, [f"-I{self.include}", f"-L{self.lib}", f"-Wl,-rpath,{self.lib}"]
         # Fortran modules are in one of these, by version.
-        paths += [f"-I{self.include.parent / extra}" for extra in ("mod", "mod/shared") if compiler != "cc"]
+        paths += [f"-I{self.include.parent / extra}" for extra in ("mod", "mod/shared") if suffix == ".f90"]
         command = [compiler, "-O2", TESTS / "programs" / source, "-o", program, *paths, *libraries, "-lhdf5"]
         subprocess.run([*command, "-Wl,--allow-shlib-undefined"], cwd=folder, check=True)
         return program

@@ -8,6 +8,7 @@ import sys
 
 import capi
 import h5py
+import hosts
 import numpy as np
 import pytest
 from support import PLUGINS, ROOT
@@ -241,3 +242,24 @@ def test_the_report_reaches_stderr_though_the_program_has_closed_it(run):
         os.close(1), os.close(2)
 
     assert "shuffle+deflate" in run(program, report="stderr").stderr
+
+
+LEAVINGS = [(how, where) for how in ("throw", "exit", "cancel") for where in ("links", "objects")]
+
+
+@pytest.mark.parametrize("how, where", [*LEAVINGS, ("cancel", "contiguous"), ("cancel", "chunked")])
+def test_a_program_may_leave_a_call_by_an_exception_or_by_ending_its_thread(run, leaving, how, where):
+    stock = run.command(leaving, how, where, connector=False, timeout=30)
+    outcome = run.command(leaving, how, where, timeout=30)
+    assert outcome.stdout == stock.stdout == "flushed 0\n"
+    assert outcome.row("/x")["writes"]["accelerated"] == 1
+    with h5py.File(run.folder / "x.h5") as file:
+        assert (file["x"][...] == 1000).all()
+
+
+@pytest.fixture(scope="module")
+def leaving(tmp_path_factory):
+    """It runs on a wheel's HDF5, which is not thread-safe. One that is would keep its lock when a thread ended."""
+    wheel = hosts.library("netCDF4")
+    linking = ["-pthread", "-Wl,--as-needed", wheel, f"-Wl,-rpath,{os.path.dirname(wheel)}"]
+    return hosts.build("2.2").compile("leaving.cpp", tmp_path_factory.mktemp("leaving"), *linking)

@@ -1,5 +1,4 @@
-//! The class tables that HDF5 calls through. Each entry finds its host's connector, and is the panic boundary of its
-//! callback.
+//! The class tables that HDF5 calls through. Each entry finds its host's connector, and runs a callback.
 
 #![allow(unsafe_op_in_unsafe_fn)]
 
@@ -47,9 +46,8 @@ pub fn at_close(slot: usize) -> AtClose {
 /// Makes the C function that runs `$callback` with the connector in `SLOT`.
 macro_rules! entry {
     ($callback:path, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
-        unsafe extern "C" fn entry<const SLOT: usize>($($argument: $type),*) -> $result {
-            let connector = connector_in(SLOT);
-            boundary::callback(|| $callback(connector, $($argument),*), |panic| { connector.fail(panic.into()); })
+        unsafe extern "C-unwind" fn entry<const SLOT: usize>($($argument: $type),*) -> $result {
+            $callback(connector_in(SLOT), $($argument),*)
         }
         entry::<SLOT>
     }};

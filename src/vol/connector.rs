@@ -274,9 +274,8 @@ impl Connector {
     /// Forwards a call that may close datasets itself.
     pub fn nest(&self, forward: impl FnOnce() -> Status) -> Status {
         NESTED.set(NESTED.get() + 1);
-        let status = forward();
-        NESTED.set(NESTED.get() - 1);
-        status
+        scopeguard::defer!(NESTED.set(NESTED.get() - 1));
+        forward()
     }
 
     /// Fails the program's call.

@@ -122,6 +122,8 @@ pub unsafe fn ours<const WRITES: bool>(
 
 /// Does the call the general way. HDF5 gets the requests that are its own first, in one call. Returns HDF5's status.
 unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Result<Status, Failure> {
+    // Our work cannot be cancelled, and a thread may have no cancellation point but HDF5's reads and writes.
+    h5jet_guest::cancellation_point();
     // Dropping the requests ends every loan, so that nothing touches the program's buffers once we have returned.
     let mut requests = call.requests();
     let list = call.list;

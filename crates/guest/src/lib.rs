@@ -4,11 +4,13 @@
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod cancellation;
 mod float_mode;
 mod panic;
 mod scratch;
 mod system;
 
+pub use cancellation::{cancellation_point, without_cancellation};
 pub use float_mode::{FloatMode, in_default_mode};
 pub use panic::Panic;
 pub use scratch::with_scratch;

@@ -21,13 +21,8 @@ impl Panic {
         fn apart<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
-        Panic::catch_on_this_stack(|| stacker::maybe_grow(NEEDED_STACK, SPARE_STACK, || apart(work)))
-    }
-
-    /// Stops any panic in `work`, which may run the program's own code and so must stay on the program's stack.
-    #[inline]
-    pub fn catch_on_this_stack<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
-        catch_unwind(AssertUnwindSafe(work)).map_err(Panic::from_payload)
+        let on_enough_stack = || stacker::maybe_grow(NEEDED_STACK, SPARE_STACK, || apart(work));
+        catch_unwind(AssertUnwindSafe(on_enough_stack)).map_err(Panic::from_payload)
     }
 
     #[cold]

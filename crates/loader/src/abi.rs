@@ -244,13 +244,13 @@ type Where = *const Location;
 /// A callback that we neither call nor replace.
 type UnusedCallback = usize;
 /// A `get`, `specific` or `optional` callback.
-pub type Operate = unsafe extern "C" fn(Object, *mut Args, Hid, Request) -> Status;
+pub type Operate = unsafe extern "C-unwind" fn(Object, *mut Args, Hid, Request) -> Status;
 /// A `get`, `specific` or `optional` callback that also takes a location.
-pub type OperateAt = unsafe extern "C" fn(Object, Where, *mut Args, Hid, Request) -> Status;
-pub type Close = unsafe extern "C" fn(Object, Hid, Request) -> Status;
+pub type OperateAt = unsafe extern "C-unwind" fn(Object, Where, *mut Args, Hid, Request) -> Status;
+pub type Close = unsafe extern "C-unwind" fn(Object, Hid, Request) -> Status;
 /// The callback that reads or writes several datasets.
 pub type Io =
-    unsafe extern "C" fn(usize, *mut Object, *mut Hid, *mut Hid, *mut Hid, Hid, *mut Object, Request) -> Status;
+    unsafe extern "C-unwind" fn(usize, *mut Object, *mut Hid, *mut Hid, *mut Hid, Hid, *mut Object, Request) -> Status;
 
 /// `H5Z_class3_t`. Before HDF5 2.3 the class ends at `function`.
 #[repr(C)]
@@ -269,9 +269,9 @@ pub struct FilterClass {
 #[derive(Clone, Copy)]
 pub struct AttributeClass {
     pub create: UnusedCallback,
-    pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
-    pub read: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
-    pub write: unsafe extern "C" fn(Object, Hid, Object, Hid, Request) -> Status,
+    pub open: unsafe extern "C-unwind" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
+    pub read: unsafe extern "C-unwind" fn(Object, Hid, Object, Hid, Request) -> Status,
+    pub write: unsafe extern "C-unwind" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub get: Operate,
     pub specific_optional: [UnusedCallback; 2],
     pub close: Close,
@@ -280,8 +280,8 @@ pub struct AttributeClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct DatasetClass {
-    pub create: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Hid, Hid, Hid, Hid, Request) -> Object,
-    pub open: unsafe extern "C" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
+    pub create: unsafe extern "C-unwind" fn(Object, Where, Name, Hid, Hid, Hid, Hid, Hid, Hid, Request) -> Object,
+    pub open: unsafe extern "C-unwind" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
     pub read: Io,
     pub write: Io,
     pub get: Operate,
@@ -293,8 +293,8 @@ pub struct DatasetClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct FileClass {
-    pub create: unsafe extern "C" fn(Name, c_uint, Hid, Hid, Hid, Request) -> Object,
-    pub open: unsafe extern "C" fn(Name, c_uint, Hid, Hid, Request) -> Object,
+    pub create: unsafe extern "C-unwind" fn(Name, c_uint, Hid, Hid, Hid, Request) -> Object,
+    pub open: unsafe extern "C-unwind" fn(Name, c_uint, Hid, Hid, Request) -> Object,
     pub get: Operate,
     pub specific: Operate,
     pub optional: Operate,
@@ -320,8 +320,8 @@ pub struct LinkClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ObjectClass {
-    pub open: unsafe extern "C" fn(Object, Where, *mut c_int, Hid, Request) -> Object,
-    pub copy: unsafe extern "C" fn(Object, Where, Name, Object, Where, Name, Hid, Hid, Hid, Request) -> Status,
+    pub open: unsafe extern "C-unwind" fn(Object, Where, *mut c_int, Hid, Request) -> Object,
+    pub copy: unsafe extern "C-unwind" fn(Object, Where, Name, Object, Where, Name, Hid, Hid, Hid, Request) -> Status,
     pub get: OperateAt,
     pub specific: OperateAt,
     pub optional: OperateAt,
