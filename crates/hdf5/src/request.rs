@@ -123,11 +123,10 @@ impl BoxLoan<'_> {
 impl Call {
     /// Interprets a request's selections and types, and lends its buffer. Whatever HDF5 would refuse is left for HDF5
     /// to refuse.
+    ///
+    /// The target's extent must be the dataset's current one, since with `H5S_ALL` it gives the buffer's size. Asking
+    /// HDF5 again would nearly double the time of a small read.
     pub fn lend(&self, request: &mut Request, target: Target, types: &mut TypeCache) -> Result<Lent, Reason> {
-        // With `H5S_ALL` the buffer's size follows from the extent, so the caller's word is not enough.
-        if request.file_space == abi::SPACE_ALL && self.extents(request.dataset)?.0 != *target.extent {
-            return Err(Reason::QueryFailed);
-        }
         let (selection, layout) =
             self.selections(request.memory_space, request.file_space, request.direction, &target)?;
         let copier = self.copier(request.dataset, request.memory_type, request.direction, types)?;
