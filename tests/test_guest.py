@@ -257,6 +257,12 @@ def test_a_program_may_leave_a_call_by_an_exception_or_by_ending_its_thread(run,
         assert (file["x"][...] == 1000).all()
 
 
+def test_a_thread_that_is_being_cancelled_can_start_hdf5(run, leaving):
+    launcher = [ROOT / "target/release/h5jet", "run", "--report=r.json"]
+    assert run.plain(*launcher, leaving, "cancel", "start", timeout=30).stdout == "flushed 0\n"
+    assert json.loads((run.folder / "r.json").read_text())["datasets"][0]["writes"]["accelerated"] == 1
+
+
 @pytest.fixture(scope="module")
 def leaving(tmp_path_factory):
     """It runs on a wheel's HDF5, which is not thread-safe. One that is would keep its lock when a thread ended."""

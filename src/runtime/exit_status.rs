@@ -66,12 +66,14 @@ impl DamagedFiles {
         }
         extern "C" fn replace_success(status: c_int, _: *mut c_void) {
             if status & 0xff == 0 {
-                crate::runtime::stderr::warn(format_args!("the exit status is {STATUS}, because data was lost"));
-                // SAFETY: flushing the streams is all that `exit` has left to do.
-                unsafe {
-                    libc::fflush(std::ptr::null_mut());
-                    libc::_exit(STATUS);
-                }
+                h5jet_guest::without_cancellation(|| {
+                    crate::runtime::stderr::warn(format_args!("the exit status is {STATUS}, because data was lost"));
+                    // SAFETY: flushing the streams is all that `exit` has left to do.
+                    unsafe {
+                        libc::fflush(std::ptr::null_mut());
+                        libc::_exit(STATUS);
+                    }
+                });
             }
         }
         let is_deleted = |watch: &OwnedFd| rustix::io::ioctl_fionread(watch).is_ok_and(|bytes| bytes > 0);

@@ -1,8 +1,9 @@
 //! The connector's one panic boundary. Every entry from C runs its work through one of these functions, and only
 //! decodes and forwards outside them.
 //!
-//! A forwarded call must stay outside. The program may leave one by a C++ exception, `pthread_exit` or cancellation,
-//! and catching any of those aborts the process. For the same reason the callbacks are `extern "C-unwind"`.
+//! A forwarded call must stay outside, as all do but a dataset's creation under a rule. The program may leave one by a
+//! C++ exception, `pthread_exit` or cancellation, and catching any of those aborts the process. For the same reason the
+//! callbacks are `extern "C-unwind"`.
 
 use h5jet_guest::{Panic, without_cancellation};
 

@@ -31,8 +31,19 @@ static void *call(void *) {
     return nullptr;
 }
 
+static void *start_hdf5(void *) {
+    pthread_cancel(pthread_self());
+    H5open();
+    return nullptr;
+}
+
 int main(int, char **argv) {
     how = argv[1], where = argv[2];
+    pthread_t thread;
+    if (where == "start") {
+        pthread_create(&thread, nullptr, start_hdf5, nullptr);
+        pthread_join(thread, nullptr);
+    }
     hsize_t length = values.size(), chunk = 1 << 16;
     hid_t space = H5Screate_simple(1, &length, nullptr), creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_chunk(creation, 1, &chunk);
@@ -47,8 +58,7 @@ int main(int, char **argv) {
             call(nullptr);
         } catch (const std::string &) {
         }
-    } else {
-        pthread_t thread;
+    } else if (where != "start") {
         pthread_create(&thread, nullptr, call, nullptr);
         pthread_join(thread, nullptr);
     }
