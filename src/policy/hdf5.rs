@@ -10,9 +10,9 @@ use h5jet_core::grid::{Dims, Grid, Lent};
 use h5jet_core::transport::{Broken, Transport};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{
-    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, Chunking, Creation, Failed, FileNumber, Handle,
-    Identity, IndependentMetadata, Medium, Mpi, ObjectAt, Reason, Refilter, Request, Rescue, Swapped, Target, Token,
-    TypeCache, TypeFacts,
+    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Creation, Failed,
+    FileNumber, Handle, Identity, IndependentMetadata, Medium, Mpi, ObjectAt, Reason, Refilter, Request, Rescue,
+    Swapped, Target, Token, TypeCache, TypeFacts,
 };
 
 /// Declares a trait, and implements it for [`Call`]. A method with no body calls `Call`'s own.
@@ -158,16 +158,6 @@ pub trait Isolated {
     fn close(&self, dataset: Handle) -> Result<(), String>;
 }
 
-pub struct ChunkToStore<'a> {
-    pub index: &'a [u64],
-    pub mask: u32,
-    pub bytes: &'a [u8],
-    /// The dataset's current extent.
-    pub extent: &'a [u64],
-    /// A chunk that has been written since the program last had control.
-    pub previous: Option<&'a Dims>,
-}
-
 impl Isolated for h5jet_hdf5::Isolated<'_> {
     fn size(&self, chunks: &mut ChunkIndex, dataset: Handle, index: &[u64]) -> Result<Option<usize>, ChunkError> {
         chunks.size(self, dataset, index)
@@ -178,7 +168,7 @@ impl Isolated for h5jet_hdf5::Isolated<'_> {
     }
 
     fn write(&self, chunks: &mut ChunkIndex, dataset: Handle, chunk: ChunkToStore) -> Result<(), ChunkError> {
-        chunks.write(self, dataset, (chunk.index, chunk.mask, chunk.bytes), (chunk.extent, chunk.previous))
+        chunks.write(self, dataset, chunk)
     }
 
     fn make_way(

@@ -3,9 +3,9 @@
 use h5jet_core::engine::{Error, Id, Store};
 use h5jet_core::grid::Dims;
 use h5jet_core::meter::{Activity, Tracer};
-use h5jet_hdf5::{ChunkError, ChunkIndex, Handle};
+use h5jet_hdf5::{ChunkError, ChunkIndex, ChunkToStore, Handle};
 
-use super::hdf5::{ChunkToStore, Hdf5, Isolated};
+use super::hdf5::{Hdf5, Isolated};
 use super::parts::Registry;
 use crate::runtime::progress::ProgressBar;
 

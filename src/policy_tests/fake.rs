@@ -12,11 +12,11 @@ use h5jet_core::engine::{CacheMirror, Fill};
 use h5jet_core::grid::{Axis, Copier, Dims, Grid, Lent, Mapping, MemoryLayout, Selection};
 use h5jet_hdf5::abi::{self, Hid};
 use h5jet_hdf5::{
-    BorrowedFilter, BoxLoan, ChunkCache, ChunkError, ChunkIndex, Chunking, Failed, FileNumber, Handle, Identity,
-    IndependentMetadata, Medium, Reason, Request, Target, TypeCache,
+    BorrowedFilter, BoxLoan, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Failed, FileNumber, Handle,
+    Identity, IndependentMetadata, Medium, Reason, Request, Target, TypeCache,
 };
 
-use crate::policy::hdf5::{ChunkToStore, Hdf5, Isolated, Parallel};
+use crate::policy::hdf5::{Hdf5, Isolated, Parallel};
 
 pub const CHUNK: u64 = 64;
 pub const EXTENT: u64 = 4 * CHUNK;

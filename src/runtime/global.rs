@@ -52,9 +52,6 @@ impl Overrides {
     /// Sets the budget.
     pub fn set_memory(&self, bytes: usize) {
         self.memory.store(bytes, SeqCst);
-        if let Some(runtime) = GLOBAL.get() {
-            runtime.memory.store(bytes, SeqCst);
-        }
     }
 
     pub fn memory(&self) -> usize {
@@ -74,7 +71,6 @@ impl Overrides {
 
     fn apply_to(&self, runtime: &Runtime) {
         runtime.set_threads(self.threads.load(SeqCst));
-        runtime.memory.store(self.memory.load(SeqCst), SeqCst);
         if self.wants_report.load(SeqCst) {
             runtime.meters.start_detail();
         }
@@ -90,8 +86,6 @@ pub struct Runtime {
     pub meters: Arc<Meters>,
     pub report: Arc<Recorder>,
     pub damaged_files: DamagedFiles,
-    /// The budget that the program has set through the API, or zero.
-    memory: AtomicUsize,
     trace: Option<&'static TraceFile>,
     log: Option<Dispatch>,
     /// When an HDF5 first loaded us.
@@ -152,7 +146,6 @@ impl Runtime {
             meters,
             report,
             damaged_files: DamagedFiles::default(),
-            memory: AtomicUsize::new(0),
             trace,
             log,
             started: OnceLock::new(),
@@ -185,7 +178,7 @@ impl Runtime {
 
     /// The budget that the user or the program has set, if either has.
     pub fn chosen_memory(&self) -> Option<usize> {
-        match self.memory.load(SeqCst) {
+        match OVERRIDES.memory.load(SeqCst) {
             0 => self.settings.memory,
             bytes => Some(bytes),
         }

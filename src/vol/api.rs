@@ -260,6 +260,16 @@ unsafe fn write_whole(
     let all = &raw mut all;
     // SAFETY: the caller's promise.
     unsafe {
-        transfer::ours::<true>(connector, 1, &mut dataset, &mut memory_type, all, all, list, &mut buffer, null_mut())
+        transfer::callback::<true, true>(
+            connector,
+            1,
+            &mut dataset,
+            &mut memory_type,
+            all,
+            all,
+            list,
+            &mut buffer,
+            null_mut(),
+        )
     }
 }

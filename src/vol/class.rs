@@ -102,11 +102,11 @@ fn classes_for<const SLOT: usize>(native: Class) -> [Class; 2] {
 
     // Native's handles get no rules and no acceleration, but must make way for what we hold as ours do.
     let mut hooks = class;
-    hooks.dataset.read = entry!(transfer::native::<false>, transfer);
-    hooks.dataset.write = entry!(transfer::native::<true>, transfer);
+    hooks.dataset.read = entry!(transfer::callback::<false, false>, transfer);
+    hooks.dataset.write = entry!(transfer::callback::<true, false>, transfer);
 
-    class.dataset.read = entry!(transfer::ours::<false>, transfer);
-    class.dataset.write = entry!(transfer::ours::<true>, transfer);
+    class.dataset.read = entry!(transfer::callback::<false, true>, transfer);
+    class.dataset.write = entry!(transfer::callback::<true, true>, transfer);
     class.dataset.create = entry!(callbacks::dataset_create, (
         parent: Object, at: Where, name: Name, link: Hid, datatype: Hid, space: Hid, creation: Hid, access: Hid,
         list: Hid, request: Request

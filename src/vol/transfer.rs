@@ -57,17 +57,8 @@ impl IoArguments {
     }
 }
 
-#[inline]
-fn native_io(connector: &Connector, is_write: bool) -> (Direction, abi::Io) {
-    if is_write {
-        (Direction::Write, connector.host.native.dataset.write)
-    } else {
-        (Direction::Read, connector.host.native.dataset.read)
-    }
-}
-
-/// A read or write through a handle that was opened with the native connector.
-pub unsafe fn native<const WRITES: bool>(
+/// The read or write callback: for our handles if `IS_OURS`, and otherwise for those opened with the native connector.
+pub unsafe fn callback<const WRITES: bool, const IS_OURS: bool>(
     connector: &'static Connector,
     count: usize,
     datasets: *mut Object,
@@ -78,46 +69,37 @@ pub unsafe fn native<const WRITES: bool>(
     buffers: *mut Object,
     token: abi::Request,
 ) -> Status {
-    let (direction, native) = native_io(connector, WRITES);
+    let class = &connector.host.native.dataset;
+    let (direction, native) = if WRITES { (Direction::Write, class.write) } else { (Direction::Read, class.read) };
     let call = IoArguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
-    let prepared = connector.with(list, |state, hdf5| {
+    let outcome = if IS_OURS { through_our_handle(connector, &call) } else { through_native_handle(connector, &call) };
+    match outcome {
+        Ok(status) => status,
+        Err(failure) => connector.fail(failure),
+    }
+}
+
+unsafe fn through_native_handle(connector: &'static Connector, call: &IoArguments) -> Result<Status, Failure> {
+    connector.with(call.list, |state, hdf5| {
         for request in &call.requests() {
             transfer::before_native(state, hdf5, request)?;
         }
         Ok(())
-    });
-    match prepared {
-        Ok(()) => call.forward_all(),
-        Err(failure) => connector.fail(failure),
-    }
+    })?;
+    Ok(call.forward_all())
 }
 
-/// A read or write through one of our handles.
-pub unsafe fn ours<const WRITES: bool>(
-    connector: &'static Connector,
-    count: usize,
-    datasets: *mut Object,
-    types: *mut Hid,
-    memory: *mut Hid,
-    file: *mut Hid,
-    list: Hid,
-    buffers: *mut Object,
-    token: abi::Request,
-) -> Status {
-    let (direction, native) = native_io(connector, WRITES);
-    let call = IoArguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
-    if count == 1 {
-        match connector.ask(list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
-            Some(Shortcut::Done) => return 0,
-            Some(Shortcut::Forward(Some(tally))) => return tally.timed(|| call.forward_all()),
-            Some(Shortcut::Forward(None)) => return call.forward_all(),
+#[inline]
+unsafe fn through_our_handle(connector: &'static Connector, call: &IoArguments) -> Result<Status, Failure> {
+    if call.count == 1 {
+        match connector.ask(call.list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
+            Some(Shortcut::Done) => return Ok(0),
+            Some(Shortcut::Forward(Some(tally))) => return Ok(tally.timed(|| call.forward_all())),
+            Some(Shortcut::Forward(None)) => return Ok(call.forward_all()),
             None => {}
         }
     }
-    match take_steps(connector, &call) {
-        Ok(status) => status,
-        Err(failure) => connector.fail(failure),
-    }
+    take_steps(connector, call)
 }
 
 /// Does the call the general way. HDF5 gets the requests that are its own first, in one call. Returns HDF5's status.

@@ -53,6 +53,17 @@ pub struct ChunkIndex {
     stranded: Option<(Dims, usize)>,
 }
 
+/// A filtered chunk, and what [`ChunkIndex::write`] needs to store it.
+pub struct ChunkToStore<'a> {
+    pub index: &'a [u64],
+    pub mask: u32,
+    pub bytes: &'a [u8],
+    /// The dataset's current extent.
+    pub extent: &'a [u64],
+    /// A chunk that has been written since the program last had control.
+    pub previous: Option<&'a Dims>,
+}
+
 impl Call {
     /// Runs one of native's optional dataset operations.
     ///
@@ -249,15 +260,9 @@ impl ChunkIndex {
         }
     }
 
-    /// Stores a filtered chunk, with both guards. `extent` is the dataset's current extent. `previous` is a chunk that
-    /// has been written since the program last had control.
-    pub fn write(
-        &mut self,
-        call: &Isolated,
-        dataset: Handle,
-        (index, mask, bytes): (&[u64], u32, &[u8]),
-        (extent, previous): (&[u64], Option<&Dims>),
-    ) -> Result<(), ChunkError> {
+    /// Stores a filtered chunk, with both guards.
+    pub fn write(&mut self, call: &Isolated, dataset: Handle, chunk: ChunkToStore) -> Result<(), ChunkError> {
+        let ChunkToStore { index, mask, bytes, extent, previous } = chunk;
         let origin = self.grid.origin(index);
         // HDF5 accepts an origin equal to the extent, and crashes.
         if origin.iter().zip(extent).any(|(x, len)| x >= len) {

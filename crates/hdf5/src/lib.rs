@@ -38,7 +38,7 @@ mod types;
 
 pub use api::NEEDED;
 pub use call::{Call, Isolated};
-pub use chunks::{ChunkError, ChunkIndex};
+pub use chunks::{ChunkError, ChunkIndex, ChunkToStore};
 pub use creation::{ObjectAt, StorageLayout, TypeFacts};
 pub use dataset::{ChunkCache, Chunking, Creation, Identity};
 pub use discover::{RELINK, Unsupported, discover};

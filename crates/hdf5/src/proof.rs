@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null;
 
 use super::abi::{self, DEFAULT_LIST, Hid, SPACE_ALL, Status};
-use super::{Call, ChunkIndex, Handle};
+use super::{Call, ChunkIndex, ChunkToStore, Handle};
 use h5jet_core::codec::id;
 use h5jet_core::grid::{Dims, Grid};
 use h5jet_loader::hdf5;
@@ -71,7 +71,8 @@ impl Call {
             let call = self.isolate().or(Err("it gives no API context"))?;
             let mut stored = [0; RAW.len()];
             require(matches!(index.size(&call, dataset, &[2]), Ok(None)), "an absent chunk is not seen as such")?;
-            let written = index.write(&call, dataset, (&[1], mask, &bytes), (&[EXTENT], None));
+            let chunk = ChunkToStore { index: &[1], mask, bytes: &bytes, extent: &[EXTENT], previous: None };
+            let written = index.write(&call, dataset, chunk);
             let is_stored = written.is_ok()
                 && matches!(index.size(&call, dataset, &[1]), Ok(Some(len)) if len == bytes.len())
                 && index.read(&call, dataset, &[1], &mut stored).is_ok_and(|found| (found, stored) == (mask, bytes));

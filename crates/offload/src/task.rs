@@ -94,7 +94,7 @@ mod tests {
             let [first, last] = pipeline.stages() else { unreachable!() };
             let mut own = Arc::new(Buffers::default()).take(1).unwrap();
             assert!(last.is_portable(input.len()) && !last.is_portable(100) && !first.is_portable(input.len()));
-            last.encode(Context::ALONE, &input, &mut own).unwrap();
+            last.encode(Context::new(Team::ALONE), &input, &mut own).unwrap();
             assert_eq!(run(&pack(last, &input).unwrap()).unwrap(), &own[..]);
         }
         assert!((0..40).all(|len| run(&vec![0xff; len]).is_none()));

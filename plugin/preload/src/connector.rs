@@ -1,9 +1,11 @@
 //! Loads `libh5jet_vol.so`, and calls its entry points for this library. If the connector cannot be loaded, the
 //! functions here do nothing.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::mem::{transmute, zeroed};
 use std::ptr::NonNull;
+
+use h5jet_guest::without_cancellation;
 
 use crate::environment::Getenv;
 
@@ -54,22 +56,8 @@ fn open_near(place: &[u8]) -> Option<NonNull<c_void>> {
     for (to, from) in path.iter_mut().zip(folder.iter().chain(place)) {
         *to = *from;
     }
+    // Reading the file could otherwise end a cancelled thread while HDF5 is half started.
     open(CStr::from_bytes_until_nul(&path).ok().filter(|path| without_cancellation(|| is_whole(path)))?, 0)
-}
-
-/// Keeps `pthread_cancel` from ending the thread while HDF5 is half started. This library links no other crate of ours.
-fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
-    const DISABLE: c_int = 1;
-    unsafe extern "C" {
-        fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
-    }
-    let mut before = 0;
-    // SAFETY: the state is a valid one, and `before` is writable.
-    unsafe { pthread_setcancelstate(DISABLE, &mut before) };
-    let result = work();
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(before, &mut before) };
-    result
 }
 
 /// Whether a library's file is whole, judging by its table of sections, which comes last. The dynamic linker dies of

@@ -9,14 +9,14 @@ use h5jet_core::codec::{self, Chunk, Context, Filter, FilterSpec, Pipeline, Stag
 use h5jet_core::grid::Grid;
 use h5jet_core::memory::{Buffer, Buffers};
 use h5jet_core::pool::Team;
-use h5jet_hdf5::{ChunkIndex, Failed, Handle, abi};
+use h5jet_hdf5::{ChunkIndex, ChunkToStore, Failed, Handle, abi};
 
 use super::{Record, Rules, as_requested, forms, missing_values};
 use crate::policy::Failure;
 use crate::policy::effect::{ChunkCall, DirectChunk};
 use crate::policy::failure::RuleConflict::{self, Refused};
 use crate::policy::filters::Filters;
-use crate::policy::hdf5::{ChunkToStore, Metadata};
+use crate::policy::hdf5::Metadata;
 
 /// Does or refuses a call on a dataset that a rule has changed. Returns whether the call is done.
 pub fn handle(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, call: &ChunkCall) -> Result<bool, Failure> {

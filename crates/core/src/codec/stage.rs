@@ -51,9 +51,6 @@ pub enum Data<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// The context of one thread with no help.
-    pub const ALONE: Context<'static> = Context::new(Team::ALONE);
-
     pub const fn new(team: Team<'a>) -> Context<'a> {
         Context { team, in_host: false, delegate: None }
     }

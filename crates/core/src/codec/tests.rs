@@ -49,10 +49,10 @@ fn encode(pipeline: &Pipeline, team: Team, raw: &[u8]) -> Result<(u32, Vec<u8>),
 
 fn decode(pipeline: &Pipeline, mask: u32, stored: &[u8]) -> Result<Vec<u8>, Error> {
     let (data, spare) = buffers(pipeline, stored);
-    let whole = pipeline.decode(Context::ALONE, Chunk::stored(data, mask), spare).map(|raw| raw.to_vec());
+    let whole = pipeline.decode(Context::new(Team::ALONE), Chunk::stored(data, mask), spare).map(|raw| raw.to_vec());
     let ((data, spare), mut raw) = (buffers(pipeline, stored), vec![0; pipeline.chunk_bytes()]);
     assert!(
-        pipeline.decode_into(Context::ALONE, Chunk::stored(data, mask), spare, &mut raw).ok().map(|()| raw)
+        pipeline.decode_into(Context::new(Team::ALONE), Chunk::stored(data, mask), spare, &mut raw).ok().map(|()| raw)
             == whole.clone().ok()
     );
     whole
