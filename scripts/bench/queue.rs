@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_int, c_void};
 use std::time::{Duration, Instant};
 
-use h5jet_offload::cluster::{Link, Load, LocalTasks, share};
+use h5jet_offload::cluster::{Link, Load, LocalTasks, Sharing};
 use h5jet_offload::node::Queue;
 
 use h5jet::runtime::settings::place;
@@ -21,10 +21,6 @@ struct Lender<'a> {
 }
 
 impl LocalTasks for Lender<'_> {
-    fn work(&mut self) -> bool {
-        false
-    }
-
     fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
         self.left = self.left.checked_sub(1)?;
         let mut task = Vec::with_capacity(self.task.len() + 64);
@@ -32,12 +28,8 @@ impl LocalTasks for Lender<'_> {
         Some((0, task))
     }
 
-    fn redeem(&mut self, _: u64, result: Option<&[u8]>) {
-        std::hint::black_box(result.map(Vec::from));
-    }
-
-    fn is_done(&mut self) -> bool {
-        self.left == 0
+    fn redeem(&mut self, _: u64, result: &[u8]) {
+        std::hint::black_box(Vec::from(result));
     }
 }
 
@@ -72,7 +64,13 @@ fn measure(mut link: Link) {
         let (loads, left) = ([(0, TASKS.into()), (1, 0)].map(|(node, tasks)| Load { node, tasks }), TASKS);
         let mut lender = Lender { task, left: if is_owner { left } else { 0 } };
         let run = |task: &[u8]| Some(task[..len / 2].into());
-        let remote = timed(&mut link, |link| share(link, &loads, &mut lender, run).expect("MPI works"));
+        let remote = timed(&mut link, |link| {
+            let mut sharing = Sharing::new(&loads, link.rank());
+            while lender.left > 0 {
+                sharing.serve(link, &mut lender).expect("MPI works");
+            }
+            sharing.help(link, &mut lender, run).expect("MPI works");
+        });
         table += &format!("| {name} | {local:.0} µs | {remote:.0} µs |\n");
     }
     let gather = timed(&mut link, |link| (0..TASKS).for_each(|_| drop(link.gather([0; 4]))));

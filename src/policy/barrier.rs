@@ -61,7 +61,7 @@ pub fn prepare(state: &mut State, hdf5: &dyn Hdf5, object: Handle, kind: i32, ef
 /// Every rank must do so, as every rank flushes.
 pub fn before_file_flush(state: &mut State, hdf5: &dyn Hdf5, object: Handle, kind: i32) {
     let list = state.session.default_list();
-    for (file, failure) in state.collectives.before_flush(hdf5, &mut state.engine, list, object, kind) {
+    for (file, failure) in state.collectives.before_flush(hdf5, list, object, kind) {
         write_back::record_file_loss(state, file, failure);
     }
 }
@@ -119,17 +119,13 @@ fn before_resize(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle, ext
         state.collectives.note_cached(hdf5, handle);
     }
     let dataset = &mut state.datasets[id];
-    let mut may_be_lossy = dataset.binding.is_none();
     if let Some(bound) = dataset.accelerated() {
-        (bound.extent, may_be_lossy) = (None, bound.loses_each_pass());
+        bound.extent = None;
     }
     // When an extent shrinks, HDF5 rewrites the chunks that are cut, through its own cache.
-    if (may_be_lossy || state.rules.uses_marks()) && shrinks() == Ok(true) {
+    if (dataset.binding.is_none() || state.rules.uses_marks()) && shrinks() == Ok(true) {
         dataset.is_shared = true;
         hand_over::stop_rounding(state, hdf5, id);
-        if may_be_lossy {
-            hand_over::lossy_cache(state, hdf5, id, true)?;
-        }
     }
     let Some(bound) = state.datasets[id].accelerated() else { return write_back::check_intact(state, id) };
     if !is_smaller_than(&bound.reach) {
@@ -156,7 +152,6 @@ fn before_chunk_call(
     origin: &[u64],
     is_write: bool,
 ) -> Result<(), Failure> {
-    hand_over::lossy_cache(state, hdf5, id, false)?;
     let Some(bound) = state.datasets[id].accelerated() else { return write_back::check_intact(state, id) };
     let index = bound.plan.grid.index_of(origin);
     // Even a chunk about to be replaced is stored, for the program's write may fail.

@@ -8,22 +8,19 @@ use h5jet_core::engine::{Id, NativeCache, Plan};
 use h5jet_core::grid::volume;
 use h5jet_hdf5::{ChunkIndex, Chunking, Handle, Reason, TypeCache};
 
-use super::filters::Filters;
+use super::filters::{self, Filters};
 use super::hdf5::Metadata;
 use super::parts::{Binding, Bound, MpiBinding};
 use super::rules::{Record, Rules};
-use super::{Hdf5, State};
+use super::{Hdf5, State, hooked};
 use crate::runtime::report::Subject;
-
-/// The largest chunk cache that any HDF5 has by default. Only a larger cache outweighs a budget that the user chose.
-const DEFAULT_CACHE: usize = 8 << 20;
 
 /// What the report calls a dataset. This reads the file, so the state must not be locked.
 pub fn subject(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Subject> {
     let _independent = hdf5.independent_metadata(dataset)?;
-    let filters = hdf5.filters(dataset).unwrap_or_default().iter().map(|filter| id::name(filter.id)).collect();
+
     let rule = Record::of(rules, hdf5, dataset).map(|record| record.rule);
-    Some(Subject { file: hdf5.file_name(dataset), name: hdf5.dataset_name(dataset), filters, rule })
+    Some(Subject { rule, ..hooked::subject(hdf5, dataset) })
 }
 
 /// Whether a handle's dataset has yet to be bound, and so to get its row in the report.
@@ -84,11 +81,10 @@ fn choose(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> Binding
         hdf5.file_access(handle)
     };
     let Some(index_kind) = hdf5.index_kind(handle) else {
-        return Binding::Unchunked(access.err().unwrap_or(Reason::NotChunked));
+        return Binding::Unchunked(access.err().filter(|reason| !reason.allows_hooks()).unwrap_or(Reason::NotChunked));
     };
     if access == Err(Reason::Mpi) {
-        let bound = plan(state, hdf5, id, handle, index_kind, Ok(()));
-        return bind_mpi(hdf5, handle, bound).unwrap_or(Binding::Forward(Reason::Mpi));
+        return bind_mpi(hdf5, handle).unwrap_or(Binding::Forward(Reason::Mpi));
     }
     match access.and_then(|writable| plan(state, hdf5, id, handle, index_kind, writable)) {
         Ok(bound) => Binding::Accelerate(Box::new(bound)),
@@ -97,11 +93,11 @@ fn choose(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> Binding
 }
 
 /// Makes the binding of a dataset on an MPI driver. Returns none for a dataset without filters.
-fn bind_mpi(hdf5: &dyn Hdf5, dataset: Handle, bound: Result<Bound, Reason>) -> Option<Binding> {
+fn bind_mpi(hdf5: &dyn Hdf5, dataset: Handle) -> Option<Binding> {
     let filters = hdf5.filters(dataset).ok().filter(|filters| !filters.is_empty())?;
     let (chunk, element_bytes) = hdf5.parallel()?.chunk_shape(dataset).ok()?;
     let chunk_bytes = volume(&chunk)? as usize * element_bytes;
-    Some(Binding::Mpi(Box::new(MpiBinding { bound, filters, chunk_bytes, was_read: false })))
+    Some(Binding::Mpi(Box::new(MpiBinding { filters, chunk_bytes, was_read: false })))
 }
 
 /// Makes the plan for a chunked dataset. `writable` is whether the file allows direct writes.
@@ -113,15 +109,27 @@ fn plan(
     index_kind: c_int,
     mut writable: Result<(), Reason>,
 ) -> Result<Bound, Reason> {
-    let Chunking { grid, extent, chunk_bytes, filters: specs, fill, allocates_late } = hdf5.chunking(handle)?;
+    let Chunking { grid, extent, chunk_bytes, allows_direct, filters: specs, fill, allocates_late, .. } =
+        hdf5.chunking(handle)?;
+    allows_direct?;
     let marks = state.datasets[id].marks_in_force();
-    let (filters, pipeline) = Filters::bind(hdf5, &state.runtime.settings, &specs, chunk_bytes, marks)?;
+    let may_encode = writable != Err(Reason::ReadOnly);
+    let Filters { pipeline, objection, registered } =
+        filters::choose(hdf5, &state.runtime.settings, &specs, chunk_bytes, marks, may_encode)?;
+    if let Some(objection) = objection {
+        return Err(objection);
+    }
+    // Each pass through such a filter loses more, and what HDF5's cache holds decides how many passes a chunk makes. Even a
+    // read changes that.
+    if may_encode && pipeline.loses_each_pass() {
+        return Err(if writable.is_ok() { Reason::Lossy } else { Reason::PageBuffer });
+    }
     if pipeline.capacity() > 2 * MAX_CHUNK_BYTES {
         return Err(Reason::ChunkTooLarge);
     }
     let fill = fill?;
     let cache = native_cache(state, hdf5, id, handle)?;
-    let index = ChunkIndex::new(index_kind, grid.clone(), writable != Err(Reason::ReadOnly));
+    let index = ChunkIndex::new(index_kind, grid.clone(), may_encode);
     let always_encode = specs.iter().all(|spec| spec.id <= id::FLETCHER32);
     if writable.is_ok() && !always_encode && !hdf5.all_filters_encode(handle) {
         writable = Err(Reason::MissingFilter);
@@ -131,7 +139,7 @@ fn plan(
         plan: Arc::new(Plan::new(grid, pipeline, fill, cache, tally, state.runtime.helpers.offloads)),
         index,
         writable,
-        filters,
+        filters: registered,
         types: TypeCache::default(),
         extent: Some(extent.clone()),
         reach: extent,
@@ -149,10 +157,5 @@ fn native_cache(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) -> R
         _ => hdf5.chunk_cache(handle)?,
     };
     state.files.default_cache = file.map(|file| (file, cache));
-    Ok(NativeCache {
-        bytes: if cache.slots == 0 { 0 } else { cache.bytes },
-        slots: cache.slots,
-        preemption: cache.preemption,
-        claimable: cache.bytes > DEFAULT_CACHE || state.runtime.chosen_memory().is_none(),
-    })
+    Ok(hooked::native_cache(state.runtime, cache))
 }

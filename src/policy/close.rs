@@ -12,6 +12,7 @@ use h5jet_hdf5::abi::{self, Hid};
 use h5jet_hdf5::{FileNumber, Handle, Reason};
 use tracing::debug;
 
+use super::hooked::Hooking;
 use super::parts::{CloseStage, File};
 use super::{Failure, Hdf5, State, limits, write_back};
 use crate::runtime::LOG_TARGET;
@@ -28,13 +29,14 @@ pub struct Closing {
     /// Whether we keep the handle. If not, the handle is to be closed now, whatever the outcome.
     pub is_kept: bool,
     pub outcome: Result<(), Failure>,
-    /// The dataset's marks, which must outlive the close, at which HDF5 filters what it has cached.
+    /// The dataset's marks and hooks, which must outlive the close, at which HDF5 filters what it has cached.
     _marks: [Option<Arc<DatasetMarks>>; 2],
+    _hooking: Option<Hooking>,
 }
 
 impl Closing {
     pub fn now(outcome: Result<(), Failure>) -> Closing {
-        Closing { is_kept: false, outcome, _marks: [None, None] }
+        Closing { is_kept: false, outcome, _marks: [None, None], _hooking: None }
     }
 }
 
@@ -44,6 +46,7 @@ pub fn dataset(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_top_level:
     let Some(id) = state.datasets.id_of(handle) else { return Closing::now(Ok(())) };
     let dataset = &state.datasets[id];
     let marks = [dataset.marks_in_force().cloned(), dataset.exactness.clone()];
+    let hooking = dataset.hooking.clone().and_then(Result::ok);
     let is_last = dataset.handles().len() == 1;
     let was_kept = dataset.kept.handle().is_some();
     let stays_open = is_last && store_or_stay_open(state, hdf5, id, handle, is_top_level);
@@ -52,11 +55,8 @@ pub fn dataset(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_top_level:
     } else {
         write_back::check_intact(state, id)
     };
-    if is_last {
-        state.datasets[id].lossy_cache.drop_chunks();
-        if !stays_open {
-            release(state, hdf5, id);
-        }
+    if is_last && !stays_open {
+        release(state, hdf5, id);
     }
     state.datasets.detach(handle);
     if stays_open {
@@ -64,7 +64,7 @@ pub fn dataset(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_top_level:
     } else {
         remove_if_unused(state, id);
     }
-    Closing { is_kept: stays_open && !was_kept, outcome, _marks: marks }
+    Closing { is_kept: stays_open && !was_kept, outcome, _marks: marks, _hooking: hooking }
 }
 
 /// Deals with a dataset's chunks as its last handle is closed. Returns whether the dataset is to stay open.
@@ -266,7 +266,7 @@ fn forget_file_if_unused(state: &mut State, file: FileNumber) {
 
 /// Lets go of the ranks of one file handle, or of all. Every rank must do so.
 fn leave_ranks(state: &mut State, hdf5: &dyn Hdf5, only: Option<Handle>) {
-    for (file, failure) in state.collectives.leave(hdf5, &mut state.engine, state.session.default_list(), only) {
+    for (file, failure) in state.collectives.leave(hdf5, state.session.default_list(), only) {
         write_back::record_file_loss(state, file, failure);
     }
 }

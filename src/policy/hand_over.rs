@@ -5,20 +5,55 @@
 //! itself, and keeps it open. So a file that is open only through the program's own handles is no source so far. A read
 //! may make it one, and is then repeated once the file's chunks are stored.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use h5jet_core::Direction;
 use h5jet_core::codec::{FilterSpec, id};
 use h5jet_core::engine::{Id, WriteBack};
-use h5jet_core::grid::Dims;
-use h5jet_hdf5::{FileNumber, Reason};
+
+use h5jet_hdf5::{FileNumber, Handle, Reason, Request};
 use tracing::debug;
 
-use super::parts::{CloseStage, LossyCache};
+use super::hooked::{Forwarded, Hooking};
+use super::parts::CloseStage;
 use super::{Failure, Hdf5, State, close, write_back};
 use crate::runtime::LOG_TARGET;
 
-/// Counts a call that is forwarded for `reason`, and gives HDF5 all that it needs for it.
+/// Counts and describes a request that is forwarded for `reason`, with its position in its call. The dataset's filters are hooked,
+/// if they can be.
+pub fn forwarded(
+    state: &mut State,
+    hdf5: &dyn Hdf5,
+    (position, request): (usize, &Request),
+    id: Id,
+    reason: Reason,
+) -> Forwarded {
+    let (reason, hooking) = match hooking(state, hdf5, request.dataset(), id, reason) {
+        Ok(hooking) => (reason, hooking),
+        Err(reason) => (reason, Hooking::Nothing),
+    };
+    let tally = state.datasets[id].tally.clone();
+    hooking.count(&tally, request.direction(), reason);
+    Forwarded { position, tally, reason, hooking }
+}
+
+/// What the hooks can do for a call that is forwarded for `reason`, or why they can do nothing.
+fn hooking(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, id: Id, reason: Reason) -> Result<Hooking, Reason> {
+    let may_hook = reason.allows_hooks() && state.session.default_list().is_some();
+    let hdf5 = hdf5.parallel().filter(|_| may_hook).ok_or(reason)?;
+    let dataset = &mut state.datasets[id];
+    let (tally, marks) = (dataset.tally.clone(), dataset.marks_in_force().cloned());
+    let hooking = dataset.hooking.get_or_insert_with(|| match reason {
+        Reason::Virtual => Ok(Hooking::Virtual(Arc::default())),
+        _ => state.hooks.hook(hdf5, handle, tally, marks.as_ref()).map(Hooking::Dataset),
+    });
+    if hooking.is_ok() {
+        state.limits.fit_hooks(state.hooks.hooks, state.runtime.memory(), state.engine.memory_in_use());
+    }
+    hooking.clone()
+}
+
+/// Gives HDF5 all that it needs for a call that is forwarded for `reason`.
 pub fn for_call(
     state: &mut State,
     hdf5: &dyn Hdf5,
@@ -27,7 +62,7 @@ pub fn for_call(
     reason: Reason,
 ) -> Result<(), Failure> {
     debug!(target: LOG_TARGET, ?direction, id, reason = reason.key(), "forwarding");
-    state.datasets[id].tally.forwarded(direction, reason.key());
+
     let changes = direction == Direction::Write;
     match reason {
         Reason::EmptySelection => Ok(()),
@@ -54,7 +89,6 @@ fn write_back_before(changes: bool) -> WriteBack {
 }
 
 fn dataset(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool, how: WriteBack) -> Result<(), Failure> {
-    lossy_cache(state, hdf5, id, changes)?;
     if state.engine.holds(id) {
         state.datasets[id].thrashing.note_early_store();
     }
@@ -68,9 +102,7 @@ fn dataset(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool, how: Write
 fn every_dataset(state: &mut State, hdf5: &dyn Hdf5, changes: bool) -> Result<(), Failure> {
     state.datasets.has_written_virtually |= changes;
     let ids = state.datasets.in_file(None);
-    for id in &ids {
-        lossy_cache(state, hdf5, *id, changes)?;
-    }
+
     write_back::note_early_store(state, &ids);
     write_back::store(state, hdf5, &ids, write_back_before(changes));
     write_back::check_file(state, hdf5, None)?;
@@ -94,32 +126,6 @@ fn let_go(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) {
     // HDF5 may now cache chunks, which it stores, reports on and forgets only when the dataset really closes.
     dataset.may_keep = false;
     close::release(state, hdf5, id);
-}
-
-/// Prepares for HDF5 to use a dataset, lossy or not, through its own cache, by putting the [mirrored](LossyCache)
-/// chunks there.
-pub fn lossy_cache(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) -> Result<(), Failure> {
-    let LossyCache::Mirrored(mirror) = &state.datasets[id].lossy_cache else { return Ok(()) };
-    let indices: BTreeSet<Dims> = mirror.chunks().map(|(index, _)| index.clone()).collect();
-    if indices.is_empty() {
-        if changes {
-            state.datasets[id].lossy_cache = LossyCache::InHdf5;
-        }
-        return Ok(());
-    }
-    write_back::store_some(state, hdf5, &[id], WriteBack::All, |index| !indices.contains(index));
-    write_back::check_stored(state, hdf5, id)?;
-    let dataset = &mut state.datasets[id];
-    if let LossyCache::Mirrored(mirror) = std::mem::replace(&mut dataset.lossy_cache, LossyCache::InHdf5)
-        && let (Some(handle), Some(list)) = (dataset.handle(), state.session.default_list())
-    {
-        let_go(state, hdf5, id, true);
-        state.engine.release_claim(id);
-        if let Err(cause) = hdf5.write_through_cache(handle, list, &mirror) {
-            write_back::record_loss(state, hdf5, id, cause);
-        }
-    }
-    Ok(())
 }
 
 /// Keeps FZ exact before HDF5 changes chunks by a route on which we read no marks. FZ could otherwise go by another
@@ -171,9 +177,7 @@ pub fn store_sources(state: &mut State, hdf5: &dyn Hdf5, id: Id) -> Result<bool,
         if let Some(file) = state.limits.file_mut(file) {
             file.read_virtually = now;
         }
-        for id in ids {
-            lossy_cache(state, hdf5, id, false)?;
-        }
+
         close::store_file_early(state, hdf5, Some(file), WriteBack::AllAndKeep);
         write_back::check_file(state, hdf5, Some(file))?;
     }

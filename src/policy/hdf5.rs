@@ -3,16 +3,17 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use h5jet_core::codec::{FilterSpec, Foreign};
-use h5jet_core::engine::CacheMirror;
+use h5jet_core::engine::{Hooks, Registration};
 use h5jet_core::grid::{Dims, Grid, Lent};
 use h5jet_core::transport::{Broken, Transport};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{
-    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Creation, Failed,
-    FileNumber, Handle, Identity, IndependentMetadata, Medium, Mpi, ObjectAt, Reason, Refilter, Request, Rescue,
-    Swapped, Target, Token, TypeCache, TypeFacts,
+    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming, Creation,
+    Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Medium, Mpi, ObjectAt, OpenSource,
+    Reason, Refilter, Request, Rescue, SourceFile, SourceMapping, SourceName, Target, Token, TypeCache, TypeFacts,
 };
 
 /// Declares a trait, and implements it for [`Call`]. A method with no body calls `Call`'s own.
@@ -65,7 +66,6 @@ answered_by_call! {
         fn index_kind(&self, dataset: Handle) -> Option<c_int>;
         fn chunking(&self, dataset: Handle) -> Result<Chunking, Reason>;
         fn chunk_cache(&self, dataset: Handle) -> Result<ChunkCache, Failed>;
-        fn write_through_cache(&self, dataset: Handle, list: Hid, mirror: &CacheMirror) -> Result<(), String>;
 
         // Filters.
         fn filters(&self, dataset: Handle) -> Result<Vec<FilterSpec>, Failed>;
@@ -93,21 +93,36 @@ answered_by_call! {
         Ok(Box::new(self.isolate()?))
     }
 
-    /// The questions about MPI files; none if this HDF5 can have no such file.
+    /// The questions about the hooked route and MPI files; none if this HDF5 can have neither.
     fn parallel(&self) -> Option<&dyn Parallel> {
         Some(self)
     }
 }
 
 answered_by_call! {
+    /// What the hooked route asks besides.
+    trait Hookable: Hdf5 {
+        fn hook_filters(&self, ids: &[u32], hooks: &'static Hooks) -> Option<Vec<usize>>;
+        fn use_our_fz(&self);
+        fn header_address(&self, dataset: Handle) -> Option<u64>;
+        fn writes_plainly(&self) -> bool;
+        fn coming(
+            &self, selection: FileSelection, dataset: &Arc<Registration>, may_cover: bool, is_settled: bool
+        ) -> Option<Coming>;
+        fn corners(&self, selection: FileSelection) -> Option<(Dims, [Dims; 2], bool)>;
+        fn mappings(&self, dataset: Handle) -> Result<Vec<SourceMapping>, Failed>;
+        fn open_source(&self, dataset: Handle, name: &SourceName) -> Option<OpenSource<'_>>;
+        fn close_source(&self, file: SourceFile);
+    }
+}
+
+answered_by_call! {
     /// What collective writes ask besides.
-    trait Parallel: Hdf5 {
+    trait Parallel: Hookable {
         fn is_collective(&self) -> bool;
-        fn may_modify_buffer(&self) -> bool;
         fn objection(&self, request: &Request) -> Option<&'static str>;
         fn chunk_shape(&self, dataset: Handle) -> Result<(Dims, usize), Failed>;
-        fn swap_filters(&self, ids: &[u32]) -> Option<Swapped>;
-        fn restore_filters(&self, swapped: Swapped);
+        fn share_waits(&self) -> bool;
         fn rescue(&self, chunk_bytes: usize) -> Option<Rescue>;
         fn mpi(&self) -> Result<Mpi, String>;
         fn connect_ranks(&self, mpi: Mpi, file: Handle) -> Result<Box<dyn Transport>, Broken>;
@@ -135,7 +150,6 @@ answered_by_call! {
         fn attribute_values(&self, dataset: Handle, name: &CStr) -> Result<Vec<u8>, Failed>;
         fn attribute_name(&self, attribute: Handle) -> String;
         fn attribute_text(&self, attribute: Handle) -> Result<String, Failed>;
-        fn use_our_fz(&self);
         fn prove_guards(&self) -> Result<(), String>;
     }
 }

@@ -44,6 +44,7 @@ pub fn set(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, Reading { epoch, 
             return;
         }
         state.unbind(id);
+        state.datasets[id].hooking = None;
         let new = h5jet_fz_filter::keep_marks(&parameters, marks);
         if let Some(earlier) = in_force.replace(new.clone()) {
             new.inherit(&earlier);

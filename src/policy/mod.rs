@@ -11,6 +11,9 @@
 //! | [`bind`], [`hand_over`] | Take a dataset on, or give it to HDF5 |
 //! | [`close`], [`limits`] | End handles, and keep within disk and memory |
 //! | [`write_back`] | Store held chunks, and tell of those that could not be |
+//! | [`hooked`] | Prepare the filter hooks for a forwarded call |
+//!
+//! [`wrapped`] is all the policy for HDF5 1.10 and 1.12, and uses only [`hooked`].
 
 #![forbid(unsafe_code)]
 
@@ -24,6 +27,7 @@ mod failure;
 mod filters;
 mod hand_over;
 pub mod hdf5;
+pub mod hooked;
 mod limits;
 pub mod marks;
 pub mod parts;
@@ -34,6 +38,7 @@ mod state;
 mod store;
 pub mod transfer;
 pub mod whole_write;
+pub mod wrapped;
 pub mod write_back;
 
 pub use failure::Failure;

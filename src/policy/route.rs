@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use h5jet_core::engine::{Id, Plan, Store};
-use h5jet_core::grid::{Dims, Grid, Lent};
+use h5jet_core::grid::{Dims, Lent};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{Reason, Request, Target};
 
@@ -25,18 +25,9 @@ pub struct Accepted {
 
 type Verdict = Result<(), Reason>;
 
-/// The checks that need only the dataset, and so come before the call's selections are read.
-const DATASET_CHECKS: [fn(&mut Candidate) -> Verdict; 2] = [file_allows_writes, lossy_chunks_are_not_cached];
-
 /// The checks on the call itself. The checks from `limits_leave_room` on may store chunks or ask the file.
-const CALL_CHECKS: [fn(&mut Candidate, &Accepted) -> Verdict; 6] = [
-    transfer_list_is_plain,
-    lossy_chunks_are_whole,
-    is_not_thrashing,
-    limits_leave_room,
-    lossy_edges_are_new,
-    only_chunk_is_not_overwritten,
-];
+const CALL_CHECKS: [fn(&mut Candidate, &Accepted) -> Verdict; 4] =
+    [transfer_list_is_plain, is_not_thrashing, limits_leave_room, only_chunk_is_not_overwritten];
 
 /// A call on a dataset whose chunk I/O we can do.
 struct Candidate<'a> {
@@ -52,10 +43,6 @@ struct Candidate<'a> {
 impl Candidate<'_> {
     fn bound(&mut self) -> &mut Bound {
         self.state.datasets[self.id].accelerated().expect("no check unbinds a dataset")
-    }
-
-    fn is_lossy_write(&self) -> bool {
-        self.is_write && self.plan.pipeline.loses_each_pass()
     }
 }
 
@@ -77,13 +64,11 @@ fn run_checks(state: &mut State, hdf5: &dyn Hdf5, id: Id, request: &mut Request)
     let limit = state.engine.selection_limit();
     let tracer = state.runtime.meters.tracer;
     let mut call = Candidate { state, hdf5, id, plan, is_write: request.is_write(), is_held_back };
-    for check in DATASET_CHECKS {
-        check(&mut call)?;
+    if call.is_write {
+        call.bound().writable?;
     }
     let extent = call.bound().current_extent(hdf5, request.dataset())?;
-    // We hold no part of a lossy chunk, so for such a chunk the room beyond the extent does not count.
-    let max = if call.plan.pipeline.loses_each_pass() { &extent } else { &call.plan.grid.max };
-    let grid = Grid { chunk: call.plan.grid.chunk.clone(), max: max.clone() };
+    let grid = call.plan.grid.clone();
     let lent = hdf5.lend(request, Target { grid, extent: &extent, limit, tracer }, &mut call.bound().types)?;
     let accepted = Accepted { extent, lent };
     for check in CALL_CHECKS {
@@ -111,20 +96,6 @@ fn object_if(condition: bool, reason: Reason) -> Verdict {
     if condition { Err(reason) } else { Ok(()) }
 }
 
-fn file_allows_writes(call: &mut Candidate) -> Verdict {
-    if call.is_write { call.bound().writable } else { Ok(()) }
-}
-
-/// Objects while HDF5's cache has, or would have, values that have not been through the filters. A read must see those
-/// values.
-fn lossy_chunks_are_not_cached(call: &mut Candidate) -> Verdict {
-    if !call.plan.pipeline.loses_each_pass() || call.plan.native_chunks() == 0 {
-        return Ok(());
-    }
-    let cache = &call.state.datasets[call.id].lossy_cache;
-    object_if(cache.is_in_hdf5() || !call.is_write && cache.holds_chunks(), Reason::LossyInCache)
-}
-
 fn transfer_list_is_plain(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     check_transfer_list(
         call.state.session.default_list(),
@@ -133,11 +104,6 @@ fn transfer_list_is_plain(call: &mut Candidate, accepted: &Accepted) -> Verdict 
         call.is_write,
         accepted.lent.converts(),
     )
-}
-
-/// Objects to writing part of a lossy chunk. Decoding the chunk to change that part would add a second loss.
-fn lossy_chunks_are_whole(call: &mut Candidate, accepted: &Accepted) -> Verdict {
-    object_if(call.is_lossy_write() && !accepted.lent.pieces().all(|piece| piece.covers), Reason::PartOfLossyChunk)
 }
 
 /// Objects to a small call on a dataset that is thrashing. Between forwarded calls, each small call of ours would
@@ -154,20 +120,6 @@ fn limits_leave_room(call: &mut Candidate, accepted: &Accepted) -> Verdict {
     let bytes = accepted.lent.elements().saturating_mul(call.plan.element_bytes());
     limits::before_transfer(call.state, call.hdf5, call.id, bytes, call.is_write);
     object_if(!call.is_held_back && !call.state.limits.has_memory_for(&call.plan), Reason::ShortOfMemory)
-}
-
-/// Objects to overwriting a lossy edge chunk. HDF5 would keep the existing chunk's padding as the filter left it, and
-/// that sways the values beside it.
-fn lossy_edges_are_new(call: &mut Candidate, accepted: &Accepted) -> Verdict {
-    if !call.is_lossy_write() {
-        return Ok(());
-    }
-    let id = call.id;
-    let mut edges = accepted.lent.pieces().filter(|piece| piece.elements < call.plan.grid.volume());
-    let any_exists = write_back::drive(call.state, call.hdf5, |engine, store| {
-        edges.any(|edge| engine.is_queued(id, &edge.index) || store.size(id, &edge.index) != Ok(None))
-    });
-    object_if(any_exists, Reason::PartOfLossyChunk)
 }
 
 /// Objects to overwriting the only chunk that an index can have. The guards for an overwrite need a second chunk to

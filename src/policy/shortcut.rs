@@ -11,6 +11,7 @@ use h5jet_core::engine::Id;
 use h5jet_core::meter::{Activity, Tally};
 use h5jet_hdf5::{BoxLoan, Reason, Request};
 
+use super::hooked::{Hooked, Hooking};
 use super::parts::{Binding, Bound};
 use super::{Hdf5, State, limits, route};
 use crate::runtime::Runtime;
@@ -22,6 +23,8 @@ pub enum Shortcut {
     Done,
     /// Nothing is left but to forward the call, and to give this tally its time.
     Forward(Option<Arc<Tally>>),
+    /// The same, on the hooked route.
+    Hooked(Option<Arc<Tally>>, Hooked, Reason),
 }
 
 /// Tries the short way. Returns none if the call must go the general way.
@@ -33,28 +36,38 @@ pub fn attempt(state: &mut State, hdf5: &impl Hdf5, request: &mut Request) -> Op
     if state.is_troubled() || dataset.is_reopened || is_write && dataset.marks.is_some() && state.needs_marks(id) {
         return None;
     }
-    let is_in_hdf5 = dataset.lossy_cache.is_in_hdf5();
     let reason = match dataset.binding.as_ref()? {
-        Binding::Accelerate(bound) if !bound.loses_each_pass() => return within_chunk(state, hdf5, id, request),
-        Binding::Accelerate(bound) if is_in_hdf5 && bound.plan.native_chunks() > 0 && !state.engine.knows(id) => {
-            Reason::LossyInCache
-        }
-        Binding::Forward(reason) if *reason != Reason::Virtual => *reason,
-        Binding::Unchunked(reason) if state.engine.is_empty() && !state.rules.uses_marks() => *reason,
-        _ => return None,
+        Binding::Accelerate(_) => return within_chunk(state, hdf5, id, request),
+        Binding::Forward(reason) => *reason,
+        Binding::Mpi(binding) if binding.was_read && !is_write => Reason::Mpi,
+        Binding::Mpi(_) | Binding::Unchunked(_) => return None,
     };
     // The general way has seen to the first such call.
-    let is_handed_over = !dataset.may_keep && dataset.kept.handle().is_none() && (is_in_hdf5 || !is_write);
-    let is_small = hdf5.request_elements(request).is_some_and(|count| count <= FEW);
+    let (reason, hooking) = match &dataset.hooking {
+        _ if !reason.allows_hooks() => (reason, &Hooking::Nothing),
+        Some(Ok(hooking)) => (reason, hooking),
+        Some(Err(reason)) => (*reason, &Hooking::Nothing),
+        None => return None,
+    };
+    let is_handed_over = !dataset.may_keep && dataset.kept.handle().is_none() && (dataset.is_shared || !is_write);
+    let elements = hdf5.request_elements(request);
+    if !hooking.is_quick(is_write, elements) {
+        return None;
+    }
+    let is_small = elements.is_some_and(|count| count <= FEW);
     if !is_handed_over || is_write && state.engine.dirty_bytes() > 0 && (!is_small || state.limits.count_small_write())
     {
         return None;
     }
-    dataset.tally.forwarded(request.direction(), reason.key());
-    Some(Shortcut::Forward((!is_small || state.runtime.report.has_rows()).then(|| dataset.tally.clone())))
+    hooking.count(&dataset.tally, request.direction(), reason);
+    let tally = (!is_small || state.runtime.report.has_rows()).then(|| dataset.tally.clone());
+    Some(match hooking {
+        Hooking::Dataset(hooked) => Shortcut::Hooked(tally, hooked.clone(), reason),
+        _ => Shortcut::Forward(tally),
+    })
 }
 
-/// Does a call that lies within one chunk of a lossless dataset, if that chunk is here or is known to be absent.
+/// Does a call that lies within one chunk, if that chunk is here or is known to be absent.
 #[inline]
 fn within_chunk(state: &mut State, hdf5: &impl Hdf5, id: Id, request: &mut Request) -> Option<Shortcut> {
     let (direction, is_write) = (request.direction(), request.is_write());

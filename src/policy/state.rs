@@ -5,6 +5,7 @@ use h5jet_hdf5::{FileNumber, Handle, abi};
 
 use super::Hdf5;
 use super::collective::Collectives;
+use super::hooked::HostHooks;
 use super::parts::{CloseStage, File, Files, ForkWatch, KeptHandles, Limits, Losses, Registry, Session};
 use super::rules::Rules;
 use crate::runtime::Runtime;
@@ -14,6 +15,7 @@ pub struct State {
     pub runtime: &'static Runtime,
     pub rules: &'static Rules,
     pub engine: Engine,
+    pub hooks: HostHooks,
     pub datasets: Registry,
     pub files: Files,
     pub kept: KeptHandles,
@@ -30,16 +32,18 @@ pub(super) fn new_engine(runtime: &Runtime) -> Engine {
 
 impl State {
     pub fn new(runtime: &'static Runtime, rules: &'static Rules) -> State {
+        let hooks = HostHooks::new(runtime);
         State {
             runtime,
             rules,
             engine: new_engine(runtime),
+            hooks,
             datasets: Registry::new(runtime.meters.clone()),
             files: Files::default(),
             kept: KeptHandles::default(),
             losses: Losses::new(&runtime.damaged_files),
             limits: Limits::default(),
-            collectives: Collectives::new(runtime),
+            collectives: Collectives::new(hooks),
             fork: ForkWatch::new(runtime.forks()),
             session: Session::default(),
         }

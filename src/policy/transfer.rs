@@ -1,19 +1,18 @@
 //! A read or write of one dataset or several, as a series of [`Step`]s. The state is unlocked between steps, which is
 //! when the callback forwards what is HDF5's to do.
 
-use std::sync::Arc;
-
 use h5jet_core::Direction;
 use h5jet_core::engine::{Error, Id, WriteBack};
 use h5jet_core::grid::{Lent, Source};
-use h5jet_core::meter::{Activity, Tally};
+use h5jet_core::meter::Activity;
 use h5jet_hdf5::{Handle, Reason, Request};
 use smallvec::SmallVec;
 use tracing::debug;
 
 use super::collective::Collective;
 pub use super::hand_over::store_sources;
-use super::parts::{Binding, LossyCache};
+use super::hooked::{Forwarded, WORTH_ASKING};
+use super::parts::Binding;
 use super::route::{self, Accepted, Route};
 use super::{Failure, Hdf5, State, bind, collective_write, hand_over, limits, write_back};
 use crate::runtime::LOG_TARGET;
@@ -34,10 +33,8 @@ pub enum Step {
 
 /// Requests for HDF5 to do, in one call.
 pub struct Forward {
-    /// The requests' positions in the program's call.
-    pub positions: Few<usize>,
-    /// The tally of the first request's dataset, which is charged the time.
-    pub tally: Arc<Tally>,
+    /// The requests. The first one's dataset is charged the time.
+    pub parts: Few<Forwarded>,
     /// A virtual dataset that is being read. The read is to be repeated while [`store_sources`] finds anything.
     pub probing: Option<Id>,
     /// The requests to [`run`] once HDF5 has succeeded.
@@ -65,7 +62,7 @@ pub fn begin(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request]) -> Re
     let routes: Few<_> =
         requests.iter_mut().zip(ids).map(|(request, id)| (id, route::choose(state, hdf5, id, request))).collect();
     let must_stay_whole = must_stay_whole(state, &routes);
-    let (mut ours, mut positions, mut tally, mut probing) = (Few::new(), Few::new(), None, None);
+    let (mut ours, mut parts, mut probing) = (Few::new(), Few::new(), None);
     for (position, (id, route)) in routes.into_iter().enumerate() {
         let reason = match route {
             Route::Direct(_) if must_stay_whole => Reason::OtherDataset,
@@ -81,18 +78,17 @@ pub fn begin(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request]) -> Re
             limits::before_forwarded_write(state, hdf5, id, || hdf5.request_bytes(request));
         }
         if reason == Reason::Virtual && !request.is_write() && hand_over::may_probe_sources(state, hdf5) {
-            state.datasets[id].tally.forwarded(Direction::Read, reason.key());
             store_sources(state, hdf5, id)?;
             probing = Some(id);
         } else {
             hand_over::for_call(state, hdf5, request.direction(), id, reason)?;
         }
-        positions.push(position);
-        tally.get_or_insert_with(|| state.datasets[id].tally.clone());
+        parts.push(hand_over::forwarded(state, hdf5, (position, request), id, reason));
     }
-    match tally {
-        Some(tally) => Ok(Step::Forward(Forward { positions, tally, probing, then: ours })),
-        None => run(state, hdf5, requests, ours),
+    if parts.is_empty() {
+        run(state, hdf5, requests, ours)
+    } else {
+        Ok(Step::Forward(Forward { parts, probing, then: ours }))
     }
 }
 
@@ -106,16 +102,10 @@ pub fn run(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request], ours: F
         let must_store_now = is_first_write && bound.allocates_late;
         let tally = bound.plan.tally.clone();
         let bytes = lent.elements().saturating_mul(bound.plan.element_bytes());
-        let is_lossy = bound.loses_each_pass();
+
         debug!(target: LOG_TARGET, ?direction, id, elements = lent.elements(), chunks = lent.chunk_count(), "accelerating");
         let outcome = tally.timed(|| match &lent {
-            Lent::Source(source) => {
-                write(state, hdf5, id, source, bytes)?;
-                match &mut state.datasets[id].lossy_cache {
-                    LossyCache::Mirrored(mirror) if is_lossy => state.engine.remember(mirror, id, source, &extent),
-                    _ => Ok(()),
-                }
-            }
+            Lent::Source(source) => write(state, hdf5, id, source, bytes),
             Lent::Destination(destination) => {
                 let _span = state.runtime.meters.tracer.span(Activity::Read);
                 write_back::drive(state, hdf5, |engine, store| engine.read(store, id, destination, &extent))
@@ -126,12 +116,8 @@ pub fn run(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request], ours: F
             let reason = if *error == Error::NeedsHdf5 { Reason::UnusualChunk } else { Reason::ShortOfMemory };
             // Doing again what was done so far changes nothing.
             hand_over::for_call(state, hdf5, direction, id, reason)?;
-            return Ok(Step::Forward(Forward {
-                positions: [position].into(),
-                tally,
-                probing: None,
-                then: rest.collect(),
-            }));
+            let part = hand_over::forwarded(state, hdf5, (position, &requests[position]), id, reason);
+            return Ok(Step::Forward(Forward { parts: [part].into(), probing: None, then: rest.collect() }));
         }
         if must_store_now {
             write_back::store(state, hdf5, &[id], WriteBack::AllAndKeep);
@@ -170,6 +156,7 @@ pub fn before_native(state: &mut State, hdf5: &dyn Hdf5, request: &Request) -> R
     }
     let is_virtual = !state.engine.is_empty() && hdf5.is_virtual(request.dataset());
     let reason = if is_virtual { Reason::Virtual } else { Reason::OpenNatively };
+    state.datasets[id].tally.forwarded(request.direction(), reason.key());
     hand_over::for_call(state, hdf5, request.direction(), id, reason)
 }
 
@@ -184,6 +171,7 @@ fn attach_and_bind(state: &mut State, hdf5: &dyn Hdf5, request: &Request) -> Res
         write_back::store(state, hdf5, &[id], WriteBack::All);
         state.unbind(id);
     }
+    let is_first = state.datasets[id].binding.is_none();
     bind::bind(state, hdf5, id, handle);
     if is_reopened && state.datasets[id].accelerated().is_some() {
         // HDF5 would read the dataset's chunks afresh, and so see what another process has written.
@@ -192,7 +180,9 @@ fn attach_and_bind(state: &mut State, hdf5: &dyn Hdf5, request: &Request) -> Res
             state.engine.forget_clean(id);
         }
     }
-    if !state.engine.is_empty() || state.rules.uses_marks() {
+    let is_unresolved = matches!(state.datasets[id].binding, Some(Binding::Unchunked(_)));
+    let may_matter = !is_first || !state.engine.is_empty() || state.rules.uses_marks();
+    if is_unresolved && (may_matter || hdf5.request_bytes(request) >= WORTH_ASKING) {
         bind::resolve_layout(state, hdf5, id, handle);
     }
     if request.is_write() {

@@ -115,7 +115,6 @@ pub fn abandon_engine(state: &mut State, hdf5: &dyn Hdf5, cause: &str) {
     state.session.is_self_contained = false;
     let broken = std::mem::replace(&mut state.engine, new_engine(state.runtime));
     for id in state.datasets.in_file(None) {
-        state.datasets[id].lossy_cache.drop_chunks();
         if matches!(state.datasets[id].binding.take(), Some(Binding::Accelerate(bound)) if bound.written) {
             record_loss(state, hdf5, id, cause.into());
         }

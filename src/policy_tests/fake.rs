@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use h5jet_core::codec::{FilterSpec, Foreign, id};
-use h5jet_core::engine::{CacheMirror, Fill};
+use h5jet_core::engine::Fill;
 use h5jet_core::grid::{Axis, Copier, Dims, Grid, Lent, Mapping, MemoryLayout, Selection};
 use h5jet_hdf5::abi::{self, Hid};
 use h5jet_hdf5::{
@@ -186,15 +186,20 @@ impl Hdf5 for Fake {
         let filters = self.filters(dataset)?;
         let grid = Grid { chunk: Dims::from_slice(&[CHUNK]), max };
         let fill = Ok(Fill::Value(vec![0]));
-        Ok(Chunking { grid, extent, chunk_bytes: CHUNK as usize, filters, fill, allocates_late: false })
+        Ok(Chunking {
+            grid,
+            extent,
+            chunk_bytes: CHUNK as usize,
+            allows_direct: Ok(()),
+            is_plain: true,
+            filters,
+            fill,
+            allocates_late: false,
+        })
     }
 
     fn chunk_cache(&self, _: Handle) -> Result<ChunkCache, Failed> {
-        Ok(ChunkCache { slots: 521, bytes: 1 << 20, preemption: 0.75 })
-    }
-
-    fn write_through_cache(&self, _: Handle, _: Hid, _: &CacheMirror) -> Result<(), String> {
-        unreachable!("no dataset is lossy")
+        Ok(ChunkCache { slots: 521, bytes: 1 << 20 })
     }
 
     fn filters(&self, _: Handle) -> Result<Vec<FilterSpec>, Failed> {

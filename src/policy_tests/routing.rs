@@ -10,7 +10,7 @@ use super::program::{A, Program};
 
 fn reasons(program: &Program, dataset: Handle) -> Vec<&'static str> {
     let datasets = &program.state.datasets;
-    datasets[datasets.id_of(dataset).unwrap()].tally.reasons(Duration::ZERO).into_keys().collect()
+    datasets[datasets.id_of(dataset).unwrap()].tally.reasons(Duration::ZERO)[0].keys().copied().collect()
 }
 
 #[test]

@@ -158,6 +158,11 @@ pub unsafe fn enable() -> Result<usize, Error> {
     };
     let (mut switch, mut ready, mut objections) = (Vec::new(), 0, Vec::new());
     for library in libraries() {
+        // SAFETY: the caller's promise.
+        if unsafe { loading::wrap_if_old(&library.module) } {
+            ready += 1;
+            continue;
+        }
         let version = library.version()?;
         let path = library.path().to_owned();
         match connector_for(library).map(|connector| (connector, library.default_connector())) {

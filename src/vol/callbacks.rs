@@ -33,7 +33,7 @@ pub unsafe fn attribute_write(
     list: Hid,
     request: Request,
 ) -> Status {
-    let status = (connector.host.native.attribute.write)(attribute, datatype, values, list, request);
+    let status = (connector.native.attribute.write)(attribute, datatype, values, list, request);
     if status >= 0 && connector.rules.uses_marks() {
         let _ = connector
             .unlocked(list, |call| missing_values::note_attribute(connector.rules, call, Handle::new(attribute)));
@@ -55,7 +55,7 @@ pub unsafe fn dataset_create(
     request: Request,
 ) -> Object {
     let create = |creation| {
-        (connector.host.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
+        (connector.native.dataset.create)(parent, at, name, link, datatype, space, creation, access, list, request)
     };
     let dataset = if connector.rules.list().is_empty() {
         create(creation)
@@ -87,7 +87,7 @@ pub unsafe fn dataset_open(
     request: Request,
 ) -> Object {
     let own_list = before_open(connector, access, list);
-    let dataset = (connector.host.native.dataset.open)(parent, at, name, access, list, request);
+    let dataset = (connector.native.dataset.open)(parent, at, name, access, list, request);
     if own_list && !dataset.is_null() {
         never_keep(connector, dataset, list);
     }
@@ -103,7 +103,7 @@ pub unsafe fn object_open(
     request: Request,
 ) -> Object {
     let own_list = before_open(connector, operation::access_list(at), list);
-    let object = (connector.host.native.object.open)(parent, at, kind, list, request);
+    let object = (connector.native.object.open)(parent, at, kind, list, request);
     if own_list && !object.is_null() && *kind == abi::ID_DATASET {
         never_keep(connector, object, list);
     }
@@ -117,7 +117,7 @@ pub unsafe fn dataset_get(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.dataset.get)(dataset, args, list, request);
+    let forward = || (connector.native.dataset.get)(dataset, args, list, request);
     let status = guard(connector, Operation::dataset_get(args), (dataset, abi::ID_DATASET), list, forward);
     if status < 0 || (*args).operation != abi::DATASET_GET_CREATION_LIST {
         return status;
@@ -141,7 +141,7 @@ pub unsafe fn dataset_specific(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.dataset.specific)(dataset, args, list, request);
+    let forward = || (connector.native.dataset.specific)(dataset, args, list, request);
     guard(connector, Operation::dataset_specific(args), (dataset, abi::ID_DATASET), list, forward)
 }
 
@@ -160,14 +160,14 @@ pub unsafe fn dataset_optional(
                 Err(failure) => return connector.fail(failure),
             }
         }
-        (connector.host.native.dataset.optional)(dataset, args, list, request)
+        (connector.native.dataset.optional)(dataset, args, list, request)
     };
     guard(connector, Operation::dataset_optional(args), (dataset, abi::ID_DATASET), list, forward)
 }
 
 pub unsafe fn dataset_close(connector: &'static Connector, dataset: Object, list: Hid, request: Request) -> Status {
     let handle = Handle::new(dataset);
-    let close = || (connector.host.native.dataset.close)(dataset, list, request);
+    let close = || (connector.native.dataset.close)(dataset, list, request);
     if connector.is_cut_off() {
         return close();
     }
@@ -207,7 +207,7 @@ pub unsafe fn file_create(
     for id in connector.ask(list, |state, call| close::abandoned_files(state, call, replaced)).unwrap_or_default() {
         let _ = connector.unlocked(list, |call| call.close_id(id));
     }
-    let file = (connector.host.native.file.create)(name, flags, creation, access, list, request);
+    let file = (connector.native.file.create)(name, flags, creation, access, list, request);
     if !file.is_null() {
         connector.runtime.damaged_files.note_creation(path);
     }
@@ -222,7 +222,7 @@ pub unsafe fn file_open(
     list: Hid,
     request: Request,
 ) -> Object {
-    opened(connector, (connector.host.native.file.open)(name, flags, access, list, request), Some(access), false, list)
+    opened(connector, (connector.native.file.open)(name, flags, access, list, request), Some(access), false, list)
 }
 
 pub unsafe fn file_specific(
@@ -241,7 +241,7 @@ pub unsafe fn file_specific(
     {
         connector.ask(list, |state, call| barrier::before_file_flush(state, call, Handle::new(object), kind));
     }
-    let forward = || (connector.host.native.file.specific)(object, args, list, request);
+    let forward = || (connector.native.file.specific)(object, args, list, request);
     let status = guard(connector, operation, (object, abi::ID_FILE), list, forward);
     if status >= 0
         && let Some(file) = operation::reopened(args)
@@ -258,7 +258,7 @@ pub unsafe fn file_optional(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.file.optional)(file, args, list, request);
+    let forward = || (connector.native.file.optional)(file, args, list, request);
     guard(connector, Operation::file_optional(args), (file, abi::ID_FILE), list, forward)
 }
 
@@ -269,7 +269,10 @@ pub unsafe fn file_close(connector: &'static Connector, file: Object, list: Hid,
         connector.tell(list, move |state, call| close::save_file(state, call, handle));
         return connector.fail(Failure::Reentered);
     }
-    let prepare = || connector.with(list, |state, call| Ok(close::before_file_close(state, call, handle)));
+    let prepare = || match h5jet_hdf5::is_closing_source() {
+        true => Ok(Ok(())),
+        false => connector.with(list, |state, call| Ok(close::before_file_close(state, call, handle))),
+    };
     let mut prepared = prepare();
     if prepared.is_err() {
         // A panic leaves its losses on record, for a second attempt to find.
@@ -278,7 +281,7 @@ pub unsafe fn file_close(connector: &'static Connector, file: Object, list: Hid,
     if let Ok(Err(failure)) = prepared {
         return connector.fail(failure);
     }
-    let status = connector.nest(|| (connector.host.native.file.close)(file, list, request));
+    let status = connector.nest(|| (connector.native.file.close)(file, list, request));
     if status >= 0 {
         connector.tell(list, move |state, _| close::file_closed(state, handle));
     }
@@ -292,7 +295,7 @@ pub unsafe fn group_specific(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.group.specific)(group, args, list, request);
+    let forward = || (connector.native.group.specific)(group, args, list, request);
     guard(connector, Operation::group_specific(args), (group, abi::ID_GROUP), list, forward)
 }
 
@@ -304,7 +307,7 @@ pub unsafe fn link_specific(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.link.specific)(parent, at, args, list, request);
+    let forward = || (connector.native.link.specific)(parent, at, args, list, request);
     guard(connector, Operation::link_specific(at, args), (parent, (*at).object_type), list, forward)
 }
 
@@ -321,7 +324,7 @@ pub unsafe fn object_copy(
     list: Hid,
     request: Request,
 ) -> Status {
-    let copy = connector.host.native.object.copy;
+    let copy = connector.native.object.copy;
     let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
     let parent = Handle::new(from);
     let kind = (*from_at).object_type;
@@ -342,7 +345,7 @@ pub unsafe fn object_specific(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.object.specific)(object, at, args, list, request);
+    let forward = || (connector.native.object.specific)(object, at, args, list, request);
     guard(connector, Operation::object_specific(at, args), (object, (*at).object_type), list, forward)
 }
 
@@ -354,7 +357,7 @@ pub unsafe fn object_optional(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.host.native.object.optional)(object, at, args, list, request);
+    let forward = || (connector.native.object.optional)(object, at, args, list, request);
     if (*args).operation == abi::OBJECT_SET_COMMENT && !connector.runtime.settings.disable {
         return set_comment(connector, ObjectAt::new(Handle::new(object), &*at), list, forward);
     }

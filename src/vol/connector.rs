@@ -13,6 +13,7 @@ use h5jet_hdf5::abi::{Class, Hid, Status};
 use h5jet_hdf5::{Call, Host};
 
 use super::boundary;
+use crate::policy::hooked::HostHooks;
 use crate::policy::rules::Rules;
 use crate::policy::{Failure, State, close, write_back};
 use crate::runtime::{Runtime, stderr, threads};
@@ -42,6 +43,9 @@ thread_local! {
 /// The connector for one copy of HDF5.
 pub struct Connector {
     pub host: Host,
+    /// The native connector's callbacks.
+    pub native: Class,
+    pub filter_hooks: HostHooks,
     pub runtime: &'static Runtime,
     pub rules: &'static Rules,
     /// The function that HDF5 is to call when it begins to close.
@@ -108,18 +112,21 @@ impl Connector {
         host: Host,
         rules: &'static Rules,
         slot: usize,
-        [class, hooks]: [Class; 2],
+        [native, class, hooks]: [Class; 3],
         at_close: AtClose,
     ) -> Connector {
+        let state = State::new(rules.runtime, rules);
         Connector {
             host,
+            native,
+            filter_hooks: state.hooks,
             runtime: rules.runtime,
             rules,
             at_close,
             class,
             hooks,
             bit: 1 << slot,
-            state: Mutex::new(State::new(rules.runtime, rules)),
+            state: Mutex::new(state),
             queued: Mutex::default(),
             has_queued: false.into(),
             is_dirty: false.into(),

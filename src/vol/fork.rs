@@ -10,11 +10,12 @@ use std::mem::ManuallyDrop;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use h5jet_core::engine::WriteBack;
+use h5jet_core::engine::{HooksGuard, WriteBack};
 use h5jet_loader::global_symbol;
 
 use super::boundary;
 use super::connector::{self, Connector, Locked};
+use super::wrappers::{self, LockedDatasets};
 use crate::policy::close;
 use crate::runtime::Runtime;
 use crate::runtime::threads::{self, OtherThread};
@@ -27,7 +28,12 @@ static FORKING: Mutex<Option<Instant>> = Mutex::new(None);
 
 /// The locks that the forking thread holds across the fork, so that the child finds none held by a thread that it
 /// lacks.
-type Locks = (Option<(Vec<Locked>, MutexGuard<'static, ()>)>, MutexGuard<'static, Option<Instant>>);
+type Locks = (
+    Vec<HooksGuard<'static>>,
+    Vec<LockedDatasets>,
+    Option<(Vec<Locked>, MutexGuard<'static, ()>)>,
+    MutexGuard<'static, Option<Instant>>,
+);
 
 thread_local! {
     static HELD: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
@@ -60,7 +66,11 @@ fn store_and_lock() {
         is_all_stored &= store_held(connector, timeout);
     }
     *gave_up = if is_all_stored { None } else { Some(Instant::now()) };
-    HELD.set(Some(ManuallyDrop::new((connector::lock_all(connector::all()), gave_up))));
+    let (states, datasets) = (connector::lock_all(connector::all()), wrappers::lock_all());
+    let hosts =
+        connector::all().map(|connector| connector.filter_hooks).chain(wrappers::all().map(|wrapped| wrapped.hooks));
+    let hooks = hosts.filter_map(|host| host.hooks.lock()).collect();
+    HELD.set(Some(ManuallyDrop::new((hooks, datasets, states, gave_up))));
 }
 
 /// Stores what a connector holds. Returns false if no moment came at which that was safe.

@@ -5,10 +5,10 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use h5jet_hdf5::{Host, Unsupported, discover};
 use h5jet_loader::launch::is_selected;
-use h5jet_loader::{Library, Module, Moment, restore_plugin_path};
+use h5jet_loader::{Library, Module, Moment, Version, restore_plugin_path};
 
 use super::connector::{self, Connector, SLOTS};
-use super::{boundary, class, fork};
+use super::{boundary, class, fork, wrappers};
 use crate::policy::rules::Rules;
 use crate::runtime::Runtime;
 use crate::runtime::stderr::warn;
@@ -59,6 +59,9 @@ pub unsafe fn load(caller: usize) -> *const c_void {
 pub unsafe fn register(caller: usize) -> bool {
     let register_with = |library: &'static Library| {
         let _ = h5jet_fz_filter::register(library);
+        if wrappers::is_wrapped(library) {
+            return false;
+        }
         let Served::Accelerated(connector) = serve(library) else { return false };
         // SAFETY: the class was made for this HDF5.
         unsafe { library.register_connector(connector.class_address()) }.is_ok()
@@ -67,17 +70,52 @@ pub unsafe fn register(caller: usize) -> bool {
     boundary::run(|| Library::with_hdf5_code_at(caller).is_some_and(inside)).unwrap_or(false)
 }
 
-/// Makes the library at `address` call `getenv` in place of libc's, if it holds an HDF5.
+/// Makes the library at `address` call `getenv` in place of libc's, if it holds an HDF5. An HDF5 that is too old
+/// for the connector gets wrappers too.
 ///
 /// # Safety
-/// `getenv` must be the address of such a function, and the library must stay loaded during this call.
+/// `getenv` must be the address of such a function, and no other thread may be loading or unloading a library.
 pub unsafe fn redirect(address: usize, getenv: usize) {
     boundary::run_quietly(|| {
         if let Some(module) = Module::containing(address) {
             // SAFETY: the caller's promise.
-            unsafe { module.redirect_getenv(getenv) };
+            unsafe {
+                module.redirect_getenv(getenv);
+                wrap_if_old(&module);
+            }
         }
     });
+}
+
+/// Wraps each HDF5 1.10 and 1.12 that is loaded.
+///
+/// # Safety
+/// As for [`wrappers::wrap`].
+pub unsafe fn wrap_loaded() {
+    boundary::run_quietly(|| {
+        for module in &Module::all() {
+            // SAFETY: the caller's promise.
+            unsafe { wrap_if_old(module) };
+        }
+    });
+}
+
+/// Wraps the reads and writes of a module, if it is a shared HDF5 1.10 or 1.12. Returns whether it is now wrapped.
+///
+/// # Safety
+/// As for [`wrappers::wrap`].
+pub unsafe fn wrap_if_old(module: &Module) -> bool {
+    // SAFETY: the caller's promise.
+    let version = if module.is_named("libhdf5") { unsafe { module.hdf5_version() } } else { None };
+    let Some(version) = version.map(Version).filter(|version| version.is_wrapped()) else { return false };
+    let Some(library) = Library::containing(module.start()) else { return false };
+    start();
+    // SAFETY: the caller's promise.
+    let outcome = unsafe { wrappers::wrap(library, version, Runtime::global()) };
+    if let Err(why) = &outcome {
+        Runtime::global().report.notice(&format!("{why}. It runs as it would without h5jet."));
+    }
+    outcome.is_ok()
 }
 
 /// Whether the code at `caller` is netCDF's. Its Zarr code loads every library on the plugin path, and drops all its
@@ -129,10 +167,11 @@ fn connect(host: Host) -> Result<&'static Connector, Unsupported> {
         let message = format!("only {} copies of HDF5 in one process are accelerated", SLOTS.len());
         return Err(Unsupported::instead_of(host, message));
     };
-    let [mut class, hooks] = class::classes(host.native, slot);
+    let native = host.native.expect("an HDF5 with connectors has a native one");
+    let [mut class, hooks] = class::classes(native, slot);
     class.name = NAME.as_ptr() as usize;
     class.value = VALUE;
-    Ok(SLOTS[slot].get_or_init(|| Connector::new(host, &RULES, slot, [class, hooks], class::at_close(slot))))
+    Ok(SLOTS[slot].get_or_init(|| Connector::new(host, &RULES, slot, [native, class, hooks], class::at_close(slot))))
 }
 
 fn decline(unsupported: Unsupported) -> Served {

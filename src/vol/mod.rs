@@ -11,8 +11,10 @@ mod callbacks;
 mod class;
 mod connector;
 mod fork;
+mod hooked;
 mod loading;
 mod operation;
 mod transfer;
+mod wrappers;
 
-pub use loading::{is_zarr, load, redirect, register, unload};
+pub use loading::{is_zarr, load, redirect, register, unload, wrap_loaded};

@@ -5,12 +5,18 @@
 
 #![allow(unsafe_op_in_unsafe_fn, clippy::too_many_arguments)]
 
+use std::sync::Arc;
+
 use h5jet_core::Direction;
+use h5jet_core::meter::{Activity, Tally};
 use h5jet_hdf5::abi::{self, Hid, Object, Status};
 use h5jet_hdf5::{Handle, Request};
 
 use super::callbacks::refresh_marks;
 use super::connector::Connector;
+use super::hooked;
+use crate::policy::collective::Collective;
+use crate::policy::hooked::{HookedCall, Hooking};
 use crate::policy::shortcut::{self, Shortcut};
 use crate::policy::transfer::{self, Few, Forward, Step};
 use crate::policy::{Failure, bind, collective_write};
@@ -46,6 +52,18 @@ impl IoArguments {
         (self.native)(self.count, self.datasets, types, memory, file, self.list, self.buffers, self.token)
     }
 
+    /// Runs `forward`, which forwards some or all of the call, on the hooked route.
+    #[inline]
+    unsafe fn forward_hooked(
+        &self,
+        connector: &'static Connector,
+        call: HookedCall,
+        forward: impl FnOnce() -> Status,
+    ) -> Status {
+        let tracer = connector.runtime.meters.tracer;
+        hooked::forward(&connector.host, call, (self.list, tracer, self.direction.activity()), forward)
+    }
+
     /// Forwards the requests at these positions, in one call.
     unsafe fn forward(&self, positions: &[usize]) -> Status {
         let pick = |all: *mut Object| positions.iter().map(|i| *all.add(*i)).collect::<Few<_>>();
@@ -54,6 +72,14 @@ impl IoArguments {
         let (datasets, buffers, ids) =
             (datasets.as_mut_ptr(), buffers.as_mut_ptr(), ids.each_mut().map(|ids| ids.as_mut_ptr()));
         IoArguments { count: positions.len(), datasets, ids, buffers, ..*self }.forward_all()
+    }
+}
+
+#[inline]
+fn timed(tally: Option<Arc<Tally>>, forward: impl FnOnce() -> Status) -> Status {
+    match tally {
+        Some(tally) => tally.timed(forward),
+        None => forward(),
     }
 }
 
@@ -69,7 +95,7 @@ pub unsafe fn callback<const WRITES: bool, const IS_OURS: bool>(
     buffers: *mut Object,
     token: abi::Request,
 ) -> Status {
-    let class = &connector.host.native.dataset;
+    let class = &connector.native.dataset;
     let (direction, native) = if WRITES { (Direction::Write, class.write) } else { (Direction::Read, class.read) };
     let call = IoArguments { direction, native, count, datasets, ids: [types, memory, file], list, buffers, token };
     let outcome = if IS_OURS { through_our_handle(connector, &call) } else { through_native_handle(connector, &call) };
@@ -94,8 +120,11 @@ unsafe fn through_our_handle(connector: &'static Connector, call: &IoArguments) 
     if call.count == 1 {
         match connector.ask(call.list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
             Some(Shortcut::Done) => return Ok(0),
-            Some(Shortcut::Forward(Some(tally))) => return Ok(tally.timed(|| call.forward_all())),
-            Some(Shortcut::Forward(None)) => return Ok(call.forward_all()),
+            Some(Shortcut::Forward(tally)) => return Ok(timed(tally, || call.forward_all())),
+            Some(Shortcut::Hooked(tally, dataset, reason)) => {
+                let hooked = HookedCall::quick(connector.filter_hooks, &dataset, &call.request(0), reason);
+                return Ok(timed(tally, || call.forward_hooked(connector, hooked, || call.forward_all())));
+            }
             None => {}
         }
     }
@@ -123,12 +152,27 @@ unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Resul
                 connector.with(list, |state, hdf5| transfer::begin(state, hdf5, &mut requests))?
             }
             Step::Collective(mut collective) => {
-                let status = collective.run(|| call.forward_all());
+                let Collective { call: hooked, rescue, agreed, tally, .. } = &mut *collective;
+                let together = (rescue.as_mut(), agreed.as_mut().map(|agreed| agreed as _));
+                let _span = connector.runtime.meters.tracer.span(Activity::Write);
+                let status = tally.timed(|| hooked::run(hooked, list, together, || call.forward_all()));
                 connector.with(list, |state, hdf5| collective_write::conclude(state, hdf5, *collective, status))?;
                 return Ok(status);
             }
-            Step::Forward(Forward { positions, tally, probing, then }) => {
-                let mut status = tally.timed(|| call.forward(&positions));
+            Step::Forward(Forward { parts, probing, then }) => {
+                let (tally, positions) = (&parts[0].tally, parts.iter().map(|part| part.position).collect::<Few<_>>());
+                let mut status = tally.timed(|| {
+                    let forward = || call.forward(&positions);
+                    if parts.iter().all(|part| matches!(part.hooking, Hooking::Nothing)) {
+                        return forward();
+                    }
+                    match connector
+                        .unlocked(list, |hdf5| HookedCall::begin(connector.filter_hooks, hdf5, &mut requests, &parts))
+                    {
+                        Ok(hooked) => call.forward_hooked(connector, hooked, forward),
+                        Err(_) => forward(),
+                    }
+                });
                 // A read that failed may not have come to every source, so it is repeated too.
                 while let Some(id) = probing
                     && connector.with(list, |state, hdf5| transfer::store_sources(state, hdf5, id))?

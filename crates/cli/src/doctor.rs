@@ -51,7 +51,11 @@ impl Findings {
         with: Option<&Variables>,
     ) -> Result<(), CommandError> {
         let place = library.as_ref().map_or("static".into(), |path| path.display().to_string());
-        let verdict = objection.as_deref().unwrap_or("is supported");
+        let verdict = match objection {
+            Some(objection) => objection,
+            None if version.is_wrapped() => "is supported on the hooked route only, without rules",
+            None => "is supported on both routes",
+        };
         self.say(objection.is_none(), format_args!("{user} uses {version} ({place}), which {verdict}"))?;
         match (objection, library, with) {
             (None, Some(library), Some(variables)) => match round_trip::prove(library, variables) {

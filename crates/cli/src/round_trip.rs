@@ -81,7 +81,13 @@ pub fn run_side(side: Side, library: &Path, file: &Path) -> Result<(), CommandEr
                 hdf5!(hdf5, H5Pset_shuffle(creation) -> Status)?;
                 hdf5!(hdf5, H5Pset_deflate(creation, level) -> Status)?;
                 let dataset = hdf5!(hdf5, H5Dcreate2(file, name, int, space, default, creation, default) -> Hid)?;
-                hdf5!(hdf5, H5Dwrite(dataset, int, all, all, default, expected.as_ptr()) -> Status)?;
+                // By its exported name, as a program would, since that may lead to a wrapper.
+                type Write = unsafe extern "C" fn(Hid, Hid, Hid, Hid, Hid, *const i32) -> Status;
+                let write =
+                    std::mem::transmute::<usize, Write>(hdf5.exported("H5Dwrite").ok_or("this HDF5 lacks H5Dwrite")?);
+                if write(dataset, int, all, all, default, expected.as_ptr()) < 0 {
+                    return Err("HDF5's H5Dwrite failed".into());
+                }
                 (file, dataset)
             }
             Side::Read => {

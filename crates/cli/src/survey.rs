@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use h5jet_hdf5::{NEEDED, RELINK};
 use h5jet_loader::Version;
-use h5jet_loader::elf::{Image, VERSION_MARK};
+use h5jet_loader::elf::Image;
 use memchr::memmem;
 
 /// A Python script that prints a package's name and one of its compiled modules on each line, and imports no package.
@@ -94,7 +94,8 @@ impl Survey {
                 (version, None, static_objection(&image, is_program))
             }
         };
-        let objection = version.objection().map(String::from).or(link_objection);
+        let is_wrapped = version.is_wrapped() && library.is_some();
+        let objection = version.objection().filter(|_| !is_wrapped).map(String::from).or(link_objection);
         self.found.push(Found { user: user.into(), version, library, objection });
     }
 
@@ -133,16 +134,7 @@ fn static_objection(image: &Image, is_program: bool) -> Option<String> {
 }
 
 fn version_in(image: &Image) -> Option<Version> {
-    let parse = |text: &[u8]| {
-        let mut numbers =
-            text.split(|byte| !byte.is_ascii_digit()).map(|digits| str::from_utf8(digits).ok()?.parse().ok());
-        Some(Version([numbers.next()??, numbers.next()??, numbers.next()??]))
-    };
-    // The version string is writable data, and that comes last.
-    let mut segments = image.segments().into_iter().rev();
-    segments.find_map(|bytes| {
-        memmem::find_iter(bytes, VERSION_MARK).find_map(|at| parse(&bytes[at + VERSION_MARK.len()..]))
-    })
+    image.hdf5_version().map(Version)
 }
 
 /// Finds a program as `exec` does.

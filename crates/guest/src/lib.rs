@@ -14,4 +14,4 @@ pub use cancellation::{cancellation_point, without_cancellation};
 pub use float_mode::{FloatMode, in_default_mode};
 pub use panic::Panic;
 pub use scratch::with_scratch;
-pub use system::{STACK, is_this_thread, page_size, without_signals};
+pub use system::{STACK, is_this_thread, page_size, thread_number, without_signals};

@@ -30,6 +30,13 @@ pub fn is_this_thread(thread: &JoinHandle<()>) -> bool {
     thread.as_pthread_t() == unsafe { libc::pthread_self() }
 }
 
+/// A number for the thread that is asking, which no other living thread has. It is never zero.
+#[inline]
+pub fn thread_number() -> usize {
+    // SAFETY: no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
 pub fn page_size() -> usize {
     // SAFETY: a query with no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -4,6 +4,8 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
+use h5jet_loader::Version;
+
 use super::Library;
 use super::abi::{ErrorRecord, FilterClass, Hid, Object, Status};
 
@@ -62,7 +64,6 @@ macro_rules! with_public_functions {
             H5Soffset_simple(Hid, *const i64) -> Status;
             H5Ssel_iter_create(Hid, usize, c_uint) -> Hid;
             H5Ssel_iter_get_seq_list(Hid, usize, usize, *mut usize, *mut usize, *mut u64, *mut usize) -> Status;
-            H5Sselect_hyperslab(Hid, c_int, *const u64, *const u64, *const u64, *const u64) -> Status;
             H5Sselect_valid(Hid) -> c_int;
             H5Tconvert(Hid, Hid, usize, *mut c_void, *mut c_void, Hid) -> Status;
             H5Tencode(Hid, *mut c_void, *mut usize) -> Status;
@@ -89,7 +90,14 @@ macro_rules! table {
             /// The getter and setter of the version 1 API's error printer, which a build may leave out.
             pub old_printer: Option<OldPrinter>,
             pub contexts: Contexts,
-            /// Gives an id's object. The function is public, but `hdf5-sys` has no declaration to check it against.
+            /// The getters by id, with which HDF5 1.10 and 1.12 are asked. They fail where they are missing.
+ pub H5Dget_access_plist: ById,
+ pub H5Dget_create_plist: ById,
+ pub H5Dget_space: ById,
+ pub H5Dget_type: ById,
+ pub H5Dget_chunk_index_type: unsafe extern "C" fn(Hid, *mut c_int) -> Status,
+ pub H5Iget_type: unsafe extern "C" fn(Hid) -> c_int,
+ /// Gives an id's object. The function is public, but `hdf5-sys` has no declaration to check it against.
             pub H5VLobject: unsafe extern "C" fn(Hid) -> Object,
             /// The functions that pause the error stack, which an HDF5 before 1.14.5 lacks.
             pub pausing: Option<Pausing>,
@@ -107,6 +115,7 @@ macro_rules! table {
             /// Tells how many times a file is open, which no public call does.
             pub H5F_get_nrefs: Option<unsafe extern "C" fn(Object) -> c_uint>,
             pub selections: Option<SelectionFunctions>,
+            pub internals: Option<Internals>,
         }
 
         /// The public functions that we call. A static program that lacks any of them cannot be accelerated.
@@ -114,32 +123,41 @@ macro_rules! table {
 
         impl Api {
             /// Looks up every function. The error is the name of a missing one.
-            pub fn find(library: &Library, major: c_uint) -> Result<Api, &'static str> {
+            pub fn find(library: &Library, version: Version) -> Result<Api, &'static str> {
+                let is_wrapped = version.is_wrapped();
                 // SAFETY: each type is the one that HDF5 declares for the name.
                 unsafe {
                     Ok(Api {
-                        $($name: library.function(stringify!($name))?,)*
+                        $($name: function(library, stringify!($name), is_wrapped && LATER.contains(&stringify!($name)))?,)*
                         H5Epush2: library.function("H5Epush2")?,
                         old_printer: library.function("H5Eget_auto1").ok().zip(library.function("H5Eset_auto1").ok()),
-                        contexts: match major {
+                        contexts: match version.major() {
                             1 => Contexts::Stacked(
-                                library.function("H5VLstart_lib_state")?,
-                                library.function("H5VLfinish_lib_state")?,
+                                function(library, "H5VLstart_lib_state", is_wrapped)?,
+                                function(library, "H5VLfinish_lib_state", is_wrapped)?,
                             ),
                             _ => Contexts::Owned(
                                 library.function("H5VLopen_lib_context")?,
                                 library.function("H5VLclose_lib_context")?,
                             ),
                         },
-                        H5VL_native_get_file_struct: library.function("H5VL_native_get_file_struct")?,
+                        H5Dget_access_plist: function(library, "H5Dget_access_plist", !is_wrapped)?,
+                        H5Dget_create_plist: function(library, "H5Dget_create_plist", !is_wrapped)?,
+                        H5Dget_space: function(library, "H5Dget_space", !is_wrapped)?,
+                        H5Dget_type: function(library, "H5Dget_type", !is_wrapped)?,
+                        H5Dget_chunk_index_type: function(library, "H5Dget_chunk_index_type", !is_wrapped)?,
+                        H5Iget_type: function(library, "H5Iget_type", !is_wrapped)?,
+                        H5VL_native_get_file_struct: function(library, "H5VL_native_get_file_struct", is_wrapped)?,
                         H5F_has_feature: library.function("H5F_has_feature")?,
                         pausing: Pausing::find(library).ok(),
-                        H5VLobject: library.function("H5VLobject")?,
+                        H5VLobject: function(library, "H5VLobject", version.0 < [1, 12, 0])?,
                         H5I_object: library.function("H5I_object")?,
                         H5Z_can_apply: library.function("H5Z_can_apply")?,
                         H5Z_find: library.function("H5Z_find").ok(),
                         H5F_get_nrefs: library.function("H5F_get_nrefs").ok(),
-                        selections: SelectionFunctions::find(library).ok(),
+                        // A wrapper runs outside HDF5's lock.
+                        selections: SelectionFunctions::find(library).ok().filter(|_| !is_wrapped),
+                        internals: Internals::find(library).ok().filter(|_| version.is_tested()),
                     })
                 }
             }
@@ -147,6 +165,29 @@ macro_rules! table {
     };
 }
 with_public_functions!(table);
+
+/// The public functions in the table that HDF5 1.10 lacks.
+const LATER: [&str; 4] =
+    ["H5atclose", "H5Ssel_iter_create", "H5Ssel_iter_get_seq_list", "H5VLget_connector_id_by_value"];
+
+/// Looks up a function. One that `may_be_missing` is then replaced by a function that fails.
+///
+/// # Safety
+/// `F` must be the function's pointer type.
+unsafe fn function<F>(library: &Library, name: &'static str, may_be_missing: bool) -> Result<F, &'static str> {
+    extern "C" fn fail() -> i64 {
+        -1
+    }
+    // SAFETY: the caller's promise. Spare arguments do no harm, and every integer type reads the result as -1.
+    unsafe {
+        match library.function(name) {
+            Err(_) if may_be_missing => Ok(std::mem::transmute_copy(&(fail as extern "C" fn() -> i64))),
+            found => found,
+        }
+    }
+}
+
+type ById = unsafe extern "C" fn(Hid) -> Hid;
 
 type Text = *const c_char;
 type OldPrinter =
@@ -203,4 +244,36 @@ impl SelectionFunctions {
             })
         }
     }
+}
+
+macro_rules! internals {
+    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        /// The functions that the hooked route needs, nearly all of them internal. `coming.rs` says why. Their
+        /// signatures are the same from HDF5 1.10.3 to the newest that is tested.
+        pub struct Internals {
+            $(pub $name: unsafe extern "C-unwind" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Internals {
+            fn find(library: &Library) -> Result<Internals, &'static str> {
+                // SAFETY: each type is the one that HDF5 declares for the name.
+                Ok(Internals { $($name: unsafe { library.function(stringify!($name)) }?,)* })
+            }
+        }
+    };
+}
+internals! {
+    H5AC_tag(u64, *mut u64);
+    H5CX_get_tag() -> u64;
+    H5D__chunk_lookup(Object, *const u64, Object) -> Status;
+    H5D_oloc(Object) -> Object;
+    H5Dget_chunk_storage_size(Hid, *const u64, *mut u64) -> Status;
+    H5F_block_read(Object, c_int, u64, usize, *mut u8) -> Status;
+    H5F_get_access_plist(Object, bool) -> Hid;
+    H5F_get_actual_name(Object) -> Text;
+    H5F_get_base_addr(Object) -> u64;
+    H5F_get_driver_id(Object) -> Hid;
+    H5F_get_extpath(Object) -> Text;
+    H5F_get_intent(Object) -> c_uint;
+    H5F_get_vfd_handle(Object, Hid, *mut Object) -> Status;
 }

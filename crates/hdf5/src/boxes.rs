@@ -37,11 +37,14 @@ impl Call {
     /// The number of elements that a call moves. Returns none if neither of the call's ids is a dataspace.
     #[inline]
     pub(crate) fn count_selected(&self, file: Hid, memory: Hid) -> Option<u64> {
+        let space = if file == abi::SPACE_ALL { memory } else { file };
+        if self.host.native.is_none() {
+            return self.count_by_id(space);
+        }
         let functions = self.host.api.selections.as_ref()?;
         // SAFETY: a call is inside HDF5, and the first function accepts any id.
         unsafe {
-            let space =
-                (functions.H5I_object_verify)(if file == abi::SPACE_ALL { memory } else { file }, abi::ID_DATASPACE);
+            let space = (functions.H5I_object_verify)(space, abi::ID_DATASPACE);
             if space.is_null() { None } else { Some((functions.H5S_get_select_npoints)(space)) }
         }
     }

@@ -25,7 +25,8 @@ pub struct Call {
 
 impl Call {
     /// # Safety
-    /// HDF5 must have called us on this thread, and `list` must be a transfer list.
+    /// HDF5 must have called us on this thread, or the program must be calling a wrapper. `list` must be a transfer
+    /// list.
     pub unsafe fn new(host: &'static Host, list: Hid) -> Call {
         Call { host, list, silenced: OnceCell::new(), on_this_thread: PhantomData }
     }
@@ -37,10 +38,15 @@ impl Call {
         &self.host.api
     }
 
+    /// Sets the program's errors aside now, for calls to HDF5 that are not made through this.
+    pub fn silence(&self) {
+        self.api();
+    }
+
     /// The native connector's callbacks. The first use sets the program's errors aside.
     pub(crate) fn native(&self) -> &'static abi::Class {
         self.api();
-        &self.host.native
+        self.host.native.as_ref().expect("a wrapped HDF5 is asked only by id")
     }
 
     /// Runs one of native's operations, and returns the argument as the operation left it.

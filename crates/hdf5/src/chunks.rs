@@ -78,6 +78,9 @@ impl Call {
     /// The kind of a dataset's chunk index, or none if the dataset is not chunked. Asking this is much quicker than
     /// getting the creation list.
     pub fn index_kind(&self, dataset: Handle) -> Option<c_int> {
+        if self.host.native.is_none() {
+            return self.index_kind_by_id(dataset).ok();
+        }
         let mut kind: c_int = 0;
         // SAFETY: the operation stores one enum.
         unsafe { self.chunk_operation(dataset, abi::DATASET_INDEX_TYPE, &mut word(&mut kind)) }.ok()?;

@@ -35,7 +35,12 @@ impl Identity {
 pub struct Chunking {
     pub grid: Grid,
     pub extent: Dims,
+    /// The size of a chunk. With a variable-length or reference type it is an upper bound.
     pub chunk_bytes: usize,
+    /// Whether the dataset's layout and type allow direct chunk I/O.
+    pub allows_direct: Result<(), Reason>,
+    /// Whether an element is only its own bytes.
+    pub is_plain: bool,
     /// The filters as they are after their `set_local`. There is at least one.
     pub filters: Vec<FilterSpec>,
     /// What unwritten elements read as, or an error if the fill value is undefined.
@@ -49,7 +54,6 @@ pub struct Chunking {
 pub struct ChunkCache {
     pub slots: usize,
     pub bytes: usize,
-    pub preemption: f64,
 }
 
 /// A dataset's creation property list.
@@ -115,7 +119,11 @@ impl Call {
     /// A dataset's path, or "(no name)". Finding the path can search the whole file, so this is only for reports and
     /// errors.
     pub fn dataset_name(&self, dataset: Handle) -> String {
-        let name = self.object_name(dataset, abi::ID_DATASET);
+        let name = if self.host.native.is_none() {
+            self.name_by_id(dataset, false)
+        } else {
+            self.object_name(dataset, abi::ID_DATASET)
+        };
         if name.is_empty() { "(no name)".into() } else { name }
     }
 
@@ -127,6 +135,9 @@ impl Call {
     }
 
     pub(crate) fn dataset_get(&self, dataset: Handle, operation: c_int) -> Result<Owned<'_>, Failed> {
+        if self.host.native.is_none() {
+            return self.own(self.get_by_id(dataset, operation));
+        }
         // SAFETY: the dataset is open, and each operation that uses this returns a new id.
         let args = unsafe { self.operate(self.native().dataset.get, dataset.object(), operation, &[]) }?;
         self.own(args.words[0] as Hid)
@@ -147,29 +158,40 @@ impl Call {
         self.creation(dataset)?.filters()
     }
 
-    /// Describes a chunked dataset, or says why its layout, filters or type rule direct chunk I/O out.
+    /// Describes a chunked dataset, or says why it has no filters that we could run.
     pub fn chunking(&self, dataset: Handle) -> Result<Chunking, Reason> {
         let creation = self.creation(dataset)?;
         let filters = creation.filters()?;
         if filters.is_empty() {
             return Err(Reason::NoFilters);
         }
-        if !creation.filters_edges()? {
-            return Err(Reason::UnfilteredEdges);
-        }
         let datatype = self.datatype(dataset)?;
-        if !datatype.is_plain_type()? {
-            return Err(Reason::VariableLength);
-        }
+        let is_plain = datatype.is_plain_type()?;
+        let allows_direct = match (creation.filters_edges()?, is_plain) {
+            (false, _) => Err(Reason::UnfilteredEdges),
+            (_, false) => Err(Reason::VariableLength),
+            _ => Ok(()),
+        };
         let (extent, max) = self.extents(dataset)?;
         let chunk = creation.chunk()?;
-        let chunk_bytes = chunk_bytes(&chunk, datatype.type_size()).ok_or(Reason::ChunkTooLarge)?;
+        // The type is given as it is in memory. In the file, a pointer to a string takes twice as much.
+        let element_bytes = datatype.type_size() * if is_plain { 1 } else { 2 };
+        let chunk_bytes = chunk_bytes(&chunk, element_bytes).ok_or(Reason::ChunkTooLarge)?;
         if chunk_bytes == 0 || chunk.len() != extent.len() || chunk.is_empty() {
             return Err(Reason::UnusualChunk);
         }
-        let fill = creation.fill(&datatype);
+        let fill = if is_plain { creation.fill(&datatype) } else { Err(Reason::VariableLength) };
         let allocates_late = creation.allocates_late()?;
-        Ok(Chunking { grid: Grid { chunk, max }, extent, chunk_bytes, filters, fill, allocates_late })
+        Ok(Chunking {
+            grid: Grid { chunk, max },
+            extent,
+            chunk_bytes,
+            allows_direct,
+            is_plain,
+            filters,
+            fill,
+            allocates_late,
+        })
     }
 
     /// The shape of a chunked dataset's chunks, and the size of an element, whatever its filters and type.
@@ -188,11 +210,9 @@ impl Call {
     /// The settings of HDF5's own chunk cache for a dataset.
     pub fn chunk_cache(&self, dataset: Handle) -> Result<ChunkCache, Failed> {
         let list = self.dataset_get(dataset, abi::DATASET_GET_ACCESS_LIST)?;
-        let mut cache = ChunkCache::default();
+        let (mut cache, mut preemption) = (ChunkCache::default(), 0.0);
         // SAFETY: each pointer is to a local of the right type.
-        ok(unsafe {
-            (self.api().H5Pget_chunk_cache)(list.id, &mut cache.slots, &mut cache.bytes, &mut cache.preemption)
-        })?;
+        ok(unsafe { (self.api().H5Pget_chunk_cache)(list.id, &mut cache.slots, &mut cache.bytes, &mut preemption) })?;
         Ok(cache)
     }
 
@@ -210,23 +230,30 @@ impl Call {
         Some(value[0])
     }
 
-    /// Whether the transfer list lets HDF5 use the program's buffer as scratch space in a write.
-    pub fn may_modify_buffer(&self) -> bool {
-        self.transfer_property(c"modify_write_buf").is_some_and(|value| value != 0)
+    /// Whether a write's values reach the chunks as they are in the program's buffer, apart from their type, and HDF5
+    /// leaves that buffer alone.
+    pub fn writes_plainly(&self) -> bool {
+        self.list == abi::DEFAULT_LIST
+            || !self.has_transform() && self.transfer_property(c"modify_write_buf").is_none_or(|value| value == 0)
+    }
+
+    fn has_transform(&self) -> bool {
+        // SAFETY: with no buffer it gives a length, or fails if there is no transform.
+        unsafe { (self.api().H5Pget_data_transform)(self.list, null_mut(), 0) >= 0 }
     }
 
     /// Whether the transfer list may have HDF5 call the program, about a failed filter or a value that does not
     /// convert.
     pub fn has_callbacks(&self) -> bool {
-        [c"filter_cb", c"type_conv_cb"].into_iter().any(|name| self.transfer_property(name) != Some(0))
+        self.list != abi::DEFAULT_LIST
+            && [c"filter_cb", c"type_conv_cb"].into_iter().any(|name| self.transfer_property(name) != Some(0))
     }
 
     /// Checks that the transfer list asks for nothing that direct chunk I/O would skip. `verifies` is whether the call
     /// may verify checksums, and `converts` whether it converts elements to another type.
     pub fn check_transfer_list(&self, verifies: bool, converts: bool) -> Result<(), Reason> {
         let is_set = |name| self.transfer_property(name).is_some_and(|value| value != 0);
-        // SAFETY: with no buffer it gives a length, or fails if there is no transform.
-        if unsafe { (self.api().H5Pget_data_transform)(self.list, null_mut(), 0) } >= 0 {
+        if self.has_transform() {
             Err(Reason::Transform)
         } else if is_set(c"filter_cb") {
             Err(Reason::FilterCallback)

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ptr::null;
 
+use h5jet_loader::Version;
+
 use super::abi::{self, Class, Hid, Status};
 use super::api::Api;
 use super::{Host, Library};
@@ -55,15 +57,30 @@ pub fn discover(library: &'static Library) -> Result<Host, Unsupported> {
     {
         return Err(decline(format!("{version} {objection}")));
     }
-    let api = Api::find(library, version.major()).map_err(lacks)?;
+    let api = Api::find(library, version).map_err(lacks)?;
     // SAFETY: this version has our layout, and native fills in every callback that `Class` gives a function type.
-    Ok(Host::new(library, api, unsafe { native.cast::<Class>().read() }, version))
+    Ok(Host::new(library, api, Some(unsafe { native.cast::<Class>().read() }), version))
+}
+
+/// Looks up the functions of an HDF5 that we [wrap](Version::is_wrapped), without calling any. The error is what to
+/// tell the user.
+pub fn discover_wrapped(library: &'static Library, version: Version) -> Result<Host, String> {
+    // Such a build puts a header before each block, so a hook could not free or replace a chunk's buffer.
+    if library.exported("H5MM_sanity_check_all").is_some() {
+        return Err(format!("{version} was built to check its memory"));
+    }
+    let api = Api::find(library, version).map_err(|missing| format!("{version} lacks {missing}"))?;
+    if api.H5Z_find.is_none() || api.internals.is_none() {
+        return Err(format!("{version} hides its filters"));
+    }
+    Ok(Host::new(library, api, None, version))
 }
 
 impl Unsupported {
     /// Makes a supported host run as native.
     pub fn instead_of(host: Host, message: String) -> Unsupported {
-        Unsupported { message, native: std::ptr::from_ref(Box::leak(Box::new(host.native))).cast() }
+        let native = host.native.map_or(null(), |class| std::ptr::from_ref(Box::leak(Box::new(class))).cast());
+        Unsupported { message, native }
     }
 
     /// Whether the native connector was found, so that the program can still open files.

@@ -23,6 +23,9 @@ pub enum Medium {
 impl Call {
     /// The file of an object whose type of id is `kind`. The handle is valid for as long as the object is open.
     pub fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
+        if self.host.native.is_none() {
+            return self.header(object).map(|header| Handle(header.file as usize)).ok_or(Failed);
+        }
         let mut file = null_mut();
         // SAFETY: the handle is open, and of this type.
         ok(unsafe { (self.api().H5VL_native_get_file_struct)(object.object(), kind, &mut file) })?;
@@ -103,6 +106,9 @@ impl Call {
 
     /// The name by which a dataset's file was opened, or an empty string if HDF5 cannot give it.
     pub fn file_name(&self, dataset: Handle) -> String {
+        if self.host.native.is_none() {
+            return self.name_by_id(dataset, true);
+        }
         read_name(|buffer, len| {
             let words = [abi::ID_DATASET as usize, buffer.len(), word(buffer), word(len)];
             // SAFETY: these are the fields of the operation's argument, the first on a little-endian machine.

@@ -6,6 +6,7 @@ use std::ptr::null;
 use super::Call;
 use super::abi::{self, FilterClass};
 use super::foreign::Function;
+use super::hook_slots::real_function;
 
 /// A copy of a filter's class. The program can register another under the same id at any time.
 pub struct Registered {
@@ -47,7 +48,7 @@ impl Call {
     /// The address of a registered filter's function, or none if this HDF5 does not show it.
     pub fn filter_function(&self, id: u32) -> Option<usize> {
         // SAFETY: the class is in HDF5's table.
-        self.filter_class(id).map(|class| unsafe { (*class).function })
+        self.filter_class(id).map(|class| real_function(unsafe { (*class).function }))
     }
 
     /// Has HDF5 use this library's copy of the FZ filter, in place of any other such as the stand-alone plugin's.
@@ -72,7 +73,7 @@ impl Call {
         unsafe {
             let features = if (*class).version >= abi::FILTER_CLASS_WITH_FEATURES { (*class).features } else { 0 };
             Some(Registered {
-                function: std::mem::transmute::<usize, Option<Function>>((*class).function)?,
+                function: std::mem::transmute::<usize, Option<Function>>(real_function((*class).function))?,
                 name: text((*class).name).unwrap_or_default(),
                 encodes: (*class).encodes != 0,
                 declares_safety: features & abi::FILTER_THREAD_SAFE != 0 && features & abi::FILTER_MAKES_NO_CALLS != 0,

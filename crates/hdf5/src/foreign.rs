@@ -12,7 +12,8 @@ use h5jet_core::codec::{Error, FilterSpec, ForeignFunction, id};
 use h5jet_core::memory::{Buffer, OutOfMemory, zeros};
 
 /// HDF5's `H5Z_func_t`: flags, the parameters' count and values, the data's length, and its buffer's size and address.
-pub type Function = unsafe extern "C" fn(c_uint, usize, *const c_uint, usize, *mut usize, *mut *mut c_void) -> usize;
+pub type Function =
+    unsafe extern "C-unwind" fn(c_uint, usize, *const c_uint, usize, *mut usize, *mut *mut c_void) -> usize;
 
 const REVERSE: c_uint = 0x100;
 /// The spare bytes after a filter's input. Some filters read a little past the end, which `malloc` would usually have

@@ -14,8 +14,8 @@ use super::api::Api;
 pub struct Host {
     pub library: &'static Library,
     pub(crate) api: Api,
-    /// The native connector's callbacks.
-    pub native: Class,
+    /// The native connector's callbacks; none for an HDF5 that we [wrap](Version::is_wrapped).
+    pub native: Option<Class>,
     pub version: Version,
     /// Whether direct chunk I/O is known to be safe. For an HDF5 newer than any tested, this is unset until
     /// [`Call::prove_guards`](crate::Call::prove_guards) has run.
@@ -36,9 +36,23 @@ pub(crate) struct SessionCache {
 pub(crate) type TypePair = [(Number, bool); 2];
 
 impl Host {
-    pub(crate) fn new(library: &'static Library, api: Api, native: Class, version: Version) -> Host {
+    pub(crate) fn new(library: &'static Library, api: Api, native: Option<Class>, version: Version) -> Host {
         let guards_hold = if version.is_tested() { Ok(()).into() } else { OnceLock::new() };
         Host { library, api, native, version, guards_hold, session_cache: Mutex::default() }
+    }
+
+    /// Whether our functions may stand in this HDF5's table of filters.
+    pub(crate) fn takes_hooks(&self) -> bool {
+        self.guards_hold() && self.api.H5Z_find.is_some()
+    }
+
+    /// The address of the header of the object that HDF5 is working on, or zero if this HDF5 does not show it.
+    ///
+    /// # Safety
+    /// HDF5 must be calling a filter on this thread, in a call that the program made on it.
+    pub(crate) unsafe fn current_owner(&self) -> u64 {
+        // SAFETY: the caller's promise.
+        self.api.internals.as_ref().map_or(0, |internals| unsafe { (internals.H5CX_get_tag)() })
     }
 
     pub(crate) fn guards_hold(&self) -> bool {

@@ -17,7 +17,7 @@ type MpiHandle = usize;
 struct MpiStatus([c_int; 16]);
 
 /// The address of the definition of `name` that HDF5's own calls reach.
-fn find(library: &Library, name: &str) -> Option<usize> {
+pub(crate) fn find(library: &Library, name: &str) -> Option<usize> {
     // SAFETY: the name ends in NUL.
     let global = CString::new(name).map(|name| unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize);
     global.ok().filter(|at| *at != 0).or_else(|| library.exported(name))
@@ -84,6 +84,12 @@ pub struct Mpi {
     source_at: usize,
 }
 
+/// Whether an MPI's description of itself is that of MPICH, or of one that keeps MPICH's ABI: Cray's says "CRAY MPICH".
+fn is_of_mpich_family(description: &str) -> bool {
+    let first_line = description.trim_start().lines().next().unwrap_or_default().to_ascii_lowercase();
+    ["mpich", "mvapich", "intel(r) mpi"].iter().any(|name| first_line.contains(name))
+}
+
 impl Mpi {
     /// Finds the MPI that `library` uses. If we do not know its ABI, the error is that MPI's name for itself.
     pub fn find(library: &Library) -> Result<Mpi, String> {
@@ -107,7 +113,7 @@ impl Mpi {
                 let byte =
                     unsafe { once!(library, MPI_Type_f2c(1 => c_int) -> MpiHandle) }.filter(|byte| *byte != 0)?;
                 Mpi { functions, byte, any_source: -1, source_at: 0 }
-            } else if name.starts_with("MPICH") {
+            } else if is_of_mpich_family(&text) {
                 Mpi { functions, byte: 0x4c00_010d, any_source: -2, source_at: 2 }
             } else {
                 return None;

@@ -22,20 +22,34 @@ pub type Token = [u64; 2];
 /// arguments.
 type SwapMode = unsafe extern "C" fn(Object, *mut c_int, *mut bool);
 
+/// How an HDF5 is kept from reading a file's metadata collectively.
+#[derive(Clone, Copy)]
+enum Switch {
+    Swap(SwapMode),
+    /// `H5F_coll_md_read` and `H5F_set_coll_md_read`, which older HDF5s have in its place.
+    GetAndSet(unsafe extern "C" fn(Object) -> c_int, unsafe extern "C" fn(Object, c_int)),
+}
+
 /// A guard that makes this rank read a file's metadata by itself. The program may have asked for such reads to be
 /// collective, and the other ranks are not making the queries that we are.
 #[derive(Default)]
 pub struct IndependentMetadata<'c> {
-    swap: Option<(SwapMode, Handle)>,
+    swap: Option<(Switch, Handle)>,
     flags: (c_int, bool),
     call: std::marker::PhantomData<&'c Call>,
 }
 
 impl IndependentMetadata<'_> {
     fn swap(&mut self) {
-        if let Some((swap, file)) = self.swap {
-            // SAFETY: the file is open, and we are inside a call.
-            unsafe { swap(file.object(), &mut self.flags.0, &mut self.flags.1) };
+        // SAFETY: the file is open, and we are inside a call.
+        unsafe {
+            match self.swap {
+                Some((Switch::Swap(swap), file)) => swap(file.object(), &mut self.flags.0, &mut self.flags.1),
+                Some((Switch::GetAndSet(get, set), file)) => {
+                    set(file.object(), std::mem::replace(&mut self.flags.0, get(file.object())))
+                }
+                None => {}
+            }
         }
     }
 }
@@ -55,8 +69,20 @@ impl Call {
 
     fn independent_metadata_in(&self, file: Option<Handle>) -> Option<IndependentMetadata<'_>> {
         let swap = match file.filter(|file| self.driver_has(*file, abi::DRIVER_MPI)) {
-            // SAFETY: that has been its signature since 1.14.0.
-            Some(file) => Some((unsafe { self.host.library.function("H5F_set_coll_metadata_reads") }.ok()?, file)),
+            Some(file) => {
+                let library = self.host.library;
+                // SAFETY: these have been their signatures for as long as HDF5 has had them.
+                let switch = unsafe {
+                    match library.function("H5F_set_coll_metadata_reads") {
+                        Ok(swap) => Switch::Swap(swap),
+                        Err(_) => Switch::GetAndSet(
+                            library.function("H5F_coll_md_read").ok()?,
+                            library.function("H5F_set_coll_md_read").ok()?,
+                        ),
+                    }
+                };
+                Some((switch, file))
+            }
             None => None,
         };
         let mut independent =

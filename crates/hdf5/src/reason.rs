@@ -1,6 +1,6 @@
-//! Why a read or write was left to HDF5.
+//! Why a read or write was left to HDF5, with our filters or without.
 
-/// A reason to forward a call. [`Reason::key`] gives each one's wording in the report.
+/// A reason to leave the direct route. [`Reason::key`] gives each one's wording in the report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Disabled,
@@ -9,8 +9,8 @@ pub enum Reason {
     NoFilters,
     UnknownFilter,
     SerialFilter,
-    PartOfLossyChunk,
-    LossyInCache,
+    Lossy,
+    BloscVariables,
     MissingFilter,
     UnfilteredEdges,
     ChunkTooLarge,
@@ -39,11 +39,22 @@ pub enum Reason {
     ShuttingDown,
     ShortOfMemory,
     UntestedHdf5,
+    OldHdf5,
     QueryFailed,
 }
 
 impl Reason {
-    /// The key under `forwarded_because`. Programs rely on these: never reword one.
+    /// Whether a call that is left to HDF5 for this reason may take the hooked route.
+    pub fn allows_hooks(self) -> bool {
+        use Reason::*;
+        let has_nothing_to_filter = matches!(self, NotChunked | NoFilters | EmptySelection | Sparse);
+        let will_fail = matches!(self, MissingFilter | ReadOnly | InvalidCall | QueryFailed);
+        let is_not_ours =
+            matches!(self, Disabled | OpenNatively | ShuttingDown | ShortOfMemory | UntestedHdf5 | ChunkTooLarge);
+        !(has_nothing_to_filter || will_fail || is_not_ours)
+    }
+
+    /// The key under `forwarded_because` and `hooked_because`. Programs rely on these: never reword one.
     pub fn key(self) -> &'static str {
         match self {
             Self::Disabled => "disabled",
@@ -52,8 +63,8 @@ impl Reason {
             Self::NoFilters => "no filters",
             Self::UnknownFilter => "unknown filter, run on the calling thread",
             Self::SerialFilter => "filter needs the calling thread",
-            Self::PartOfLossyChunk => "writes part of a lossy chunk",
-            Self::LossyInCache => "lossy chunks in HDF5's cache",
+            Self::Lossy => "lossy filter",
+            Self::BloscVariables => "Blosc's variables are set",
             Self::MissingFilter => "missing filter",
             Self::UnfilteredEdges => "unfiltered edge chunks",
             Self::ChunkTooLarge => "chunk too large",
@@ -82,6 +93,7 @@ impl Reason {
             Self::ShuttingDown => "HDF5 is shutting down",
             Self::ShortOfMemory => "short of memory",
             Self::UntestedHdf5 => "untested HDF5",
+            Self::OldHdf5 => "HDF5 before 1.14",
             Self::QueryFailed => "an HDF5 query failed",
         }
     }

@@ -4,11 +4,14 @@
 //! buffer safely, as the size of every copy comes from HDF5's own account of the call.
 
 use h5jet_core::Direction;
-use h5jet_core::grid::{Copier, Grid, Lent, Loan, Mapping, Nest, Piece, volume};
+use h5jet_core::grid::{Copier, Dims, Grid, Lent, Loan, Mapping, Nest, Piece, Selection, volume};
 use h5jet_core::meter::Tracer;
 
 use super::abi::{self, Hid};
 use super::{Call, Handle, Reason, Target, TypeCache};
+
+/// The most bytes that an irregular selection's list may take, where it only tells which chunks are coming.
+const MAX_LISTED: usize = 4 << 20;
 
 /// The arguments of the program's read or write, for one dataset.
 pub struct Request {
@@ -19,6 +22,14 @@ pub struct Request {
     pub(crate) file_space: Hid,
     pub(crate) buffer: *mut u8,
     loan: Option<Loan>,
+}
+
+/// What a request selects in its dataset. It must not be used once the program's call has returned.
+#[derive(Clone, Copy)]
+pub struct FileSelection {
+    pub dataset: Handle,
+    pub direction: Direction,
+    pub(crate) space: Hid,
 }
 
 impl Request {
@@ -40,6 +51,11 @@ impl Request {
     #[inline]
     pub fn direction(&self) -> Direction {
         self.direction
+    }
+
+    #[inline]
+    pub fn file_selection(&self) -> FileSelection {
+        FileSelection { dataset: self.dataset, direction: self.direction, space: self.file_space }
     }
 
     #[inline]
@@ -135,6 +151,33 @@ impl Call {
         }
         // SAFETY: the mapping is from the request's own ids, and `selections` refuses to read into an element twice.
         Ok(unsafe { request.lend(Mapping { grid: target.grid, selection, layout, copier }, target.tracer) })
+    }
+
+    /// The elements that a request selects in a dataset with this grid.
+    pub(crate) fn in_dataset(&self, selection: FileSelection, grid: &Grid) -> Result<Selection, Reason> {
+        let (extent, _) = self.extents(selection.dataset)?;
+        if extent.len() != grid.chunk.len() {
+            return Err(Reason::InvalidCall);
+        }
+        let target = Target { grid: grid.clone(), extent: &extent, tracer: Tracer(None), limit: MAX_LISTED };
+        self.file_side(selection.space, &target)
+    }
+
+    /// The extent of a request's dataset, the corners of what the request selects there, and whether it selects all that
+    /// lies between them.
+    pub fn corners(&self, selection: FileSelection) -> Option<(Dims, [Dims; 2], bool)> {
+        let (extent, _) = self.extents(selection.dataset).ok()?;
+        if selection.space == abi::SPACE_ALL {
+            let last = extent.iter().map(|len| len.checked_sub(1)).collect::<Option<_>>()?;
+            return Some((extent.clone(), [Dims::from_elem(0, extent.len()), last], true));
+        }
+        let elements = self.selected_count(selection.space).filter(|count| *count > 0)?;
+        let rank = self.extents_of(selection.space).ok()?.0.len();
+        let (first, last) = self.bounds(selection.space, rank).ok()?;
+        let is_within = rank == extent.len() && last.iter().zip(&extent).all(|(x, len)| x < len);
+        let lengths: Dims =
+            first.iter().zip(&last).map(|(first, last)| last.wrapping_sub(*first).wrapping_add(1)).collect();
+        is_within.then(|| (extent, [first, last], volume(&lengths) == Some(elements)))
     }
 
     /// Finds a request's place in its chunk, and lends its buffer to this thread. Returns none unless the request is a

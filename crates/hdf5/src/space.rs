@@ -70,6 +70,19 @@ impl Call {
         if layout.elements() == selection.elements() { Ok((selection, layout)) } else { Err(Reason::InvalidCall) }
     }
 
+    /// Interprets a call's dataspace in the file alone.
+    pub(crate) fn file_side(&self, file: Hid, target: &Target) -> Result<Selection, Reason> {
+        match file {
+            abi::SPACE_ALL => {
+                let whole =
+                    Selected { id: file, extent: target.extent.clone(), form: all(target.extent)?, moved: false };
+                self.in_file(&whole, target)
+            }
+            abi::SPACE_IN_LIST => Err(Reason::Selection),
+            _ => self.in_file(&self.selected(file, target.limit)?, target),
+        }
+    }
+
     /// The number of elements that are selected in `space`, or none if that id is not a dataspace.
     pub fn selected_count(&self, space: Hid) -> Option<u64> {
         // SAFETY: it accepts any id.
@@ -181,7 +194,7 @@ impl Call {
         Ok((SelectionForm::Slab(axes), start[..rank] != first[..]))
     }
 
-    fn bounds(&self, id: Hid, rank: usize) -> Result<(Dims, Dims), Failed> {
+    pub(crate) fn bounds(&self, id: Hid, rank: usize) -> Result<(Dims, Dims), Failed> {
         let (mut first, mut last) = ([0; MAX_RANK], [0; MAX_RANK]);
         // SAFETY: no dataspace has more dimensions.
         ok(unsafe { (self.api().H5Sget_select_bounds)(id, first.as_mut_ptr(), last.as_mut_ptr()) })?;

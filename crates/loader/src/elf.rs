@@ -9,10 +9,10 @@ use std::path::Path;
 use memchr::memmem;
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{NativeEndian, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
+use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
 
 /// The words that every HDF5 has in its writable data, followed by its version.
-pub const VERSION_MARK: &[u8] = b"HDF5 library version: ";
+const VERSION_MARK: &[u8] = b"HDF5 library version: ";
 
 /// An ELF file, mapped into memory.
 pub struct Image(Mmap);
@@ -53,17 +53,35 @@ impl Image {
         Some(Path::new(OsStr::from_bytes(name)))
     }
 
-    /// The parts of the file that are loaded into memory.
-    pub fn segments(&self) -> Vec<&[u8]> {
-        self.parsed().map(|elf| elf.segments().filter_map(|segment| segment.data().ok()).collect()).unwrap_or_default()
-    }
-
-    /// Whether the file holds an HDF5, whatever became of its symbols.
-    pub fn has_hdf5_data(&self) -> bool {
-        let headers = self.parsed().map(|elf| elf.elf_program_headers()).unwrap_or_default();
+    /// The version of the HDF5 that the file holds, whatever became of its symbols.
+    pub fn hdf5_version(&self) -> Option<[u32; 3]> {
+        let parse = |text: &[u8]| {
+            let mut numbers =
+                text.split(|byte| !byte.is_ascii_digit()).map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+            Some([numbers.next()??, numbers.next()??, numbers.next()??])
+        };
+        let headers = self.parsed()?.elf_program_headers();
         let writable = headers.iter().filter(|header| header.p_flags(NativeEndian).contains(object::elf::PF_W));
         let mut contents = writable.filter_map(|header| header.data(NativeEndian, &self.0[..]).ok());
-        contents.any(|bytes| memmem::find(bytes, VERSION_MARK).is_some())
+        contents.find_map(|bytes| {
+            memmem::find_iter(bytes, VERSION_MARK).find_map(|at| parse(&bytes[at + VERSION_MARK.len()..]))
+        })
+    }
+
+    /// The address of an exported function's value in the table of dynamic symbols, and that value.
+    pub fn export(&self, name: &str) -> Option<(u64, u64)> {
+        /// The size of an `Elf64_Sym`, and the offset of its value.
+        const ENTRY: (u64, u64) = (24, 8);
+        let elf = self.parsed()?;
+        let table = elf.section_by_name(".dynsym")?.address();
+        let symbol = elf.dynamic_symbols().find(|symbol| symbol.is_definition() && symbol.name() == Ok(name))?;
+        Some((table + symbol.index().0 as u64 * ENTRY.0 + ENTRY.1, symbol.address()))
+    }
+
+    /// Whether the file imports anything with a `wanted` name. This is much quicker than listing its imports.
+    pub fn uses(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        let uses = |elf: ElfFile64<_>| elf.dynamic_symbols().any(|s| s.is_undefined() && s.name().is_ok_and(&wanted));
+        self.parsed().is_some_and(uses)
     }
 
     /// Whether HDF5's functions have a prefix here, as in ITK and VTK. Their names are in error messages too, so this

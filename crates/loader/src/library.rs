@@ -118,6 +118,39 @@ impl Library {
         self.image().map(|image| image.hdf5_symbols()).unwrap_or_default()
     }
 
+    /// Has every call to these exported functions reach their wrappers instead, and returns whether it could.
+    ///
+    /// A function's entry in the library's table of symbols is changed, which all later lookups read. Then the imports
+    /// that were already bound to the function are pointed at the wrapper.
+    ///
+    /// # Safety
+    /// Each wrapper must be able to stand for its function, and no other thread may be loading or unloading a library.
+    pub unsafe fn wrap(&self, wrappers: &[(&str, usize)]) -> bool {
+        let Some(image) = self.image() else { return false };
+        let mut replaced = HashMap::new();
+        for (name, wrapper) in wrappers {
+            let Some((place, real)) = image.export(name) else { return false };
+            // SAFETY: the place is that of the symbol's value, and the caller answers for the wrapper.
+            if !unsafe { self.module.write_word(place, wrapper.wrapping_sub(self.module.bias)) } {
+                return false;
+            }
+            replaced.insert(self.module.bias.wrapping_add(real as usize), *wrapper);
+        }
+        let is_wrapped = |name: &str| wrappers.iter().any(|(wrapped, _)| *wrapped == name);
+        for module in Module::all() {
+            // SAFETY: the caller's promise, and each import is the module's own.
+            unsafe {
+                let image = module.image().filter(|image| image.uses(is_wrapped));
+                for import in image.and_then(|image| image.imports(is_wrapped)).unwrap_or_default() {
+                    if let Some(wrapper) = replaced.get(&module.slot(&import).read()) {
+                        module.overwrite(&import, *wrapper);
+                    }
+                }
+            }
+        }
+        true
+    }
+
     /// Looks up one of the library's own functions. If the function is missing, the error is its name.
     ///
     /// # Safety
@@ -175,13 +208,19 @@ impl Version {
         self.0 < [2, 4, 0]
     }
 
-    /// What to tell the user, if we cannot serve this HDF5.
+    /// Whether this HDF5 has no connectors that we can use, and is reached through wrappers around its reads and writes.
+    pub fn is_wrapped(self) -> bool {
+        matches!(self.0, [1, 10, (3..)] | [1, 12, _])
+    }
+
+    /// What to tell the user, if this HDF5 cannot have the connector.
     pub fn objection(self) -> Option<&'static str> {
         match self.0 {
             [1, 14, _] | [2, ..] => None,
-            [(3..), ..] => Some("is not supported (1.14.0 to 2.x are); look for a newer h5jet"),
+            _ if self.is_wrapped() => Some("is accelerated only as a shared library, under `h5jet run` or `h5jet env`"),
+            [(3..), ..] => Some("is not supported (1.10.3 to 2.x are); look for a newer h5jet"),
             _ => Some(
-                "is not supported (1.14.0 to 2.x are); build the program with a newer HDF5, or take h5py and netCDF4 \
+                "is not supported (1.10.3 to 2.x are); build the program with a newer HDF5, or take h5py and netCDF4 \
                  from pip or conda-forge",
             ),
         }

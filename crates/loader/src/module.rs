@@ -72,6 +72,20 @@ impl Module {
         self.segments.iter().any(|(range, flags)| flags & libc::PF_X != 0 && range.contains(&address))
     }
 
+    /// The version of the HDF5 in the module, as its file states it. Asking HDF5 would start it.
+    ///
+    /// # Safety
+    /// The module must stay loaded during this call.
+    pub unsafe fn hdf5_version(&self) -> Option<[u32; 3]> {
+        // SAFETY: the caller's promise.
+        unsafe { self.image() }?.hdf5_version()
+    }
+
+    /// An address within the module.
+    pub fn start(&self) -> usize {
+        self.segments.first().map_or(self.bias, |(range, _)| range.start)
+    }
+
     /// Whether the module's file name begins with `prefix`.
     pub fn is_named(&self, prefix: &str) -> bool {
         self.path().file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
@@ -125,18 +139,32 @@ impl Module {
     /// # Safety
     /// `import` must be this module's, and `value` a function that can stand for it.
     pub unsafe fn overwrite(&self, import: &Import, value: usize) -> bool {
-        let slot = self.slot(import);
+        // SAFETY: the caller's promise.
+        unsafe { self.write_word(import.slot, value) }
+    }
+
+    /// Writes a word at an address of the module's file, whatever the protection of its page. Returns false if that
+    /// protection could not be changed, or changed back.
+    ///
+    /// # Safety
+    /// The word must be aligned and in the module, and nothing may rely on its old value.
+    pub(crate) unsafe fn write_word(&self, address: u64, value: usize) -> bool {
+        let place = self.bias.wrapping_add(address as usize);
         let page = h5jet_guest::page_size();
-        let start = slot as usize / page * page;
-        let is_read_only = (self.relro.start / page * page..self.relro.end / page * page).contains(&start);
-        // SAFETY: the caller's promise. The page ends as the linker left it, and can be read throughout.
+        let start = place / page * page;
+        let is_relro = (self.relro.start / page * page..self.relro.end / page * page).contains(&start);
+        let flags =
+            self.segments.iter().find(|(range, _)| range.contains(&place)).map_or(libc::PF_W, |(_, flags)| *flags);
+        let is_read_only = is_relro || flags & libc::PF_W == 0;
+        let usual = libc::PROT_READ | if flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
+        // SAFETY: the caller's promise. The page ends as the linker left it, and can be used as before throughout.
         unsafe {
             let allow = |access| !is_read_only || libc::mprotect(start as _, page, access) == 0;
-            if !allow(libc::PROT_READ | libc::PROT_WRITE) {
+            if !allow(usual | libc::PROT_WRITE) {
                 return false;
             }
-            AtomicUsize::from_ptr(slot).store(value, Release);
-            allow(libc::PROT_READ)
+            AtomicUsize::from_ptr(place as _).store(value, Release);
+            allow(usual)
         }
     }
 }

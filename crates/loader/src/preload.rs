@@ -55,7 +55,7 @@ impl Module {
         // SAFETY: the caller's promise, and each import is the module's own.
         unsafe {
             let imports = match self.image() {
-                Some(image) if self.is_named("libhdf5") || image.has_hdf5_data() => {
+                Some(image) if self.is_named("libhdf5") || image.hdf5_version().is_some() => {
                     image.imports(|name| name == "getenv")
                 }
                 _ => None,

@@ -56,20 +56,12 @@ pub fn run(task: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl LocalTasks for Forecast {
-    fn work(&mut self) -> bool {
-        Forecast::work(self)
-    }
-
     fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
         Forecast::lend(self, pack)
     }
 
-    fn redeem(&mut self, ticket: u64, result: Option<&[u8]>) {
+    fn redeem(&mut self, ticket: u64, result: &[u8]) {
         Forecast::redeem(self, ticket, result);
-    }
-
-    fn is_done(&mut self) -> bool {
-        Forecast::is_done(self)
     }
 }
 

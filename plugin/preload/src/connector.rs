@@ -28,6 +28,14 @@ pub fn redirect(address: usize, getenv: Getenv) {
     }
 }
 
+/// Has the connector wrap each HDF5 1.10 and 1.12 that the program is linked to.
+pub fn wrap_loaded() {
+    if let Some(at) = function(c"h5jet_vol_wrap_loaded") {
+        // SAFETY: the function has this signature, and the program has not begun.
+        unsafe { transmute::<NonNull<c_void>, unsafe extern "C" fn()>(at)() }
+    }
+}
+
 fn function(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: the handle is never closed, and the name ends in NUL.
     NonNull::new(unsafe { libc::dlsym(handle()?.as_ptr(), name.as_ptr()) })

@@ -1,5 +1,7 @@
 //! Switches h5jet on from `LD_PRELOAD`, by answering HDF5 when it reads `HDF5_VOL_CONNECTOR`.
 //!
+//! HDF5 1.10 and 1.12 can have no connector, and get wrappers as they are loaded.
+//!
 //! A real variable would also reach copies of HDF5 that cannot load us, and would need our folder on the plugin path.
 //! This library is in every process of a job, so it needs only libc, and allocates nothing until an HDF5 appears.
 
@@ -26,6 +28,10 @@ static AT_START: extern "C" fn() = {
     extern "C" fn at_start() {
         keeping_errors(environment::find_next_getenv);
         HAS_STARTED.store(true, Relaxed);
+        // An HDF5 from before 1.14 must be wrapped before its first read or write. Later ones have ".so.3" in their names.
+        if any_hdf5(&|name, _| !name.windows(5).any(|part| part == b".so.3")) && environment::allows_h5jet() {
+            keeping_errors(connector::wrap_loaded);
+        }
     }
     at_start
 };
@@ -115,23 +121,31 @@ fn keeping_errors<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Whether the code at `address` is in a file named `libhdf5*`. `dladdr` would search all of that file's symbols.
-fn is_named_hdf5(mut address: usize) -> bool {
-    unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, address: *mut c_void) -> c_int {
+fn is_named_hdf5(address: usize) -> bool {
+    any_hdf5(&|_, module| {
+        let holds = |header: &libc::Elf64_Phdr| {
+            let offset = (address as u64).wrapping_sub(module.dlpi_addr).wrapping_sub(header.p_vaddr);
+            header.p_type == libc::PT_LOAD && offset < header.p_memsz
+        };
+        // SAFETY: the linker has described that many headers.
+        unsafe { std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()) }.iter().any(holds)
+    })
+}
+
+/// A test of a module, which is given its file's name too.
+type ModuleTest<'a> = &'a dyn Fn(&[u8], &libc::dl_phdr_info) -> bool;
+
+/// Whether any module whose file is named `libhdf5*` passes a test.
+fn any_hdf5(mut test: ModuleTest) -> bool {
+    unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, test: *mut c_void) -> c_int {
         // SAFETY: the linker describes a module, and passes on our own pointer.
         unsafe {
-            let (module, address) = (&*module, *address.cast::<usize>() as u64);
-            let holds = |header: &libc::Elf64_Phdr| {
-                let offset = address.wrapping_sub(module.dlpi_addr).wrapping_sub(header.p_vaddr);
-                header.p_type == libc::PT_LOAD && offset < header.p_memsz
-            };
-            let headers = std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into());
-            if module.dlpi_name.is_null() || !headers.iter().any(holds) {
-                return 0;
-            }
-            let name = CStr::from_ptr(module.dlpi_name).to_bytes().rsplit(|byte| *byte == b'/').next();
-            name.is_some_and(|name| name.starts_with(b"libhdf5")).into()
+            let (module, test) = (&*module, *test.cast::<ModuleTest>());
+            let path = module.dlpi_name.as_ref().map_or(&[][..], |path| CStr::from_ptr(path).to_bytes());
+            let name = path.rsplit(|byte| *byte == b'/').next();
+            name.is_some_and(|name| name.starts_with(b"libhdf5") && test(name, module)).into()
         }
     }
     // SAFETY: `visit` uses the pointer only during the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut address).cast()) != 0 }
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut test).cast()) != 0 }
 }

@@ -56,6 +56,16 @@ pub unsafe extern "C" fn h5jet_vol_redirect(library: usize, getenv: usize) {
     unsafe { h5jet::vol::redirect(library, getenv) }
 }
 
+/// Wraps each HDF5 1.10 and 1.12 that is loaded, for the preloaded library.
+///
+/// # Safety
+/// As for [`h5jet::vol::wrap_loaded`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn h5jet_vol_wrap_loaded() {
+    // SAFETY: the caller's promise.
+    unsafe { h5jet::vol::wrap_loaded() }
+}
+
 /// An `H5Z_class2_t` with no name or functions, for netCDF's Zarr code. Such a filter has no Zarr codec, so netCDF
 /// drops it when the search for plugins ends.
 #[repr(C)]

@@ -6,15 +6,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use h5jet_core::engine::Engine;
 use h5jet_hdf5::abi::{self, Hid};
 use h5jet_hdf5::{FileNumber, Handle, Mpi, Token};
-use h5jet_offload::cluster::{Link, Load, Words, share};
+use h5jet_offload::cluster::{Link, Load, Sharing, Words};
 
-use super::call::Collective;
+use super::call::{Agreed, Collective, FileRanks};
 use super::merge::{Finishing, Merger};
 use super::messages::{Intent, WriteOutcome};
 use crate::policy::hdf5::Parallel;
+use crate::policy::hooked::HostHooks;
 use crate::policy::parts::{CloseStage, Files, Session};
 use crate::policy::{Failure, Hdf5};
 use crate::runtime::Runtime;
@@ -24,17 +24,12 @@ use crate::runtime::settings::Ranks;
 /// rank.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The ranks that share one of the program's file handles.
-struct FileRanks {
-    file: Handle,
-    number: FileNumber,
-    link: Link,
-    merger: Merger,
-}
-
 /// The part of a connector's state that the ranks keep in step.
 pub struct Collectives {
     runtime: &'static Runtime,
+    hooks: HostHooks,
+    /// Whether this rank can help others while HDF5 waits for them, once that has been needed.
+    can_share: Option<bool>,
     /// The MPI library, once it has been needed: none if we do not know that library.
     mpi: Option<Option<Mpi>>,
     /// The ranks of each file, oldest file first, which is the same order on every rank.
@@ -57,8 +52,7 @@ impl Cached {
 pub struct RankSummary {
     /// Why HDF5 would refuse the call.
     pub objection: Option<&'static str>,
-    /// Whether the forecast has every chunk that the call will touch.
-    pub is_known: bool,
+
     /// The size of the call's largest chunk, if all the call's filters have our hooks.
     pub chunk_bytes: Option<usize>,
 }
@@ -67,8 +61,15 @@ pub struct RankSummary {
 pub type Damage = Vec<(FileNumber, Failure)>;
 
 impl Collectives {
-    pub fn new(runtime: &'static Runtime) -> Collectives {
-        Collectives { runtime, mpi: None, files: Vec::new(), cached: Cached::default() }
+    pub fn new(hooks: HostHooks) -> Collectives {
+        Collectives {
+            runtime: hooks.runtime,
+            hooks,
+            can_share: None,
+            mpi: None,
+            files: Vec::new(),
+            cached: Cached::default(),
+        }
     }
 
     /// Whether the ranks are to work together.
@@ -102,7 +103,8 @@ impl Collectives {
         *self.mpi.get_or_insert_with(|| match hdf5.mpi() {
             Ok(mpi) => Some(mpi),
             Err(name) => {
-                let notice = format!("H5JET_RANKS=all needs MPICH or Open MPI, and this is {name}");
+                let notice =
+                    format!("H5JET_RANKS=all needs Open MPI or an MPI of the MPICH family, and this is {name}");
                 self.runtime.report.notice(&format!("{notice}: ranks help on their own node only"));
                 None
             }
@@ -127,7 +129,7 @@ impl Collectives {
             let is_new = files.to(number).any(|file| file.is_new);
             let old_size = if is_new { 0 } else { hdf5.file_size(file).unwrap_or(0) };
             let link = Link::new(hdf5.connect_ranks(mpi, file)?);
-            self.files.push(FileRanks { file, number, link, merger: Merger::new(self.runtime, old_size) });
+            self.files.push(FileRanks { file, number, link, merger: Merger::new(self.hooks, old_size) });
         }
         Ok(self.files.iter().position(|ranks| ranks.file == file))
     }
@@ -145,36 +147,35 @@ impl Collectives {
     ) -> Result<(), Failure> {
         let Some(position) = self.join(hdf5, files, session, dataset)? else { return Ok(()) };
         let FileRanks { file, number, link, merger } = &mut self.files[position];
-        let forecast = &mut call.write.forecast;
+        let forecast = &mut call.call.forecast;
         let all = link.gather_all(Intent {
             objects: summary.objection.is_some(),
-            partial_chunks: if summary.is_known { Merger::partial_chunks(forecast) } else { None },
+            partial_chunks: if call.call.is_known { Merger::partial_chunks(forecast) } else { None },
             node: self.runtime.helpers.node().unwrap_or(2 * link.rank() as u64),
             portable_chunks: forecast.portable_count(),
+            can_share: *self.can_share.get_or_insert_with(|| hdf5.share_waits()),
         })?;
         if let Some(rank) = all.iter().position(|intent| intent.objects) {
             return Err(summary.objection.map_or(Failure::InvalidWriteOnRank(rank), Failure::InvalidWrite));
         }
         let all_may_defer = all.iter().all(|intent| intent.partial_chunks.is_some());
         if all_may_defer && all.iter().any(|intent| intent.partial_chunks != Some(0)) {
-            let written = (&call.datasets[..], forecast.writes());
+            let written = (&call.datasets[..], forecast.parts());
             let may_be_cached = |token: &Token| self.cached.has(*number, token);
-            call.write.stores_uncompressed = merger.merge(hdf5, *file, link, written, may_be_cached)?;
+            if merger.merge(hdf5, *file, link, written, may_be_cached)? {
+                forecast.store_uncompressed();
+            }
         }
         let loads: Vec<_> =
             all.iter().map(|intent| Load { node: intent.node, tasks: intent.portable_chunks }).collect();
-        let is_uneven = Load::is_uneven(&loads);
-        if is_uneven || call.write.stores_uncompressed {
-            forecast.begin_all();
-        }
-        if is_uneven {
-            share(link, &loads, forecast, h5jet_offload::task::run)?;
-        }
-        call.agreed_file = Some(*file);
+        let is_shared = all.iter().all(|intent| intent.can_share) && Load::is_uneven(&loads);
+        let sharing = is_shared.then(|| Sharing::new(&loads, link.rank()));
         // A lone rank cannot hang, and HDF5 may take its write through the chunk cache.
         if link.size() > 1 {
             call.rescue = summary.chunk_bytes.and_then(|bytes| hdf5.rescue(bytes));
         }
+        // The call needs the link while the state is unlocked.
+        call.agreed = Some(Agreed { ranks: self.files.remove(position), position, sharing });
         Ok(())
     }
 
@@ -183,19 +184,21 @@ impl Collectives {
     pub fn agree_on_outcome(
         &mut self,
         hdf5: &dyn Parallel,
-        engine: &mut Engine,
         list: Option<Hid>,
         mut call: Collective,
         succeeded: bool,
     ) -> Result<(), Failure> {
         let failure = call.rescue.take().and_then(|rescue| rescue.failure);
-        let Some(FileRanks { file, link, merger, .. }) =
-            self.files.iter_mut().find(|ranks| Some(ranks.file) == call.agreed_file)
-        else {
+        let Collective { call: hooked, agreed, .. } = call;
+        let Some(Agreed { ranks, position, .. }) = agreed else {
+            hooked.conclude(hdf5, succeeded);
             return Ok(());
         };
-        let is_due = call.write.stores_uncompressed && merger.conclude(&call.write.forecast);
-        drop(call);
+        let position = position.min(self.files.len());
+        self.files.insert(position, ranks);
+        let FileRanks { file, link, merger, .. } = &mut self.files[position];
+        let is_due = hooked.forecast.stores_uncompressed() && merger.conclude(&hooked.forecast);
+        hooked.conclude(hdf5, succeeded);
         if !succeeded {
             let _ = link.announce(WriteOutcome { has_failed: true, is_due: false }.to_words(), ANNOUNCE_TIMEOUT);
             return Ok(());
@@ -207,32 +210,25 @@ impl Collectives {
         if let Some(list) = list
             && all.iter().any(|outcome| outcome.is_due)
         {
-            merger.finish_complete(Finishing { hdf5, file: *file, list, link, engine })?;
+            merger.finish_complete(Finishing { hdf5, file: *file, list, link })?;
         }
         Ok(())
     }
 
     /// Compresses what is deferred in the file of `object`. This is collective, as a file's flush is.
-    pub fn before_flush(
-        &mut self,
-        hdf5: &dyn Hdf5,
-        engine: &mut Engine,
-        list: Option<Hid>,
-        object: Handle,
-        kind: i32,
-    ) -> Damage {
+    pub fn before_flush(&mut self, hdf5: &dyn Hdf5, list: Option<Hid>, object: Handle, kind: i32) -> Damage {
         if !self.files.is_empty()
             && let Ok(number) = hdf5.file_number(object, kind)
         {
-            return self.recompress_deferred(hdf5, engine, list, |ranks| ranks.number == number);
+            return self.recompress_deferred(hdf5, list, |ranks| ranks.number == number);
         }
         Damage::new()
     }
 
     /// Compresses what is deferred for one file handle, or for all, and lets go of the ranks. This is collective.
-    pub fn leave(&mut self, hdf5: &dyn Hdf5, engine: &mut Engine, list: Option<Hid>, only: Option<Handle>) -> Damage {
+    pub fn leave(&mut self, hdf5: &dyn Hdf5, list: Option<Hid>, only: Option<Handle>) -> Damage {
         let is_leaving = |ranks: &FileRanks| only.is_none_or(|file| file == ranks.file);
-        let damage = self.recompress_deferred(hdf5, engine, list, is_leaving);
+        let damage = self.recompress_deferred(hdf5, list, is_leaving);
         self.files.retain(|ranks| !is_leaving(ranks));
         damage
     }
@@ -240,7 +236,6 @@ impl Collectives {
     fn recompress_deferred(
         &mut self,
         hdf5: &dyn Hdf5,
-        engine: &mut Engine,
         list: Option<Hid>,
         is_chosen: impl Fn(&FileRanks) -> bool,
     ) -> Damage {
@@ -250,9 +245,7 @@ impl Collectives {
         if is_alive && let (Some(list), Some(hdf5)) = (list, hdf5.parallel()) {
             for FileRanks { file, number, link, merger } in self.files.iter_mut().filter(|ranks| is_chosen(ranks)) {
                 let may_be_cached = |token: &Token| self.cached.has(*number, token) && hdf5.has_open_datasets(*file);
-                if let Err(failure) =
-                    merger.finish_all(Finishing { hdf5, file: *file, list, link, engine }, may_be_cached)
-                {
+                if let Err(failure) = merger.finish_all(Finishing { hdf5, file: *file, list, link }, may_be_cached) {
                     damage.push((*number, failure));
                 }
             }

@@ -11,15 +11,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use h5jet_core::engine::{DatasetWrite, Engine, Forecast, Plan};
+use h5jet_core::engine::{DatasetCall, Forecast, Plan};
 use h5jet_hdf5::abi::Hid;
-use h5jet_hdf5::{Failed, Handle, Token, with_hooks};
+use h5jet_hdf5::{Failed, Handle, HookScope, Token};
 use h5jet_offload::cluster::{Link, Map};
 
 use super::messages::Merged;
 use crate::policy::Failure;
 use crate::policy::hdf5::Parallel;
-use crate::runtime::Runtime;
+use crate::policy::hooked::HostHooks;
 
 /// The most partial chunks that one rank may have in one call, and in its partition of the map.
 const MAX_CHUNKS: usize = 1 << 16;
@@ -51,7 +51,7 @@ struct DeferredDataset {
 
 /// One rank's account of the deferred chunks of one file.
 pub struct Merger {
-    runtime: &'static Runtime,
+    hooks: HostHooks,
     coverage: Map<Coverage>,
     /// The chunks that this rank will finish, and whether each is complete.
     deferred: BTreeMap<Key, bool>,
@@ -74,7 +74,6 @@ pub struct Finishing<'a> {
     /// HDF5's default transfer list.
     pub list: Hid,
     pub link: &'a mut Link,
-    pub engine: &'a mut Engine,
 }
 
 fn key(token: &Token, index: &[u64]) -> Key {
@@ -82,9 +81,9 @@ fn key(token: &Token, index: &[u64]) -> Key {
 }
 
 impl Merger {
-    pub fn new(runtime: &'static Runtime, old_size: u64) -> Merger {
+    pub fn new(hooks: HostHooks, old_size: u64) -> Merger {
         Merger {
-            runtime,
+            hooks,
             coverage: Map::default(),
             deferred: BTreeMap::new(),
             known: BTreeMap::new(),
@@ -97,11 +96,11 @@ impl Merger {
 
     /// How many chunks this rank writes part of; none if the call must not store them uncompressed.
     pub fn partial_chunks(forecast: &Forecast) -> Option<u64> {
-        let writes = forecast.writes();
+        let writes = forecast.parts();
         let pieces = writes.iter().flat_map(|write| &write.source).flat_map(|source| source.pieces());
         // Every covered chunk must be in the forecast, to be told from the rest.
         let can_store_uncompressed =
-            writes.iter().all(|write| write.plan.pipeline.can_store_uncompressed()) && forecast.fits();
+            writes.iter().all(|write| write.dataset.plan.pipeline.can_store_uncompressed()) && forecast.fits();
         if !can_store_uncompressed {
             return None;
         }
@@ -115,12 +114,13 @@ impl Merger {
         hdf5: &dyn Parallel,
         file: Handle,
         link: &mut Link,
-        (datasets, writes): (&[Handle], &[DatasetWrite]),
+        (datasets, writes): (&[Handle], &[DatasetCall]),
         may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<bool, Failure> {
         let (seen, can_defer) = self.inspect(hdf5, datasets, writes, may_be_cached).unwrap_or_default();
         self.tokens = seen.iter().map(|(token, _)| *token).collect();
-        let changes = self.tokens.iter().zip(writes).flat_map(|(token, DatasetWrite { plan, source })| {
+        let changes = self.tokens.iter().zip(writes).flat_map(|(token, DatasetCall { dataset, source })| {
+            let plan = &dataset.plan;
             let pieces = source.iter().flat_map(|source| source.pieces()).filter(|piece| !piece.covers);
             pieces.map(move |piece| (key(token, &piece.index), [piece.elements, plan.grid.usable(&piece.index)]))
         });
@@ -138,13 +138,13 @@ impl Merger {
         for key in complete.iter().chain(&incomplete) {
             self.deferred.remove(key);
         }
-        let largest = writes.iter().map(|write| write.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
+        let largest = writes.iter().map(|write| write.dataset.plan.pipeline.chunk_bytes()).max().unwrap_or(0);
         let bytes = |key: &Key| self.known.get(&key[..2]).map_or(0, |known| known.plan.pipeline.chunk_bytes());
         let own_bytes = self.deferred.keys().map(bytes).sum::<usize>() + (complete.len() + incomplete.len()) * largest;
         let rest = hdf5.file_size(file).unwrap_or(0).saturating_sub(self.old_size + self.peak_deferred_bytes);
         let room = (SLACK.saturating_sub(self.old_size) + rest / 4)
             .div_ceil(link.size() as u64)
-            .min(self.runtime.memory() as u64);
+            .min(self.hooks.runtime.memory() as u64);
         let all = link.gather_all(Merged {
             can_defer,
             complete: complete.len() as u64,
@@ -172,12 +172,13 @@ impl Merger {
         &self,
         hdf5: &dyn Parallel,
         datasets: &[Handle],
-        writes: &[DatasetWrite],
+        writes: &[DatasetCall],
         may_be_cached: impl Fn(&Token) -> bool,
     ) -> Result<(Vec<(Token, DeferredDataset)>, bool), Failed> {
         let mut seen = Vec::new();
         let mut can_defer = true;
-        for (dataset, DatasetWrite { plan, .. }) in datasets.iter().zip(writes) {
+        for (dataset, write) in datasets.iter().zip(writes) {
+            let plan = &write.dataset.plan;
             let token = hdf5.token(*dataset)?;
             let name = hdf5.path(*dataset)?;
             let uncompressed_calls =
@@ -194,7 +195,8 @@ impl Merger {
     /// Concludes a call that stored chunks uncompressed. Returns whether this rank now has a deferred chunk that is
     /// complete.
     pub fn conclude(&mut self, forecast: &Forecast) -> bool {
-        self.deferred.extend(forecast.missed().map(|(write, index)| (key(&self.tokens[write], index), true)));
+        self.deferred
+            .extend(forecast.missed().into_iter().map(|(write, index)| (key(&self.tokens[write], &index), true)));
         self.deferred.values().any(|is_complete| *is_complete)
     }
 
@@ -232,7 +234,7 @@ impl Merger {
         let of_dataset = token.to_vec()..key(token, &[u64::MAX]);
         let due = self.deferred.extract_if(of_dataset, |_, is_complete| all || *is_complete);
         let due: Vec<_> = due.map(|(key, _)| key).filter(|key| key.len() == 2 + plan.grid.chunk.len()).collect();
-        let batch = (self.runtime.memory() / 2 / plan.pipeline.chunk_bytes()).max(1);
+        let batch = (self.hooks.runtime.memory() / 2 / plan.pipeline.chunk_bytes()).max(1);
         let [rounds] = with.link.gather([due.len().div_ceil(batch) as u64])?.into_iter().max().unwrap_or([0]);
         if rounds == 0 {
             return Ok(());
@@ -245,7 +247,7 @@ impl Merger {
             Some(dataset) if is_same_on_every_rank => plan.tally.timed(|| {
                 let mut batches = due.chunks(batch);
                 for _ in 0..rounds {
-                    refilter(with, dataset, plan, batches.next().unwrap_or_default())?;
+                    refilter(self.hooks, with, dataset, plan, batches.next().unwrap_or_default())?;
                 }
                 Ok(())
             }),
@@ -301,19 +303,24 @@ fn agreed<T>(link: &mut Link, own: Result<T, Failure>) -> Result<T, Failure> {
 
 /// Has HDF5 filter some chunks again. No rank takes a step unless the last step succeeded on every rank, and nothing is
 /// lost unless the write fails. This is collective.
-fn refilter(with: &mut Finishing, dataset: Handle, plan: &Arc<Plan>, chunks: &[Key]) -> Result<(), Failure> {
-    let Finishing { hdf5, list, link, engine, .. } = with;
+fn refilter(
+    host: HostHooks,
+    with: &mut Finishing,
+    dataset: Handle,
+    plan: &Arc<Plan>,
+    chunks: &[Key],
+) -> Result<(), Failure> {
+    let Finishing { hdf5, list, link, .. } = with;
     let origins: Vec<_> = chunks.iter().map(|key| plan.grid.origin(&key[2..])).collect();
     let Ok(mut pass) = agreed(link, hdf5.prepare_refilter(dataset, *list, &origins).map_err(Failure::from)) else {
         return Ok(());
     };
-    let mut hooks = engine.hooked_write(vec![DatasetWrite { plan: plan.clone(), source: None }]);
-    let filters: Vec<_> = plan.pipeline.stages().iter().map(|stage| stage.spec.id).collect();
-    let swapped = hdf5.swap_filters(&filters).unwrap_or_default();
-    let mut written = Ok(());
-    if agreed(link, with_hooks(&mut hooks, None, || pass.read()).map_err(Failure::Hdf5)).is_ok() {
-        written = agreed(link, with_hooks(&mut hooks, None, || pass.write()).map_err(Failure::Hdf5));
-    }
-    hdf5.restore_filters(swapped);
-    written
+    let hooked = host.hook(*hdf5, dataset, plan.tally.clone(), None).ok();
+    let parts = hooked.map(|hooked| DatasetCall { dataset: hooked.dataset, source: None });
+    let mut forecast = Forecast::new(host.hooks, parts.into_iter().collect());
+    let mut run = |step: &mut dyn FnMut() -> Result<(), String>| {
+        let scope = HookScope { forecast: &mut forecast, list: *list, next_dataset: None, rescue: None, shared: None };
+        agreed(link, scope.run(step).map_err(Failure::Hdf5))
+    };
+    if run(&mut || pass.read()).is_ok() { run(&mut || pass.write()) } else { Ok(()) }
 }

@@ -25,7 +25,7 @@ macro_rules! message {
 
 message! {
     /// A rank's part in a call that is about to begin.
-    Intent[4] {
+    Intent[5] {
         /// Whether HDF5 would refuse the call on this rank.
         objects: bool,
         /// How many chunks the rank writes part of; none if they must all be compressed.
@@ -34,6 +34,8 @@ message! {
         node: u64,
         /// How many of the rank's chunks another node could encode.
         portable_chunks: u64,
+        /// Whether the rank can help others while HDF5 waits for them.
+        can_share: bool,
     }
 }
 

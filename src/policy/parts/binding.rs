@@ -8,7 +8,7 @@ use h5jet_core::grid::Dims;
 use h5jet_hdf5::{ChunkIndex, Failed, Handle, Reason, TypeCache};
 
 use crate::policy::Hdf5;
-use crate::policy::filters::Filters;
+use crate::policy::filters::RegisteredFilters;
 
 pub enum Binding {
     /// We do the dataset's chunk I/O.
@@ -24,7 +24,7 @@ pub struct Bound {
     pub plan: Arc<Plan>,
     pub index: ChunkIndex,
     pub writable: Result<(), Reason>,
-    pub filters: Filters,
+    pub filters: RegisteredFilters,
     pub types: TypeCache,
     /// The dataset's extent, unless it may have changed. Every change passes through a barrier.
     pub extent: Option<Dims>,
@@ -36,9 +36,8 @@ pub struct Bound {
     pub allocates_late: bool,
 }
 
-/// A dataset with filters on an MPI driver, where only a collective write is ours to speed up.
+/// A dataset with filters on an MPI driver, with what the ranks need to know of it.
 pub struct MpiBinding {
-    pub bound: Result<Bound, Reason>,
     pub filters: Vec<FilterSpec>,
     pub chunk_bytes: usize,
     /// Whether this rank has read the dataset, and so may have its chunks in HDF5's cache.
@@ -46,22 +45,13 @@ pub struct MpiBinding {
 }
 
 impl Binding {
-    /// The plan and filters, by whichever route they are used.
+    /// The plan and filters, if the dataset takes the direct route.
     pub fn bound(&self) -> Option<&Bound> {
-        match self {
-            Binding::Accelerate(bound) => Some(bound),
-            Binding::Mpi(mpi) => mpi.bound.as_ref().ok(),
-            Binding::Forward(_) | Binding::Unchunked(_) => None,
-        }
+        if let Binding::Accelerate(bound) = self { Some(bound) } else { None }
     }
 }
 
 impl Bound {
-    #[inline]
-    pub fn loses_each_pass(&self) -> bool {
-        self.plan.pipeline.loses_each_pass()
-    }
-
     pub fn current_extent(&mut self, hdf5: &dyn Hdf5, dataset: Handle) -> Result<Dims, Failed> {
         if let Some(extent) = &self.extent {
             return Ok(Dims::from_slice(extent));
@@ -75,14 +65,5 @@ impl Bound {
         for (reach, len) in self.reach.iter_mut().zip(extent) {
             *reach = (*reach).max(*len);
         }
-    }
-}
-
-impl MpiBinding {
-    /// The binding for a write, or the reason why the write is left to the real filters.
-    pub fn for_writing(&mut self) -> Result<&mut Bound, Reason> {
-        let bound = self.bound.as_mut().map_err(|reason| *reason)?;
-        bound.writable?;
-        Ok(bound)
     }
 }

@@ -1,6 +1,6 @@
 //! What was last seen of the limits on memory and disk, and when to look again.
 
-use h5jet_core::engine::{Engine, Plan};
+use h5jet_core::engine::{Hooks, Plan};
 use h5jet_hdf5::FileNumber;
 use rustc_hash::FxHashMap;
 
@@ -78,9 +78,17 @@ impl Limits {
         self.small_writes == 0
     }
 
-    pub fn measure_memory(&mut self, engine: &Engine) {
+    /// Looks at the limits on memory. `in_use` gives the bytes that our buffers have now.
+    pub fn measure_memory(&mut self, in_use: impl FnOnce() -> usize) {
         self.unchecked = 0;
-        self.available = self.memory.available(|| engine.memory_in_use());
+        self.available = self.memory.available(in_use);
+    }
+
+    /// Gives the hooks what the limits and the engine, which has `engine_bytes`, leave of a `budget`.
+    pub fn fit_hooks(&mut self, hooks: &Hooks, budget: usize, engine_bytes: usize) {
+        self.available = self.memory.available(|| engine_bytes + hooks.memory_in_use());
+        let room = (budget.min(self.budget_ceiling()) / 8 * 7).saturating_sub(engine_bytes);
+        hooks.set_memory(room, self.available.saturating_sub(MEMORY_MARGIN) as usize);
     }
 
     /// The largest safe budget: at most an eighth of the memory that is left. The ceiling is a power of two, so that it

@@ -6,7 +6,7 @@ mod fork;
 mod kept;
 mod limits;
 mod losses;
-mod lossy_cache;
+
 mod registry;
 mod session;
 mod thrashing;
@@ -17,6 +17,6 @@ pub use fork::ForkWatch;
 pub use kept::KeptHandles;
 pub use limits::{FileRoom, Limits};
 pub use losses::Losses;
-pub use lossy_cache::LossyCache;
+
 pub use registry::{Dataset, MarksState, Registry};
 pub use session::Session;

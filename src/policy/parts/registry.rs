@@ -8,13 +8,14 @@ use std::sync::Arc;
 use h5jet_core::codec::fz::DatasetMarks;
 use h5jet_core::engine::Id;
 use h5jet_core::meter::{Meters, Tally};
-use h5jet_hdf5::{FileNumber, Handle, Identity};
+use h5jet_hdf5::{FileNumber, Handle, Identity, Reason};
 use rustc_hash::FxHashMap;
 
 use super::binding::{Binding, Bound};
 use super::kept::KeptSlot;
-use super::lossy_cache::LossyCache;
+
 use super::thrashing::ThrashDetector;
+use crate::policy::hooked::Hooking;
 use crate::policy::{Failure, Hdf5};
 use crate::runtime::disk::Stamp;
 
@@ -40,7 +41,8 @@ pub struct Dataset {
     pub binding: Option<Binding>,
     pub tally: Arc<Tally>,
     pub thrashing: ThrashDetector,
-    pub lossy_cache: LossyCache,
+    /// What the hooks can do for the dataset, or why they can do nothing. It is none until the first forwarded call.
+    pub hooking: Option<Result<Hooking, Reason>>,
     /// The dataset's marks. Only a dataset whose first filter is FZ has any.
     pub marks: Option<MarksState>,
     /// Marks that keep everything exact, held once HDF5 may filter chunks for the dataset whose marks we have not read.
@@ -167,7 +169,7 @@ impl Registry {
             binding: None,
             tally: Tally::new(self.meters.clone()),
             thrashing: ThrashDetector::default(),
-            lossy_cache: LossyCache::default(),
+            hooking: None,
             marks: None,
             exactness: None,
             is_copy: false,
@@ -239,7 +241,7 @@ impl Registry {
         let range = (file.unwrap_or(0), 0)..=(file.unwrap_or(FileNumber::MAX), Id::MAX);
         let mut ids = Vec::new();
         for (file, id) in self.dirty.range(range).copied().collect::<Vec<_>>() {
-            if is_held(id) || self[id].lossy_cache.holds_chunks() {
+            if is_held(id) {
                 ids.push(id);
             } else {
                 self.dirty.remove(&(file, id));

@@ -15,7 +15,7 @@ use super::{Record, Rules, as_requested, forms, missing_values};
 use crate::policy::Failure;
 use crate::policy::effect::{ChunkCall, DirectChunk};
 use crate::policy::failure::RuleConflict::{self, Refused};
-use crate::policy::filters::Filters;
+use crate::policy::filters;
 use crate::policy::hdf5::Metadata;
 
 /// Does or refuses a call on a dataset that a rule has changed. Returns whether the call is done.
@@ -72,8 +72,9 @@ fn write(
         .map(|(parameters, marks)| h5jet_fz_filter::keep_marks(&parameters, marks));
     let mut real = None;
     if !given.is_empty() {
-        let bound = Filters::bind(hdf5, &rules.runtime.settings, given, bytes, marks.as_ref());
-        real = Some(bound.map_err(|reason| Refused(reason.key()))?.1);
+        let chosen = filters::choose(hdf5, &rules.runtime.settings, given, bytes, marks.as_ref(), false);
+        let usable = chosen.and_then(|chosen| chosen.objection.map_or(Ok(chosen.pipeline), Err));
+        real = Some(usable.map_err(|reason| Refused(reason.key()))?);
     }
     let buffers = Buffers::new(rules.runtime.meters.clone());
     let context = Context::new(Team::alone(rules.runtime.meters.tracer));

@@ -14,35 +14,19 @@ const MANY_CHUNKS: u64 = 256;
 /// The notice in the report of a process that was left alone.
 pub const DISABLED: &str = "H5JET_DISABLE is on: unset it to use h5jet.";
 
-const REMEDIES: [(Reason, &str); 19] = [
+const REMEDIES: [(Reason, &str); 9] = [
     (Reason::Disabled, "H5JET_DISABLE is on: unset it"),
     (
         Reason::UnknownFilter,
         "A filter is not known to be thread-safe: if it keeps no state between calls, list it in H5JET_PARALLEL_FILTERS",
     ),
     (Reason::SerialFilter, "A filter cannot run on other threads: choose another, such as deflate, Zstandard or ZFP"),
-    (
-        Reason::PartOfLossyChunk,
-        "A filter that may be lossy is accelerated only in whole chunks: shape them like the writes",
-    ),
-    (
-        Reason::LossyInCache,
-        "A lossy dataset was left to HDF5 until it closed: write whole chunks, and reopen it to read",
-    ),
     (Reason::MissingFilter, "HDF5 lacks a filter: add its plugin's folder to HDF5_PLUGIN_PATH, or import hdf5plugin"),
+    (Reason::BloscVariables, "Blosc is left to HDF5 while BLOSC_CLEVEL or its kin are set: unset them"),
     (Reason::ChunkTooLarge, "Chunks over 1 GiB are left to HDF5: make them about 1 MiB"),
-    (Reason::Mpi, "On an MPI driver, only collective writes with filters are accelerated"),
-    (Reason::Driver, "Only HDF5's own serial drivers are accelerated: open the file by its path"),
-    (Reason::Swmr, "SWMR files are left to HDF5: do without it if nobody reads the file as it is written"),
-    (Reason::PageBuffer, "Writes through a page buffer are left to HDF5: open the file without one to write it"),
     (Reason::OpenNatively, "Calls through a handle opened without h5jet are left to HDF5: use the one opened with it"),
     (Reason::ShortOfMemory, "The process was near a limit on its memory: allow it more, or make the chunks smaller"),
     (Reason::UntestedHdf5, "This HDF5 is newer than h5jet, and failed its test: look for a newer h5jet"),
-    (Reason::Transform, "Data transforms are left to HDF5: do the arithmetic in the program"),
-    (Reason::Conversion, "Only plain numbers are converted: read and write in the dataset's own type"),
-    (Reason::SelectionTooLarge, "An irregular selection was too large: split it, or raise H5JET_MEMORY"),
-    (Reason::UnfilteredEdges, "Unfiltered edge chunks are left to HDF5: create the dataset without that option"),
-    (Reason::UndefinedFill, "An undefined fill value is left to HDF5: keep the default, or set one"),
 ];
 
 /// The advice that a report's rows and notices call for. `has_one_core` is whether each process had only one thread.
@@ -54,8 +38,12 @@ pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<Strin
         } else if rows.is_empty() {
             " No read or write was seen in this process. If it was not workers that did them, \
              `h5jet doctor PROGRAM` may say why."
-        } else if rows.iter().all(|row| row.filters.is_empty()) {
-            " No dataset is compressed, so there was nothing to speed up."
+        } else if rows
+            .iter()
+            .all(|row| row.filters.is_empty() && !row.forwarded_because.contains_key(Reason::Virtual.key()))
+        {
+            // Chunks that are copied, or read and written directly, get no row.
+            " The datasets listed have no filters, so there was nothing to speed up in them."
         } else {
             ""
         };

@@ -1,9 +1,9 @@
 //! One dataset's row of the report. Programs rely on the keys: add to them, and change none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use h5jet_core::meter::{Count, Tally};
+use h5jet_core::meter::{Count, Reasons, Tally};
 use serde::{Deserialize, Serialize};
 
 /// How long to wait for a lock. In a forked child its holder may not exist.
@@ -24,6 +24,9 @@ pub struct Row {
     pub file: String,
     pub name: String,
     pub filters: Vec<String>,
+    /// The routes that the dataset's calls took, joined by `+`: `direct`, `hooked` and `hdf5`.
+    #[serde(default)]
+    pub route: String,
     pub writes: Calls,
     pub reads: Calls,
     pub chunks_encoded: u64,
@@ -31,6 +34,11 @@ pub struct Row {
     pub raw_bytes: u64,
     pub stored_bytes: u64,
     pub forwarded_because: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub hooked_because: BTreeMap<String, u64>,
+    /// The sources that a virtual dataset has used, each as `file:dataset`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sources: BTreeSet<String>,
     #[serde(default)]
     pub chunk_bytes: u64,
     #[serde(default)]
@@ -54,6 +62,13 @@ pub struct Row {
 pub struct Calls {
     pub accelerated: u64,
     pub forwarded: u64,
+    /// The accelerated calls that took the hooked route. The key is left out if there are none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hooked: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Calls {
@@ -68,25 +83,29 @@ pub(super) fn add(sum: &mut u64, amount: u64) {
 
 impl Row {
     pub(super) fn new(Subject { file, name, filters, rule }: Subject, tally: &Tally) -> Row {
-        let calls =
-            |accelerated, forwarded| Calls { accelerated: tally.get(accelerated), forwarded: tally.get(forwarded) };
-
-        Row {
+        let calls = |[accelerated, forwarded, hooked]: [Count; 3]| Calls {
+            accelerated: tally.get(accelerated),
+            forwarded: tally.get(forwarded),
+            hooked: tally.get(hooked),
+        };
+        let owned = |reasons: Reasons| reasons.into_iter().map(|(why, calls)| (why.into(), calls)).collect();
+        let [forwarded_because, hooked_because] = tally.reasons(LOCK_TIMEOUT).map(owned);
+        let sources = tally.sources(LOCK_TIMEOUT);
+        let mut row = Row {
             file,
             name,
-            filters,
+            filters: if filters.is_empty() { sources.filters } else { filters },
+            route: String::new(),
+            sources: sources.names,
+            hooked_because,
             rule,
-            writes: calls(Count::WritesAccelerated, Count::WritesForwarded),
-            reads: calls(Count::ReadsAccelerated, Count::ReadsForwarded),
+            writes: calls([Count::WritesAccelerated, Count::WritesForwarded, Count::WritesHooked]),
+            reads: calls([Count::ReadsAccelerated, Count::ReadsForwarded, Count::ReadsHooked]),
             chunks_encoded: tally.get(Count::ChunksEncoded),
             chunks_decoded: tally.get(Count::ChunksDecoded),
             raw_bytes: tally.get(Count::RawBytes),
             stored_bytes: tally.get(Count::StoredBytes),
-            forwarded_because: tally
-                .reasons(LOCK_TIMEOUT)
-                .into_iter()
-                .map(|(why, calls)| (why.into(), calls))
-                .collect(),
+            forwarded_because,
             chunk_bytes: tally.chunk_bytes(),
             chunks_evicted: tally.get(Count::ChunksEvicted),
             chunks_on_device: tally.get(Count::ChunksOnDevice),
@@ -94,7 +113,19 @@ impl Row {
             chunks_by_other_nodes: tally.get(Count::ChunksByOtherNodes),
             fetched_bytes: tally.get(Count::FetchedBytes),
             seconds_waited: (tally.get(Count::NanosecondsWaited) / 1000) as f64 / 1e6,
-        }
+        };
+        row.route = row.routes();
+        row
+    }
+
+    pub(super) fn routes(&self) -> String {
+        let any = |test: fn(&Calls) -> bool| test(&self.writes) || test(&self.reads);
+        let routes = [
+            ("direct", any(|calls| calls.accelerated > calls.hooked)),
+            ("hooked", any(|calls| calls.hooked > 0)),
+            ("hdf5", any(|calls| calls.forwarded > 0)),
+        ];
+        routes.iter().filter(|(_, is_taken)| *is_taken).map(|(name, _)| *name).collect::<Vec<_>>().join("+")
     }
 
     /// Adds another row's counts, but not its time.
@@ -102,6 +133,7 @@ impl Row {
         for (calls, more) in [(&mut self.writes, &other.writes), (&mut self.reads, &other.reads)] {
             add(&mut calls.accelerated, more.accelerated);
             add(&mut calls.forwarded, more.forwarded);
+            add(&mut calls.hooked, more.hooked);
         }
         add(&mut self.chunks_encoded, other.chunks_encoded);
         add(&mut self.chunks_decoded, other.chunks_decoded);
@@ -112,9 +144,14 @@ impl Row {
         add(&mut self.raw_bytes, other.raw_bytes);
         add(&mut self.stored_bytes, other.stored_bytes);
         add(&mut self.fetched_bytes, other.fetched_bytes);
-        for (reason, count) in &other.forwarded_because {
-            add(self.forwarded_because.entry(reason.clone()).or_default(), *count);
+        for (reasons, more) in
+            [(&mut self.forwarded_because, &other.forwarded_because), (&mut self.hooked_because, &other.hooked_because)]
+        {
+            for (reason, count) in more {
+                add(reasons.entry(reason.clone()).or_default(), *count);
+            }
         }
+        self.route = self.routes();
     }
 
     pub(super) fn is_accelerated(&self) -> bool {

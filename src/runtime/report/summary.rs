@@ -64,6 +64,7 @@ impl Report {
                     Entry::Occupied(place) => {
                         let same: &mut Row = &mut merged.datasets[*place.get()];
                         same.absorb(&row);
+                        same.sources.extend(row.sources);
                         same.chunk_bytes = same.chunk_bytes.max(row.chunk_bytes);
                         same.seconds_waited = same.seconds_waited.max(row.seconds_waited);
                     }

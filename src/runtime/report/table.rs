@@ -11,8 +11,8 @@ use crate::runtime::stderr::printable;
 const MAX_LINES: usize = 30;
 /// The widest column. A longer cell pushes the rest of its own line along, and no other.
 const MAX_WIDTH: usize = 60;
-const TITLES: [&str; 9] =
-    ["dataset", "filters", "raw", "stored", "ratio", "waited", "writes", "reads", "forwarded because"];
+const TITLES: [&str; 10] =
+    ["dataset", "filters", "raw", "stored", "ratio", "waited", "writes", "reads", "route", "because"];
 const NUMBERS: std::ops::Range<usize> = 2..8;
 
 impl Row {
@@ -28,7 +28,8 @@ impl Row {
         let [raw, stored] = self.sizes();
         let known = |text: String| if stored > 0 { text } else { "-".into() };
         let calls = |calls: &Calls| format!("{}/{}", calls.accelerated, calls.total());
-        let reasons: Vec<_> = self.forwarded_because.iter().map(|(why, n)| format!("{why} ({n})")).collect();
+        let reasons: Vec<_> =
+            self.hooked_because.iter().chain(&self.forwarded_because).map(|(why, n)| format!("{why} ({n})")).collect();
         let cells = [
             if self.file.is_empty() { self.name.clone() } else { format!("{}:{}", self.file, self.name) },
             self.filters.join("+"),
@@ -38,6 +39,7 @@ impl Row {
             format!("{:.3} s", self.seconds_waited),
             calls(&self.writes),
             calls(&self.reads),
+            self.routes(),
             reasons.join(", "),
         ];
         cells.map(|cell| printable(&cell))
@@ -86,9 +88,23 @@ impl Report {
         (sum.chunks_by_other_ranks > 0).then(|| format!("Other ranks compressed {chunks}{remote}"))
     }
 
+    /// A line for each of the first few virtual datasets, with the first few of its sources.
+    fn source_remarks(&self) -> impl Iterator<Item = String> {
+        const SHOWN: usize = 4;
+        self.datasets.iter().filter(|row| !row.sources.is_empty()).take(SHOWN).map(|row| {
+            let names: Vec<_> = row.sources.iter().take(SHOWN).map(String::as_str).collect();
+            let more = row.sources.len() - names.len();
+            let others = if more > 0 { format!(" and {more} more") } else { String::new() };
+            format!("{} is virtual, with the sources {}{others}", row.name, names.join(", "))
+        })
+    }
+
     fn remarks(&self) -> impl Iterator<Item = String> {
         let rules = self.rules.iter().map(RuleRow::remark);
-        let activity = rules.chain(self.device.iter().map(DeviceRow::remark)).chain(self.other_ranks_remark());
+        let activity = rules
+            .chain(self.source_remarks())
+            .chain(self.device.iter().map(DeviceRow::remark))
+            .chain(self.other_ranks_remark());
         activity.chain(self.notices.iter().chain(&self.advice).cloned()).map(|remark| printable(&remark))
     }
 

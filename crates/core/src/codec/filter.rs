@@ -93,6 +93,11 @@ impl Filter {
         !self.permutes() && !matches!(self, Filter::Fletcher32)
     }
 
+    /// Whether the filter compresses, and we have a function of our own for it in either direction.
+    pub fn is_own_compressor(&self) -> bool {
+        self.compresses() && !matches!(self, Filter::Foreign(_))
+    }
+
     /// Whether the filter takes no more than a few times as long as a copy.
     pub(super) fn is_quick(&self) -> bool {
         let has_lz4 =
@@ -107,6 +112,11 @@ impl Filter {
             Filter::Foreign(foreign) => foreign.lossless,
             _ => true,
         }
+    }
+
+    /// Whether the reference filter might give other values for this input than we would.
+    pub fn may_round_otherwise(&self, input: &[u8]) -> bool {
+        matches!(self, Filter::Zfp(zfp) if zfp.may_round_otherwise(input))
     }
 
     /// Whether some input may make the filter fail.
@@ -156,7 +166,7 @@ impl Filter {
             Filter::Lzf => lzf::encode(input, output),
             Filter::Bitshuffle(bitshuffle) => bitshuffle.encode(team, input, output),
             Filter::Blosc(blosc) => blosc.encode(input, output),
-            Filter::Zfp(zfp) => zfp.encode(input, output),
+            Filter::Zfp(zfp) => zfp.encode(team, input, output),
             Filter::Fz(fz) => fz.encode(input, output, |_| None),
             Filter::HostDeflate(_) | Filter::Foreign(_) => return Err(Error::NeedsHdf5),
             #[cfg(test)]

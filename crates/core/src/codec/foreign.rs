@@ -13,6 +13,20 @@ pub trait ForeignFunction: std::fmt::Debug + Send + Sync {
     fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, Error>;
 }
 
+/// The function of a filter that only HDF5 may run.
+#[derive(Debug)]
+struct Unborrowed;
+
+impl ForeignFunction for Unborrowed {
+    fn encode(&self, _: &[u8], _: &mut Buffer, _: bool) -> Result<(), Error> {
+        Err(Error::NeedsHdf5)
+    }
+
+    fn decode(&self, _: &[u8], _: &mut [u8]) -> Result<usize, Error> {
+        Err(Error::NeedsHdf5)
+    }
+}
+
 /// Someone else's filter, and what we know of it.
 #[derive(Clone, Debug)]
 pub struct Foreign {
@@ -21,4 +35,11 @@ pub struct Foreign {
     /// Whether the filter is known to give the true length of a sound chunk.
     pub is_vetted: bool,
     pub function: Arc<dyn ForeignFunction>,
+}
+
+impl Foreign {
+    /// A filter that only HDF5 may run.
+    pub fn unborrowed(id: u32) -> Foreign {
+        Foreign { id, lossless: false, is_vetted: false, function: Arc::new(Unborrowed) }
+    }
 }

@@ -1,5 +1,7 @@
 //! A dataset's filters, bound once and run on each chunk.
 
+use std::ops::Range;
+
 use super::{Context, Error, Filter, PART, Stage};
 use crate::memory::Buffer;
 use crate::meter::Activity;
@@ -48,10 +50,8 @@ pub struct Pipeline {
     stages: Vec<Stage>,
     chunk_bytes: usize,
     capacity: usize,
-    /// The position of the first compressing stage. This and `loses_each_pass` are kept, since every call asks for
-    /// them.
-    compressor: Option<usize>,
-    loses_each_pass: bool,
+    /// The positions from the first compressing stage to the last. They are kept, since every call asks for them.
+    costly: Range<usize>,
 }
 
 impl Pipeline {
@@ -71,10 +71,11 @@ impl Pipeline {
             // We must hold what another encoder made between two compressors, and it may have grown more than ours.
             capacity += capacity / 4 + 1024;
         }
-        let compressor = filters().position(Filter::compresses);
-        let after_fz = usize::from(matches!(stages[0].filter, Filter::Fz(_)));
-        let loses_each_pass = filters().skip(after_fz).any(|filter| !filter.is_lossless());
-        Pipeline { stages, chunk_bytes, capacity, compressor, loses_each_pass }
+        let costly = match (filters().position(Filter::compresses), filters().rposition(Filter::compresses)) {
+            (Some(first), Some(last)) => first..last + 1,
+            _ => 0..0,
+        };
+        Pipeline { stages, chunk_bytes, capacity, costly }
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -92,7 +93,12 @@ impl Pipeline {
 
     /// The position of the first stage that compresses.
     pub fn compressor(&self) -> Option<usize> {
-        self.compressor
+        self.costly().next()
+    }
+
+    /// The positions from the first stage that compresses to the last.
+    pub fn costly(&self) -> Range<usize> {
+        self.costly.clone()
     }
 
     /// Whether a chunk can be stored much more quickly than it should be, and lose nothing.
@@ -153,7 +159,12 @@ impl Pipeline {
 
     /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not.
     pub fn loses_each_pass(&self) -> bool {
-        self.loses_each_pass
+        let after_fz = usize::from(matches!(self.stages[0].filter, Filter::Fz(_)));
+        self.stages[after_fz..].iter().any(|stage| !stage.filter.is_lossless())
+    }
+
+    pub fn has_fz(&self) -> bool {
+        self.any(|filter| matches!(filter, Filter::Fz(_)))
     }
 
     /// Whether a chunk may be stored with a mask.

@@ -2,6 +2,8 @@
 //!
 //! We walk the blocks ourselves, since `zfp-rs` pads a whole field to eight bytes and wants it aligned.
 
+use std::ops::Range;
+
 use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
 
 use zfp_rs::codec::block::{decode_block, encode_block};
@@ -9,12 +11,16 @@ use zfp_rs::{
     ZfpBitStreamRef, ZfpBitStreamRefMut, ZfpConfig, ZfpDimensionality, ZfpHeaderMask, ZfpMode, ZfpScalar, ZfpScalarType,
 };
 
-use super::{CORRUPT, FilterError, NO_ROOM, TOO_LONG, TRUNCATED};
+use super::{CORRUPT, FilterError, NO_MEMORY, NO_ROOM, TOO_LONG, TRUNCATED, in_parts};
+use crate::memory::zeros;
+use crate::pool::Team;
 
 /// The version of ZFP's coding that `zfp-rs` has.
 const CODEC: u32 = 5;
 /// The bits in the longest header of a block. ZFP miscounts if it is given fewer bits than that, and `zfp-rs` does not.
 const BLOCK_HEADER: u32 = 19;
+/// The least bytes in a part of a chunk that is shared among threads.
+const PART: usize = 64 << 10;
 /// Which value fills each of a block's four places along an axis, by how many values the block has there.
 const PADDING: [[usize; 4]; 5] = [[0; 4], [0; 4], [0, 1, 1, 0], [0, 1, 2, 0], [0, 1, 2, 3]];
 
@@ -90,28 +96,77 @@ impl Zfp {
         self.bound
     }
 
-    /// Encodes a field, and returns the length. `output` must be aligned to eight bytes.
-    pub fn encode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
-        let mut stream = ZfpBitStreamRefMut::from_bytes(&mut output[..self.bound / 8 * 8]).ok_or(NO_ROOM)?;
-        by_type!(self.encode_as(input, &mut stream))?;
+    /// Whether the field has a value for which H5Z-ZFP's lossy modes overflow, and `zfp-rs` does not: one that is not
+    /// finite, or one so small that its block may be scaled up by more than the type can hold.
+    pub fn may_round_otherwise(&self, input: &[u8]) -> bool {
+        // Each test is on a value's magnitude, as a whole number. Zero wraps round, and so is not small.
+        let single = |bytes: &[u8; 4]| {
+            let magnitude = u32::from_ne_bytes(*bytes) & u32::MAX >> 1;
+            (magnitude.wrapping_sub(1) < 31 << 23) | (magnitude >= 0xff << 23)
+        };
+        let double = |bytes: &[u8; 8]| {
+            let magnitude = u64::from_ne_bytes(*bytes) & u64::MAX >> 1;
+            (magnitude.wrapping_sub(1) < 63 << 52) | (magnitude >= 0x7ff << 52)
+        };
+        match self.scalar {
+            _ if self.is_lossless() => false,
+            ZfpScalarType::F32 => input.as_chunks().0.iter().fold(false, |any, value| any | single(value)),
+            ZfpScalarType::F64 => input.as_chunks().0.iter().fold(false, |any, value| any | double(value)),
+            ZfpScalarType::I32 | ZfpScalarType::I64 => false,
+        }
+    }
+
+    /// Encodes a field, and returns the length. `output` must be aligned to eight bytes. Blocks are coded apart, so
+    /// threads can each code some strips, and the bits are the same.
+    pub fn encode(&self, team: Team, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
+        let strips = self.strip_count();
+        let count = (self.bytes / PART).min(strips).min(if team.threads() > 1 { 2 * team.threads() } else { 1 });
+        let output = &mut output[..self.bound / 8 * 8];
+        if count < 2 {
+            return Ok(self.encode_strips(input, 0..strips, output)?.div_ceil(8) as usize);
+        }
+        let parts = in_parts(team, 0..count, |part| {
+            let own = strips * part / count..strips * (part + 1) / count;
+            let mut words = zeros::<u64>(own.len() * self.bound.div_ceil(strips) / 8 + 2).or(Err(NO_MEMORY))?;
+            let bits = self.encode_strips(input, own, cast_slice_mut(&mut words))?;
+            Ok::<_, FilterError>((words, bits))
+        });
+        let mut end = 0;
+        for part in parts {
+            let (words, bits) = part?;
+            append_bits(output.as_chunks_mut().0, end, &words[..bits.div_ceil(64) as usize], bits)?;
+            end += bits;
+        }
+        Ok(end.div_ceil(8) as usize)
+    }
+
+    /// Encodes some strips, pads them with zeros to a whole word, and returns their length in bits.
+    fn encode_strips(&self, input: &[u8], strips: Range<usize>, output: &mut [u8]) -> Result<u64, FilterError> {
+        let mut stream = ZfpBitStreamRefMut::from_bytes(output).ok_or(NO_ROOM)?;
+        by_type!(self.encode_as(input, strips, &mut stream))?;
         let bits = stream.write_pos();
         stream.flush();
-        if stream.overflowed() { Err(NO_ROOM) } else { Ok(bits.div_ceil(8) as usize) }
+        if stream.overflowed() { Err(NO_ROOM) } else { Ok(bits) }
     }
 
     pub fn decode(&self, input: &[u8], output: &mut [u8]) -> Result<usize, FilterError> {
         let output = output.get_mut(..self.bytes).ok_or(TOO_LONG)?;
 
-        let mut words = crate::memory::zeros::<u64>(input.len().div_ceil(8)).or(Err(super::NO_MEMORY))?;
+        let mut words = zeros::<u64>(input.len().div_ceil(8)).or(Err(NO_MEMORY))?;
         cast_slice_mut(&mut words)[..input.len()].copy_from_slice(input);
         let mut stream = ZfpBitStreamRef::from_words(&words);
         by_type!(self.decode_as(&mut stream, output))?;
         if stream.read_pos() > 8 * input.len() as u64 { Err(TRUNCATED) } else { Ok(self.bytes) }
     }
 
-    fn encode_as<T: ZfpScalar>(&self, input: &[u8], stream: &mut ZfpBitStreamRefMut) -> Result<(), FilterError> {
+    fn encode_as<T: ZfpScalar>(
+        &self,
+        input: &[u8],
+        strips: Range<usize>,
+        stream: &mut ZfpBitStreamRefMut,
+    ) -> Result<(), FilterError> {
         let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
-        self.each_strip(|rows| {
+        self.each_strip(strips, |rows| {
             for x in (0..self.shape[0]).step_by(4) {
                 let rows = block.iter_mut().zip(rows).map(|(row, start)| (row, size * (start + x)));
                 match self.shape[0] - x {
@@ -128,7 +183,7 @@ impl Zfp {
 
     fn decode_as<T: ZfpScalar>(&self, stream: &mut ZfpBitStreamRef, output: &mut [u8]) -> Result<(), FilterError> {
         let (mut block, size) = (vec![[T::default(); 4]; self.rank.block_size() / 4], size_of::<T>());
-        self.each_strip(|rows| {
+        self.each_strip(0..self.strip_count(), |rows| {
             for x in (0..self.shape[0]).step_by(4) {
                 decode_block(stream, &self.config, block.as_flattened_mut(), self.rank).map_err(|_| CORRUPT)?;
                 // Backwards, so that a row's own values replace those of the padding that was copied from it.
@@ -142,18 +197,40 @@ impl Zfp {
         })
     }
 
-    /// Gives `visit` the first element of each row of each strip. A strip is a line of blocks along the fastest axis.
-    fn each_strip(&self, mut visit: impl FnMut(&[usize]) -> Result<(), FilterError>) -> Result<(), FilterError> {
+    /// The number of strips. A strip is a line of blocks along the fastest axis.
+    fn strip_count(&self) -> usize {
+        self.shape[1..].iter().map(|len| len.div_ceil(4)).product()
+    }
+
+    /// Gives `visit` the first element of each row of each of these strips.
+    fn each_strip(
+        &self,
+        strips: Range<usize>,
+        mut visit: impl FnMut(&[usize]) -> Result<(), FilterError>,
+    ) -> Result<(), FilterError> {
         let ([nx, ny, nz, nw], mut rows) = (self.shape, vec![0; self.rank.block_size() / 4]);
-        let along = |len: usize| (0..len).step_by(4).map(move |at| PADDING[(len - at).min(4)].map(|i| at + i));
-        for (w, z) in along(nw).flat_map(|w| along(nz).map(move |z| (w, z))) {
-            for y in along(ny) {
-                for (number, row) in rows.iter_mut().enumerate() {
-                    *row = ((w[number / 16] * nz + z[number / 4 % 4]) * ny + y[number % 4]) * nx;
-                }
-                visit(&rows)?;
+        let along = |block: usize, len: usize| PADDING[(len - 4 * block).min(4)].map(|i| 4 * block + i);
+        let (across, deep) = (ny.div_ceil(4), nz.div_ceil(4));
+        for strip in strips {
+            let (y, z, w) =
+                (along(strip % across, ny), along(strip / across % deep, nz), along(strip / across / deep, nw));
+            for (number, row) in rows.iter_mut().enumerate() {
+                *row = ((w[number / 16] * nz + z[number / 4 % 4]) * ny + y[number % 4]) * nx;
             }
+            visit(&rows)?;
         }
         Ok(())
     }
+}
+
+/// Puts `bits` from `words` after the first `end` bits of `stream`. Both have zeros after their last bit.
+fn append_bits(stream: &mut [[u8; 8]], end: u64, words: &[u64], bits: u64) -> Result<(), FilterError> {
+    let shift = (end % 64) as u32;
+    let places = stream.get_mut((end / 64) as usize..(end + bits).div_ceil(64) as usize).ok_or(NO_ROOM)?;
+    let mut carry = if shift == 0 { 0 } else { u64::from_le_bytes(places[0]) };
+    for (place, word) in places.iter_mut().zip(words.iter().chain(&[0])) {
+        *place = (carry | word << shift).to_le_bytes();
+        carry = word.unbounded_shr(64 - shift);
+    }
+    Ok(())
 }

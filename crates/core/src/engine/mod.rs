@@ -17,11 +17,11 @@ mod ahead;
 mod budget;
 mod bytes;
 mod cache;
-mod cache_mirror;
+
 mod error;
-mod forecast;
+
 mod history;
-mod hooked_write;
+mod hooked;
 mod inherit;
 mod partial;
 mod plan;
@@ -37,10 +37,12 @@ mod write_back;
 mod write_queue;
 
 use bytes::{ChunkBytes, Inherited};
-pub use cache_mirror::CacheMirror;
+
 pub use error::Error;
-pub use forecast::{DatasetWrite, Forecast};
-pub use hooked_write::{FilterCall, HookedWrite};
+pub use hooked::{
+    Answer, DatasetCall, FilterCall, Forecast, Help, HookedDataset, Hooks, HooksGuard, ReadStored, Registration,
+    StoredChunk,
+};
 pub use plan::{Fill, NativeCache, Plan};
 use state::DatasetState;
 pub use state::Engine;

@@ -20,8 +20,7 @@ pub struct NativeCache {
     pub bytes: usize,
     /// The size of the cache's hash table.
     pub slots: usize,
-    /// The fraction of the cached chunks, oldest first, among which HDF5 looks for a complete chunk to evict.
-    pub preemption: f64,
+
     /// Whether the budget stretches to hold what HDF5's cache would.
     pub claimable: bool,
 }
@@ -85,8 +84,8 @@ impl Plan {
 
     /// How many of the [native chunks](Plan::native_chunks) we may hold beside the budget.
     pub(super) fn claimable_chunks(&self) -> usize {
-        let may_claim = self.native_cache.claimable || self.pipeline.loses_each_pass();
-        if may_claim { self.native_chunks().min(self.native_cache.slots).min((1 << 50) / self.cost) } else { 0 }
+        let most = self.native_chunks().min(self.native_cache.slots).min((1 << 50) / self.cost);
+        if self.native_cache.claimable { most } else { 0 }
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -53,7 +53,7 @@ impl Axis {
     }
 
     /// How many selected elements lie before `position`.
-    fn before(&self, position: u64) -> u64 {
+    pub(super) fn before(&self, position: u64) -> u64 {
         let distance = position.saturating_sub(self.start);
         if self.stride == 1 {
             return distance.min(self.count);

@@ -28,6 +28,8 @@ pub struct MemoryBlock {
 
 // SAFETY: a block owns its bytes, as a `Box<[u8]>` does.
 unsafe impl Send for MemoryBlock {}
+// SAFETY: a shared block can only be read.
+unsafe impl Sync for MemoryBlock {}
 
 impl MemoryBlock {
     pub const EMPTY: MemoryBlock = MemoryBlock { start: NonNull::dangling(), size: 0 };

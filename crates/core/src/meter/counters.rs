@@ -8,6 +8,9 @@ pub enum Count {
     WritesForwarded,
     ReadsAccelerated,
     ReadsForwarded,
+    /// The accelerated writes and reads that took the hooked route.
+    WritesHooked,
+    ReadsHooked,
     ChunksEncoded,
     ChunksDecoded,
     /// Chunks that a device encoded or decoded.

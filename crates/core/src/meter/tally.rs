@@ -1,6 +1,6 @@
 //! The figures of one dataset.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,19 +11,34 @@ use super::counters::{Count, Counters};
 use super::meters::Meters;
 use crate::Direction;
 
+/// The most sources of one virtual dataset that are named.
+const MAX_SOURCES: usize = 1000;
+
+/// A number of calls for each reason.
+pub type Reasons = BTreeMap<&'static str, u64>;
+
+/// What is known of the sources that a virtual dataset has used.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub names: BTreeSet<String>,
+    /// The names of their filters, each once.
+    pub filters: Vec<String>,
+}
+
 /// One dataset's figures, summed over every handle to it. Each count is added to the [`Meters`] too.
 #[derive(Default)]
 pub struct Tally {
     meters: Arc<Meters>,
     counters: Counters,
-    /// How many calls were forwarded for each reason.
-    reasons: Mutex<BTreeMap<&'static str, u64>>,
+    /// How many calls left the direct route for each reason: those that were forwarded, and those that were hooked.
+    reasons: Mutex<[Reasons; 2]>,
+    sources: Mutex<Sources>,
     chunk_bytes: AtomicU64,
 }
 
 impl Tally {
     pub fn new(meters: Arc<Meters>) -> Arc<Tally> {
-        Arc::new(Tally { meters, counters: Counters::default(), reasons: Mutex::default(), chunk_bytes: 0.into() })
+        Arc::new(Tally { meters, ..Tally::default() })
     }
 
     pub fn add(&self, count: Count, amount: usize) {
@@ -44,10 +59,31 @@ impl Tally {
         self.chunk_bytes.store(bytes as u64, Relaxed);
     }
 
-    /// The forwarded calls by reason. Returns an empty map after waiting `patience` for the lock, since in a forked
-    /// child the lock's holder may not exist.
-    pub fn reasons(&self, patience: Duration) -> BTreeMap<&'static str, u64> {
+    /// The forwarded calls by reason, and the hooked calls. Returns empty maps after waiting `patience` for the lock,
+    /// since in a forked child the lock's holder may not exist.
+    pub fn reasons(&self, patience: Duration) -> [Reasons; 2] {
         self.reasons.try_lock_for(patience).map(|reasons| reasons.clone()).unwrap_or_default()
+    }
+
+    /// A virtual dataset's sources. `patience` is as for [`Tally::reasons`].
+    pub fn sources(&self, patience: Duration) -> Sources {
+        self.sources.try_lock_for(patience).map(|sources| sources.clone()).unwrap_or_default()
+    }
+
+    /// Takes note of a virtual dataset's source, and of any `filters` that the source is known to have.
+    pub fn note_source(&self, name: impl FnOnce() -> String, filters: impl IntoIterator<Item = String>) {
+        if !self.meters.is_detailed() {
+            return;
+        }
+        let mut sources = self.sources.lock();
+        if sources.names.len() < MAX_SOURCES {
+            sources.names.insert(name());
+        }
+        for filter in filters {
+            if !sources.filters.contains(&filter) {
+                sources.filters.push(filter);
+            }
+        }
     }
 
     #[inline]
@@ -59,7 +95,17 @@ impl Tally {
     pub fn forwarded(&self, direction: Direction, reason: &'static str) {
         self.count_call(if direction == Direction::Write { Count::WritesForwarded } else { Count::ReadsForwarded });
         if self.meters.is_detailed() {
-            *self.reasons.lock().entry(reason).or_default() += 1;
+            *self.reasons.lock()[0].entry(reason).or_default() += 1;
+        }
+    }
+
+    /// Counts a call that HDF5 does with our filters.
+    #[inline]
+    pub fn hooked(&self, direction: Direction, reason: &'static str) {
+        self.accelerated(direction);
+        if self.meters.is_detailed() {
+            self.counters.add(if direction == Direction::Write { Count::WritesHooked } else { Count::ReadsHooked }, 1);
+            *self.reasons.lock()[1].entry(reason).or_default() += 1;
         }
     }
 
@@ -75,14 +121,19 @@ impl Tally {
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
-        self.add(Count::NanosecondsWaited, start.elapsed().as_nanos() as usize);
+        self.add_time(start.elapsed());
         result
+    }
+
+    /// Counts time that the program waited.
+    pub fn add_time(&self, time: Duration) {
+        self.add(Count::NanosecondsWaited, time.as_nanos() as usize);
     }
 
     pub fn reset(&self) {
         self.counters.reset();
         if let Some(mut reasons) = self.reasons.try_lock() {
-            reasons.clear();
+            *reasons = Default::default();
         }
     }
 }

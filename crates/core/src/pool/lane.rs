@@ -32,11 +32,6 @@ impl Lane {
         Lane { pool, open: Vec::new(), open_bytes: 0, sent: VecDeque::new(), prune_at: 0, batch: BATCH }
     }
 
-    /// A new, empty lane into the same pool.
-    pub fn another(&self) -> Lane {
-        Lane::new(self.pool.clone())
-    }
-
     pub fn threads(&self) -> usize {
         self.pool.threads()
     }

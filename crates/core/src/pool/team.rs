@@ -26,6 +26,11 @@ impl<'a> Team<'a> {
         Team { pool: None, offer_parts: &|_| {}, pass: None, tracer }
     }
 
+    /// How many threads there may be to share the work.
+    pub fn threads(self) -> usize {
+        self.pool.map_or(1, |pool| pool.threads())
+    }
+
     pub fn tracer(self) -> Tracer {
         self.tracer
     }

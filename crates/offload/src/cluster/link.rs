@@ -7,6 +7,10 @@ use h5jet_core::transport::{Broken, Transport};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+/// The words that a rank gives to every gather. A rank on which HDF5 has failed goes on to another gather than the rest,
+/// and MPI may abort the job if their sizes differ.
+const WORDS: usize = 5;
+
 /// What a rank says in a gather. The words must mean the same on every rank.
 pub trait Words<const N: usize> {
     fn to_words(self) -> [u64; N];
@@ -56,7 +60,8 @@ impl Link {
     pub fn gather<const N: usize>(&mut self, words: [u64; N]) -> Result<Vec<[u64; N]>, Broken> {
         self.catch_up(None)?;
         self.join(&words)?;
-        Ok(self.catch_up(None)?.unwrap_or_default().as_chunks().0.to_vec())
+        let all = self.catch_up(None)?.unwrap_or_default();
+        Ok(all.chunks(WORDS).filter_map(|words| words.first_chunk().copied()).collect())
     }
 
     /// Joins a gather and waits for `patience` at most. This suits a rank that has no use for the answer, and that the
@@ -118,7 +123,9 @@ impl Link {
     }
 
     fn join(&mut self, words: &[u64]) -> Result<(), Broken> {
-        self.transport.begin_gather(words)?;
+        let mut padded = [0; WORDS];
+        padded[..words.len()].copy_from_slice(words);
+        self.transport.begin_gather(&padded)?;
         self.is_gathering = true;
         Ok(())
     }

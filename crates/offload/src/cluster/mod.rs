@@ -1,5 +1,5 @@
 //! Work that all the ranks of a job do together inside a collective call, over a [`Link`]: a [`Map`] that is
-//! partitioned between them, and [`share`], by which idle nodes take the tasks of busy nodes. Both deal in only bytes
+//! partitioned between them, and [`Sharing`], by which idle nodes take the tasks of busy nodes. Both deal in only bytes
 //! and words.
 
 mod link;
@@ -11,4 +11,4 @@ mod tests;
 use h5jet_core::transport::Broken;
 pub use link::{Link, Words};
 pub use map::Map;
-pub use remote::{Load, LocalTasks, share};
+pub use remote::{Load, LocalTasks, Sharing};

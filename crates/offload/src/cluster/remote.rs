@@ -4,13 +4,14 @@
 //! Everything happens on the calling thread, between its own tasks, as plain `MPI_Init` allows no other thread. A
 //! message ends with a ticket and its kind, so that what comes before stays aligned.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::link::Backoff;
 use super::{Broken, Link};
 
-/// How many requests a rank has out at once: one is in transit while the rank works on the other's task.
-const MAX_REQUESTS: usize = 2;
+/// How many tasks a rank has asked for or holds, beside the one that it is doing. A busy rank answers only between its
+/// own tasks, and a large message needs several such turns to cross.
+const MAX_REQUESTS: usize = 3;
 
 const POP: u8 = 0;
 const TASK: u8 = 1;
@@ -20,14 +21,10 @@ const DECLINED: u8 = 4;
 
 /// One rank's tasks.
 pub trait LocalTasks {
-    /// Does a task on this rank. Returns false if every task has been begun.
-    fn work(&mut self) -> bool;
     /// Gives up a task that has not been begun, with a ticket for it.
     fn lend(&mut self) -> Option<(u64, Vec<u8>)>;
-    /// Takes in the result of a task that was lent, which is none if the task was declined.
-    fn redeem(&mut self, ticket: u64, result: Option<&[u8]>);
-    /// Whether every task that was not lent is finished.
-    fn is_done(&mut self) -> bool;
+    /// Takes in the result of a task that was lent. The owner must never wait for one, as it may not come.
+    fn redeem(&mut self, ticket: u64, result: &[u8]);
 }
 
 /// What a rank brings to a call.
@@ -39,7 +36,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// Whether any node has so much to do that it is worth a [`share`].
+    /// Whether any node has so much to do that it is worth [`Sharing`].
     pub fn is_uneven(loads: &[Load]) -> bool {
         let average = average(loads);
         levels(loads).into_values().any(|level| is_over(level, average))
@@ -83,62 +80,105 @@ fn with_trailer(mut message: Vec<u8>, ticket: u64, kind: u8) -> Vec<u8> {
     message
 }
 
-/// Runs all the ranks' tasks, moving some from busy nodes to idle nodes, and returns when all are finished. Every rank
-/// must make this call, with the same `loads`. `run` does another rank's task.
-pub fn share(
-    link: &mut Link,
-    loads: &[Load],
-    own: &mut impl LocalTasks,
-    mut run: impl FnMut(&[u8]) -> Option<Vec<u8>>,
-) -> Result<(), Broken> {
-    link.catch_up(None)?;
-    let mut sources = sources(loads, link.rank());
-    let (mut asked, mut lent) = (0, 0);
-    let mut backoff = Backoff::new();
-    loop {
-        if let Some((from, message)) = link.receive()? {
-            let Some((body, &[ref ticket @ .., kind])) = message.split_last_chunk::<9>() else { continue };
-            let ticket = u64::from_ne_bytes(*ticket);
-            match kind {
-                POP => {
-                    if let Some((ticket, task)) = own.lend() {
-                        lent += 1;
-                        link.send(from, with_trailer(task, ticket, TASK))?;
-                    } else {
-                        link.send(from, with_trailer(Vec::new(), 0, EMPTY))?;
-                    }
+/// A message's body, ticket and kind.
+fn split_trailer(message: &[u8]) -> Option<(&[u8], u64, u8)> {
+    let (body, &[ticket @ .., kind]) = message.split_last_chunk::<9>()?;
+    Some((body, u64::from_ne_bytes(ticket), kind))
+}
+
+/// One rank's part in sharing the tasks of one collective call.
+///
+/// A busy rank [serves](Sharing::serve) the others between its own tasks. Each time that a rank would wait for the
+/// others, it [helps](Sharing::help) them until they have all come that far. A rank asks for tasks only while it helps,
+/// so no message is left once every rank has helped as often.
+pub struct Sharing {
+    sources: Vec<usize>,
+    /// How many tasks this rank has lent, and not had an answer for.
+    lent: usize,
+}
+
+impl Sharing {
+    /// Every rank must have the same `loads`.
+    pub fn new(loads: &[Load], rank: usize) -> Sharing {
+        Sharing { sources: sources(loads, rank), lent: 0 }
+    }
+
+    /// Answers the requests and takes the results that have come, without waiting.
+    pub fn serve(&mut self, link: &mut Link, own: &mut impl LocalTasks) -> Result<(), Broken> {
+        while let Some((from, message)) = link.receive()? {
+            self.answer(link, from, &message, own, true)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with a request for a task, or with a task's result.
+    fn answer(
+        &mut self,
+        link: &mut Link,
+        from: usize,
+        message: &[u8],
+        own: &mut impl LocalTasks,
+        may_lend: bool,
+    ) -> Result<(), Broken> {
+        match split_trailer(message) {
+            Some((_, _, POP)) => match may_lend.then(|| own.lend()).flatten() {
+                Some((ticket, task)) => {
+                    self.lent += 1;
+                    link.send(from, with_trailer(task, ticket, TASK))?;
                 }
-                TASK => {
-                    asked -= 1;
-                    let (kind, result) = run(body).map_or((DECLINED, Vec::new()), |result| (RESULT, result));
-                    link.send(from, with_trailer(result, ticket, kind))?;
-                    if let Some(source) = sources.first() {
-                        link.send(*source, with_trailer(Vec::new(), 0, POP))?;
-                        asked += 1;
-                    }
-                }
-                EMPTY => {
-                    asked -= 1;
-                    sources.retain(|source| *source != from);
-                }
-                _ => {
-                    lent -= 1;
-                    own.redeem(ticket, (kind == RESULT).then_some(body));
+                None => link.send(from, with_trailer(Vec::new(), 0, EMPTY))?,
+            },
+            Some((result, ticket, kind @ (RESULT | DECLINED))) => {
+                self.lent -= 1;
+                if kind == RESULT {
+                    own.redeem(ticket, result);
                 }
             }
-        } else if own.work() {
-            // One of this rank's tasks has been done, so look for messages again.
-        } else if asked < MAX_REQUESTS
-            && let Some(source) = sources.first()
-        {
-            link.send(*source, with_trailer(Vec::new(), 0, POP))?;
-            asked += 1;
-        } else if asked + lent == 0 && own.is_done() && link.try_to_end()? {
-            return Ok(());
-        } else {
-            backoff.pause();
-            continue;
+            _ => {}
         }
-        backoff = Backoff::new();
+        Ok(())
+    }
+
+    /// Does other ranks' tasks, by `run`, until every rank has made this call. This rank lends no more meanwhile.
+    pub fn help(
+        &mut self,
+        link: &mut Link,
+        own: &mut impl LocalTasks,
+        mut run: impl FnMut(&[u8]) -> Option<Vec<u8>>,
+    ) -> Result<(), Broken> {
+        link.catch_up(None)?;
+        let (mut sources, mut asked, mut tasks) = (self.sources.clone(), 0, VecDeque::new());
+        let mut backoff = Backoff::new();
+        loop {
+            if let Some((from, message)) = link.receive()? {
+                match split_trailer(&message) {
+                    Some((_, _, TASK)) => {
+                        asked -= 1;
+                        tasks.push_back((from, message));
+                    }
+                    Some((_, _, EMPTY)) => {
+                        asked -= 1;
+                        sources.retain(|source| *source != from);
+                    }
+                    _ => self.answer(link, from, &message, own, false)?,
+                }
+            } else if asked + tasks.len() < MAX_REQUESTS
+                && let Some(source) = sources.first()
+            {
+                link.send(*source, with_trailer(Vec::new(), 0, POP))?;
+                asked += 1;
+            } else if let Some((from, message)) = tasks.pop_front()
+                && let Some((task, ticket, _)) = split_trailer(&message)
+            {
+                let (kind, result) = run(task).map_or((DECLINED, Vec::new()), |result| (RESULT, result));
+                link.send(from, with_trailer(result, ticket, kind))?;
+            } else if asked + self.lent == 0 && link.try_to_end()? {
+                return Ok(());
+            } else {
+                backoff.pause();
+                continue;
+            }
+            backoff = Backoff::new();
+        }
     }
 }

@@ -110,34 +110,19 @@ fn a_rank_that_gave_up_on_a_gather_falls_back_in_step() {
     assert_eq!(answers, [[[0, 5], [1, 5]]; 2]);
 }
 
-/// Tasks that square numbers. The owner does none itself before some have been lent, so that timing does not matter.
+/// Tasks that square numbers.
 struct Numbers {
     waiting: VecDeque<u8>,
-    squares: Vec<(u64, Option<u8>)>,
-    to_lend: usize,
+    squares: Vec<(u64, u8)>,
 }
 
 impl LocalTasks for Numbers {
-    fn work(&mut self) -> bool {
-        if self.to_lend > 0 {
-            return false;
-        }
-        let Some(n) = self.waiting.pop_front() else { return false };
-        self.squares.push((n.into(), Some(n.wrapping_mul(n))));
-        true
-    }
-
     fn lend(&mut self) -> Option<(u64, Vec<u8>)> {
-        self.to_lend = self.to_lend.saturating_sub(1);
         self.waiting.pop_back().map(|n| (n.into(), vec![n]))
     }
 
-    fn redeem(&mut self, ticket: u64, result: Option<&[u8]>) {
-        self.squares.push((ticket, result.map(|bytes| bytes[0])));
-    }
-
-    fn is_done(&mut self) -> bool {
-        self.waiting.is_empty()
+    fn redeem(&mut self, ticket: u64, result: &[u8]) {
+        self.squares.push((ticket, result[0]));
     }
 }
 
@@ -148,15 +133,22 @@ fn ranks_of_idle_nodes_pop_tasks_and_every_result_comes_home() {
     job(loads.len(), |link| {
         let (rank, tasks) = (link.rank(), loads[link.rank()].tasks);
         for _ in 0..5 {
-            let mut own =
-                Numbers { waiting: (0..tasks as u8).collect(), squares: Vec::new(), to_lend: tasks as usize / 2 };
+            let mut own = Numbers { waiting: (0..tasks as u8).collect(), squares: Vec::new() };
+            let mut sharing = Sharing::new(&loads, rank);
             let run = |task: &[u8]| {
                 helped[rank].fetch_add(1, SeqCst);
                 (task != [39]).then(|| vec![task[0].wrapping_mul(task[0])])
             };
-            share(link, &loads, &mut own, run).unwrap();
+            // Nothing is lent by a rank that is waiting for the others.
+            sharing.help(link, &mut own, run).unwrap();
+            assert_eq!(own.waiting.len() as u64, tasks);
+            while tasks > 1 && own.waiting.len() as u64 > tasks / 2 {
+                sharing.serve(link, &mut own).unwrap();
+            }
+            sharing.help(link, &mut own, run).unwrap();
             own.squares.sort_unstable();
-            assert!(own.squares.into_iter().eq((0..tasks).map(|n| (n, (n != 39).then_some((n * n) as u8)))));
+            let lent = (own.waiting.len() as u64..tasks).filter(|n| *n != 39);
+            assert!(own.squares.into_iter().eq(lent.map(|n| (n, (n * n) as u8))));
         }
     });
     let helped = helped.map(AtomicUsize::into_inner);

@@ -77,7 +77,7 @@ pub fn prove(device: &Arc<Device>, flavour: Flavour) -> Result<(), Error> {
         let zfp = Zfp::of(config, scalar, shape).ok_or(cpu("there is no such field"))?;
         let (mut stored, mut back) = (vec![0u64; zfp.bound().div_ceil(8)], raw.clone());
         let stored = bytemuck::cast_slice_mut(&mut stored);
-        let len = zfp.encode(&raw, stored).map_err(cpu)?;
+        let len = zfp.encode(h5jet_core::pool::Team::ALONE, &raw, stored).map_err(cpu)?;
         zfp.decode(&stored[..len], &mut back).map_err(cpu)?;
         agrees(job::zfp(&zfp, true).ok_or(cpu("there is no such job"))?, (0, &[]), &raw, &stored[..len])?;
         if let Some(job) = job::zfp(&zfp, false) {
