@@ -12,8 +12,8 @@ use h5jet_core::transport::{Broken, Transport};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{
     BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming, Creation,
-    Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Medium, Mpi, ObjectAt, OpenSource,
-    Reason, Refilter, Request, Rescue, SourceFile, SourceMapping, SourceName, Target, Token, TypeCache, TypeFacts,
+    Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Mappings, Medium, Mpi, ObjectAt,
+    OpenSource, Reason, Refilter, Request, Rescue, SourceFile, SourceName, Target, Token, TypeCache, TypeFacts,
 };
 
 /// Declares a trait, and implements it for [`Call`]. A method with no body calls `Call`'s own.
@@ -82,6 +82,7 @@ answered_by_call! {
         fn check_transfer_list(&self, verifies: bool, converts: bool) -> Result<(), Reason>;
         fn has_callbacks(&self) -> bool;
         fn request_elements(&self, request: &Request) -> Option<u64>;
+        fn may_be_large_and_virtual(&self, request: &Request) -> bool;
         fn request_bytes(&self, request: &Request) -> u64;
         fn lend(&self, request: &mut Request, target: Target, types: &mut TypeCache) -> Result<Lent, Reason>;
         fn locate_box<'r>(&self, request: &'r mut Request, grid: &Grid, extent: &[u64]) -> Option<BoxLoan<'r>>;
@@ -109,8 +110,10 @@ answered_by_call! {
         fn coming(
             &self, selection: FileSelection, dataset: &Arc<Registration>, may_cover: bool, is_settled: bool
         ) -> Option<Coming>;
-        fn corners(&self, selection: FileSelection) -> Option<(Dims, [Dims; 2], bool)>;
-        fn mappings(&self, dataset: Handle) -> Result<Vec<SourceMapping>, Failed>;
+        fn may_slice(&self, request: &Request, lengths: &[u64]) -> bool;
+        fn corners(&self, selection: FileSelection, whole: &dyn Fn() -> Option<Dims>)
+            -> Option<(Dims, [Dims; 2], bool)>;
+        fn mappings(&self, dataset: Handle) -> Result<Mappings, Failed>;
         fn open_source(&self, dataset: Handle, name: &SourceName) -> Option<OpenSource<'_>>;
         fn close_source(&self, file: SourceFile);
     }

@@ -11,7 +11,7 @@ use tracing::debug;
 
 use super::collective::Collective;
 pub use super::hand_over::store_sources;
-use super::hooked::{Forwarded, WORTH_ASKING};
+use super::hooked::Forwarded;
 use super::parts::Binding;
 use super::route::{self, Accepted, Route};
 use super::{Failure, Hdf5, State, bind, collective_write, hand_over, limits, write_back};
@@ -74,7 +74,8 @@ pub fn begin(state: &mut State, hdf5: &dyn Hdf5, requests: &mut [Request]) -> Re
         };
         let request = &mut requests[position];
         request.end_loan();
-        if request.is_write() {
+        // A write to a virtual dataset has everything stored.
+        if request.is_write() && reason != Reason::Virtual {
             limits::before_forwarded_write(state, hdf5, id, || hdf5.request_bytes(request));
         }
         if reason == Reason::Virtual && !request.is_write() && hand_over::may_probe_sources(state, hdf5) {
@@ -149,12 +150,15 @@ fn write(state: &mut State, hdf5: &dyn Hdf5, id: Id, source: &Source, bytes: u64
 /// Makes way for a read or write through a handle that was opened with the native connector.
 pub fn before_native(state: &mut State, hdf5: &dyn Hdf5, request: &Request) -> Result<(), Failure> {
     let id = state.datasets.attach(hdf5, request.dataset())?;
+    let is_virtual = !state.engine.is_empty() && hdf5.is_virtual(request.dataset());
     if request.is_write() {
         state.fork.adopt_file_of(id, &state.datasets, &mut state.engine);
-        limits::before_forwarded_write(state, hdf5, id, || hdf5.request_bytes(request));
+        if !is_virtual {
+            limits::before_forwarded_write(state, hdf5, id, || hdf5.request_bytes(request));
+        }
         hand_over::stop_rounding(state, hdf5, id);
     }
-    let is_virtual = !state.engine.is_empty() && hdf5.is_virtual(request.dataset());
+
     let reason = if is_virtual { Reason::Virtual } else { Reason::OpenNatively };
     state.datasets[id].tally.forwarded(request.direction(), reason.key());
     hand_over::for_call(state, hdf5, request.direction(), id, reason)
@@ -182,7 +186,7 @@ fn attach_and_bind(state: &mut State, hdf5: &dyn Hdf5, request: &Request) -> Res
     }
     let is_unresolved = matches!(state.datasets[id].binding, Some(Binding::Unchunked(_)));
     let may_matter = !is_first || !state.engine.is_empty() || state.rules.uses_marks();
-    if is_unresolved && (may_matter || hdf5.request_bytes(request) >= WORTH_ASKING) {
+    if is_unresolved && (may_matter || hdf5.may_be_large_and_virtual(request)) {
         bind::resolve_layout(state, hdf5, id, handle);
     }
     if request.is_write() {

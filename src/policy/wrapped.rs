@@ -11,7 +11,7 @@ use h5jet_hdf5::{Handle, Reason, Request};
 use rustc_hash::FxHashMap;
 
 use super::hdf5::Hookable;
-use super::hooked::{self, Forwarded, Hooking, HostHooks, WORTH_ASKING};
+use super::hooked::{self, Forwarded, Hooking, HostHooks};
 use super::parts::Limits;
 
 /// What we know of one id.
@@ -61,7 +61,7 @@ impl WrappedDatasets {
 pub fn is_small_and_unchunked(host: HostHooks, hdf5: &dyn Hookable, request: &Request) -> bool {
     !host.runtime.report.has_rows()
         && hdf5.index_kind(request.dataset()).is_none()
-        && hdf5.request_bytes(request) < WORTH_ASKING
+        && !hdf5.may_be_large_and_virtual(request)
 }
 
 /// Finds out what the hooks can do for a dataset. This thread must be inside HDF5.

@@ -242,6 +242,10 @@ impl Hdf5 for Fake {
         Some(self.selected.get().1)
     }
 
+    fn may_be_large_and_virtual(&self, _: &Request) -> bool {
+        false
+    }
+
     fn request_bytes(&self, _: &Request) -> u64 {
         self.selected.get().1
     }

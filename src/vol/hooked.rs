@@ -2,7 +2,7 @@
 
 use h5jet_core::meter::{Activity, Tracer};
 use h5jet_hdf5::abi::{Hid, Status};
-use h5jet_hdf5::{Call, HookScope, Host, Rescue, SharedWrite};
+use h5jet_hdf5::{Call, HookScope, Host, Rescue, SharedWrite, Slices};
 
 use super::boundary;
 use crate::policy::hooked::HookedCall;
@@ -22,7 +22,8 @@ pub fn run(
     HookScope { forecast, list, next_dataset: Some(&mut next), rescue, shared }.run(forward)
 }
 
-/// Runs the program's call as [`run`] does, and concludes it.
+/// Runs the program's call as [`run`] does, and concludes it. `forward` may be given other dataspaces than the
+/// program's, for memory and the file, and then may be called several times.
 ///
 /// # Safety
 /// As for [`Call::new`].
@@ -31,13 +32,39 @@ pub unsafe fn forward(
     host: &'static Host,
     mut call: HookedCall,
     (list, tracer, activity): (Hid, Tracer, Activity),
-    forward: impl FnOnce() -> Status,
+    forward: impl Fn(Option<[Hid; 2]>) -> Status,
 ) -> Status {
     let _span = tracer.span(activity);
-    let status = run(&mut call, list, (None, None), forward);
+    let slices = call.slices.take();
+    let status = run(&mut call, list, (None, None), || match &slices {
+        // SAFETY: the caller's promise.
+        Some(slices) => unsafe { forward_slices(host, slices, list, &forward) },
+        None => forward(None),
+    });
     if call.needs_conclusion || call.forecast.has_guesses() {
         // SAFETY: the caller's promise.
         boundary::run_quietly(|| call.conclude(&unsafe { Call::new(host, list) }, status >= 0));
     }
     status
+}
+
+/// # Safety
+/// As for [`Call::new`].
+unsafe fn forward_slices(
+    host: &'static Host,
+    slices: &Slices,
+    list: Hid,
+    forward: &dyn Fn(Option<[Hid; 2]>) -> Status,
+) -> Status {
+    // SAFETY: the caller's promise.
+    let hdf5 = || unsafe { Call::new(host, list) };
+    for number in 0..slices.count() {
+        let Ok(Ok(spaces)) = boundary::run(|| hdf5().slice_spaces(slices, number)) else { return forward(None) };
+        let status = forward(Some(spaces.0));
+        boundary::run_quietly(|| hdf5().close_spaces(spaces));
+        if status < 0 {
+            return status;
+        }
+    }
+    0
 }

@@ -52,22 +52,26 @@ impl IoArguments {
         (self.native)(self.count, self.datasets, types, memory, file, self.list, self.buffers, self.token)
     }
 
-    /// Runs `forward`, which forwards some or all of the call, on the hooked route.
+    /// Forwards the requests at these positions on the hooked route.
     #[inline]
-    unsafe fn forward_hooked(
-        &self,
-        connector: &'static Connector,
-        call: HookedCall,
-        forward: impl FnOnce() -> Status,
-    ) -> Status {
+    unsafe fn forward_hooked(&self, connector: &'static Connector, call: HookedCall, positions: &[usize]) -> Status {
         let tracer = connector.runtime.meters.tracer;
-        hooked::forward(&connector.host, call, (self.list, tracer, self.direction.activity()), forward)
+        hooked::forward(&connector.host, call, (self.list, tracer, self.direction.activity()), |spaces| {
+            self.forward(positions, spaces)
+        })
     }
 
-    /// Forwards the requests at these positions, in one call.
-    unsafe fn forward(&self, positions: &[usize]) -> Status {
+    /// Forwards the requests at these positions, in one call. A lone request may be given other `spaces`.
+    #[inline]
+    unsafe fn forward(&self, positions: &[usize], spaces: Option<[Hid; 2]>) -> Status {
+        if positions.len() == self.count && spaces.is_none() {
+            return self.forward_all();
+        }
         let pick = |all: *mut Object| positions.iter().map(|i| *all.add(*i)).collect::<Few<_>>();
         let mut ids = self.ids.map(|all| positions.iter().map(|i| *all.add(*i)).collect::<Few<_>>());
+        if let Some([memory, file]) = spaces {
+            (ids[1][0], ids[2][0]) = (memory, file);
+        }
         let (mut datasets, mut buffers) = (pick(self.datasets), pick(self.buffers));
         let (datasets, buffers, ids) =
             (datasets.as_mut_ptr(), buffers.as_mut_ptr(), ids.each_mut().map(|ids| ids.as_mut_ptr()));
@@ -123,7 +127,7 @@ unsafe fn through_our_handle(connector: &'static Connector, call: &IoArguments) 
             Some(Shortcut::Forward(tally)) => return Ok(timed(tally, || call.forward_all())),
             Some(Shortcut::Hooked(tally, dataset, reason)) => {
                 let hooked = HookedCall::quick(connector.filter_hooks, &dataset, &call.request(0), reason);
-                return Ok(timed(tally, || call.forward_hooked(connector, hooked, || call.forward_all())));
+                return Ok(timed(tally, || call.forward_hooked(connector, hooked, &[0])));
             }
             None => {}
         }
@@ -162,14 +166,14 @@ unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Resul
             Step::Forward(Forward { parts, probing, then }) => {
                 let (tally, positions) = (&parts[0].tally, parts.iter().map(|part| part.position).collect::<Few<_>>());
                 let mut status = tally.timed(|| {
-                    let forward = || call.forward(&positions);
+                    let forward = || call.forward(&positions, None);
                     if parts.iter().all(|part| matches!(part.hooking, Hooking::Nothing)) {
                         return forward();
                     }
                     match connector
                         .unlocked(list, |hdf5| HookedCall::begin(connector.filter_hooks, hdf5, &mut requests, &parts))
                     {
-                        Ok(hooked) => call.forward_hooked(connector, hooked, forward),
+                        Ok(hooked) => call.forward_hooked(connector, hooked, &positions),
                         Err(_) => forward(),
                     }
                 });
@@ -178,7 +182,7 @@ unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Resul
                     && connector.with(list, |state, hdf5| transfer::store_sources(state, hdf5, id))?
                 {
                     connector.host.clear_errors();
-                    status = tally.timed(|| call.forward(&positions));
+                    status = tally.timed(|| call.forward(&positions, None));
                 }
                 if status < 0 || then.is_empty() {
                     return Ok(status);

@@ -123,7 +123,10 @@ unsafe extern "C-unwind" fn transfer<const SLOT: usize, const WRITES: bool>(
     let ids = [memory_type, memory_space, file_space];
     // Dropping the request ends its loan, so that nothing touches the program's buffer once we have returned.
     let mut request = Request::new(direction, Handle::new(dataset as Object), ids, buffer.cast());
-    wrapped.forward(dataset, &mut request, list, &|| real(dataset, memory_type, memory_space, file_space, list, buffer))
+    wrapped.forward(dataset, &mut request, list, &|spaces| {
+        let [memory_space, file_space] = spaces.unwrap_or([memory_space, file_space]);
+        real(dataset, memory_type, memory_space, file_space, list, buffer)
+    })
 }
 
 impl Wrapped {
@@ -137,17 +140,24 @@ impl Wrapped {
     }
 
     /// # Safety
-    /// `request` and `list` must be the program's arguments, and `real` its call.
-    unsafe fn forward(&'static self, id: Hid, request: &mut Request, list: Hid, real: &dyn Fn() -> Status) -> Status {
+    /// `request` and `list` must be the program's arguments, and `real` its call, with other dataspaces if it is
+    /// given any.
+    unsafe fn forward(
+        &'static self,
+        id: Hid,
+        request: &mut Request,
+        list: Hid,
+        real: &dyn Fn(Option<[Hid; 2]>) -> Status,
+    ) -> Status {
         let runtime = self.hooks.runtime;
         let began = runtime.report.has_rows().then(std::time::Instant::now);
         let prepared = boundary::run(|| runtime.logging(|| self.prepare(id, request, &Call::new(&self.host, list))));
-        let Ok(Some((part, call))) = prepared else { return real() };
+        let Ok(Some((part, call))) = prepared else { return real(None) };
         let status = match call {
             Some(call) => {
                 hooked::forward(&self.host, call, (list, runtime.meters.tracer, request.direction().activity()), real)
             }
-            None => real(),
+            None => real(None),
         };
         if let Some(began) = began {
             part.tally.add_time(began.elapsed());

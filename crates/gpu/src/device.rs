@@ -28,7 +28,7 @@ pub fn devices() -> Result<Vec<Description>, Error> {
     let ids = platforms.iter().flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
     let all: Vec<_> = ids.map(|id| describe(cl::Device::new(id))).collect();
     if all.is_empty() {
-        let remedy = "install one or, in a container with NVIDIA's, set OCL_ICD_VENDORS=libnvidia-opencl.so.1";
+        let remedy = "install one or, in a container with NVIDIA's, put the line libnvidia-opencl.so.1 in /etc/OpenCL/vendors/nvidia.icd";
         return Err(Error(format!("no OpenCL driver has a device; {remedy}")));
     }
     Ok(all)

@@ -64,6 +64,7 @@ macro_rules! with_public_functions {
             H5Soffset_simple(Hid, *const i64) -> Status;
             H5Ssel_iter_create(Hid, usize, c_uint) -> Hid;
             H5Ssel_iter_get_seq_list(Hid, usize, usize, *mut usize, *mut usize, *mut u64, *mut usize) -> Status;
+            H5Sselect_hyperslab(Hid, c_int, *const u64, *const u64, *const u64, *const u64) -> Status;
             H5Sselect_valid(Hid) -> c_int;
             H5Tconvert(Hid, Hid, usize, *mut c_void, *mut c_void, Hid) -> Status;
             H5Tencode(Hid, *mut c_void, *mut usize) -> Status;
@@ -91,13 +92,14 @@ macro_rules! table {
             pub old_printer: Option<OldPrinter>,
             pub contexts: Contexts,
             /// The getters by id, with which HDF5 1.10 and 1.12 are asked. They fail where they are missing.
- pub H5Dget_access_plist: ById,
- pub H5Dget_create_plist: ById,
- pub H5Dget_space: ById,
- pub H5Dget_type: ById,
- pub H5Dget_chunk_index_type: unsafe extern "C" fn(Hid, *mut c_int) -> Status,
- pub H5Iget_type: unsafe extern "C" fn(Hid) -> c_int,
- /// Gives an id's object. The function is public, but `hdf5-sys` has no declaration to check it against.
+            pub H5Dget_access_plist: ById,
+            pub H5Dget_create_plist: ById,
+            pub H5Dget_space: ById,
+            pub H5Dget_type: ById,
+            pub H5Dget_chunk_index_type: unsafe extern "C" fn(Hid, *mut c_int) -> Status,
+            pub H5Dget_storage_size: unsafe extern "C" fn(Hid) -> u64,
+            pub H5Iget_type: unsafe extern "C" fn(Hid) -> c_int,
+            /// Gives an id's object. The function is public, but `hdf5-sys` has no declaration to check it against.
             pub H5VLobject: unsafe extern "C" fn(Hid) -> Object,
             /// The functions that pause the error stack, which an HDF5 before 1.14.5 lacks.
             pub pausing: Option<Pausing>,
@@ -146,6 +148,7 @@ macro_rules! table {
                         H5Dget_space: function(library, "H5Dget_space", !is_wrapped)?,
                         H5Dget_type: function(library, "H5Dget_type", !is_wrapped)?,
                         H5Dget_chunk_index_type: function(library, "H5Dget_chunk_index_type", !is_wrapped)?,
+                        H5Dget_storage_size: function(library, "H5Dget_storage_size", !is_wrapped)?,
                         H5Iget_type: function(library, "H5Iget_type", !is_wrapped)?,
                         H5VL_native_get_file_struct: function(library, "H5VL_native_get_file_struct", is_wrapped)?,
                         H5F_has_feature: library.function("H5F_has_feature")?,

@@ -143,6 +143,24 @@ impl Call {
         self.own(args.words[0] as Hid)
     }
 
+    /// Whether an unchunked dataset has storage of its own, which a virtual one has not.
+    pub(crate) fn has_storage(&self, dataset: Handle) -> bool {
+        let mut size = 0u64;
+        // SAFETY: the dataset is open, and the operation stores one size.
+        unsafe {
+            match &self.host.native {
+                Some(_) => drop(self.operate(
+                    self.native().dataset.get,
+                    dataset.object(),
+                    abi::DATASET_GET_STORAGE_SIZE,
+                    &[word(&mut size)],
+                )),
+                None => size = (self.api().H5Dget_storage_size)(dataset.0 as Hid),
+            }
+        }
+        size > 0
+    }
+
     /// A dataset's current extent and its maximum extent.
     pub fn extents(&self, dataset: Handle) -> Result<(Dims, Dims), Failed> {
         self.extents_of(self.dataset_get(dataset, abi::DATASET_GET_SPACE)?.id)

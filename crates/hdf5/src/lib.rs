@@ -38,6 +38,7 @@ mod request;
 mod rescue;
 
 mod silence;
+mod slices;
 mod sources;
 mod space;
 mod types;
@@ -51,7 +52,8 @@ pub use dataset::{ChunkCache, Chunking, Creation, Identity};
 pub use discover::{RELINK, Unsupported, discover, discover_wrapped};
 pub use file::{FileNumber, Medium};
 pub use filter_hooks::{HookScope, SharedWrite};
-pub use sources::{OpenSource, SourceFile, SourceMapping, SourceName, is_closing_source};
+pub use slices::{SliceSpaces, Slices};
+pub use sources::{Mappings, OpenSource, SourceFile, SourceMapping, SourceName, is_closing_source};
 
 pub use borrow::BorrowedFilter;
 use h5jet_loader::Library;

@@ -163,18 +163,22 @@ impl Call {
         self.file_side(selection.space, &target)
     }
 
-    /// The extent of a request's dataset, the corners of what the request selects there, and whether it selects all that
-    /// lies between them.
-    pub fn corners(&self, selection: FileSelection) -> Option<(Dims, [Dims; 2], bool)> {
-        let (extent, _) = self.extents(selection.dataset).ok()?;
+    /// The extent that a request selects from, the corners of what it selects, and whether it selects all that lies
+    /// between them. `whole` gives the extent for `H5S_ALL`.
+    pub fn corners(
+        &self,
+        selection: FileSelection,
+        whole: &dyn Fn() -> Option<Dims>,
+    ) -> Option<(Dims, [Dims; 2], bool)> {
         if selection.space == abi::SPACE_ALL {
+            let extent = whole()?;
             let last = extent.iter().map(|len| len.checked_sub(1)).collect::<Option<_>>()?;
             return Some((extent.clone(), [Dims::from_elem(0, extent.len()), last], true));
         }
         let elements = self.selected_count(selection.space).filter(|count| *count > 0)?;
-        let rank = self.extents_of(selection.space).ok()?.0.len();
-        let (first, last) = self.bounds(selection.space, rank).ok()?;
-        let is_within = rank == extent.len() && last.iter().zip(&extent).all(|(x, len)| x < len);
+        let (extent, _) = self.extents_of(selection.space).ok()?;
+        let (first, last) = self.bounds(selection.space, extent.len()).ok()?;
+        let is_within = last.iter().zip(&extent).all(|(x, len)| x < len);
         let lengths: Dims =
             first.iter().zip(&last).map(|(first, last)| last.wrapping_sub(*first).wrapping_add(1)).collect();
         is_within.then(|| (extent, [first, last], volume(&lengths) == Some(elements)))
@@ -211,7 +215,19 @@ impl Call {
         self.count_selected(request.file_space, request.memory_space)
     }
 
-    /// An estimate of the bytes that a request moves, as they are in the program's memory.
+    /// Whether a request on an unchunked dataset may be a large one on a virtual dataset. This is quick to tell.
+    pub fn may_be_large_and_virtual(&self, request: &Request) -> bool {
+        /// Asking whether a dataset is virtual, and for its mappings, takes about as long as copying this many elements.
+        const MANY: u64 = 4096;
+        match self.request_elements(request) {
+            Some(elements) => elements >= MANY,
+            // A new contiguous dataset has no storage either, but is seldom read.
+            None => !request.is_write() && !self.has_storage(request.dataset),
+        }
+    }
+
+    /// An estimate of the bytes that a request moves, as they are in the program's memory. The dataset must not be virtual:
+    /// asking for its extent could enlarge that, and with it what `H5S_ALL` selects.
     pub fn request_bytes(&self, request: &Request) -> u64 {
         let selected =
             if request.file_space == abi::SPACE_ALL { None } else { self.selected_count(request.file_space) };

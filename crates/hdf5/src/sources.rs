@@ -56,6 +56,16 @@ pub struct SourceMapping {
     pub in_source: Mapped,
 }
 
+#[derive(Default)]
+pub struct Mappings {
+    pub all: Vec<SourceMapping>,
+    /// The virtual dataset's extent when the mappings were read. Asking HDF5 for it could enlarge it, and with it what
+    /// the program's `H5S_ALL` selects.
+    pub extent: Dims,
+    /// Whether the extent follows the sources' as they grow.
+    pub is_unlimited: bool,
+}
+
 /// A source that we have opened.
 pub struct OpenSource<'c> {
     pub dataset: Handle,
@@ -103,6 +113,16 @@ impl Mapped {
         match self {
             Mapped::All => extent.iter().map(|len| Axis::whole(*len)).collect(),
             Mapped::Slab(axes) if axes.len() == extent.len() => axes.iter().zip(extent).map(clipped).collect(),
+            _ => None,
+        }
+    }
+
+    /// The one index that the selection has along an axis, if it has only one.
+    pub fn only_index(&self, axis: usize) -> Option<u64> {
+        match self {
+            Mapped::Slab(axes) => {
+                axes.get(axis).filter(|[_, _, count, block]| (*count, *block) == (1, 1)).map(|[start, ..]| *start)
+            }
             _ => None,
         }
     }
@@ -181,7 +201,7 @@ impl Call {
     }
 
     /// A virtual dataset's mappings, less any that select nothing.
-    pub fn mappings(&self, dataset: Handle) -> Result<Vec<SourceMapping>, Failed> {
+    pub fn mappings(&self, dataset: Handle) -> Result<Mappings, Failed> {
         let (creation, library) = (self.creation(dataset)?, self.host.library);
         type Space = unsafe extern "C" fn(Hid, usize) -> Hid;
         type Name = unsafe extern "C" fn(Hid, usize, *mut c_char, usize) -> isize;
@@ -204,7 +224,12 @@ impl Call {
                     in_source,
                 })
             };
-            Ok((0..count).flat_map(mapping).collect())
+            let all: Vec<_> = (0..count).flat_map(mapping).collect();
+            let is_unlimited = all.iter().any(
+                |mapping| matches!(&mapping.in_virtual, Mapped::Slab(axes) if axes.as_flattened().contains(&u64::MAX)),
+            );
+            let first = self.own(spaces[0].or(Err(Failed))?(list, 0))?;
+            Ok(Mappings { extent: self.extents_of(first.id)?.0, is_unlimited: is_unlimited || all.len() < count, all })
         }
     }
 

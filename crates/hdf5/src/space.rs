@@ -202,7 +202,7 @@ impl Call {
     }
 
     /// Whether a selection has an offset. HDF5 has no getter for that, so this compares with a copy that has no offset.
-    fn has_offset(&self, id: Hid, rank: usize) -> Result<bool, Failed> {
+    pub(crate) fn has_offset(&self, id: Hid, rank: usize) -> Result<bool, Failed> {
         // SAFETY: the id is a dataspace, with no more dimensions than the offset.
         let copy = unsafe {
             let copy = self.own((self.api().H5Scopy)(id))?;

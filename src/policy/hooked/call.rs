@@ -6,7 +6,7 @@ use h5jet_core::Direction;
 use h5jet_core::engine::{DatasetCall, Forecast, Help};
 use h5jet_core::grid::{Lent, Source};
 use h5jet_core::meter::Tally;
-use h5jet_hdf5::{Coming, FileSelection, Reason, Request, Target, TypeCache};
+use h5jet_hdf5::{Coming, FileSelection, Reason, Request, Slices, Target, TypeCache};
 use smallvec::{SmallVec, smallvec};
 
 use super::dataset::{Hooked, HostHooks};
@@ -50,6 +50,8 @@ enum Decoded {
 pub struct HookedCall {
     pub forecast: Forecast,
     pub later: LaterDatasets,
+    /// The slices in which a read of a virtual dataset is best forwarded.
+    pub slices: Option<Slices>,
     /// Whether the forecast has every chunk that a write will touch.
     pub is_known: bool,
     /// Whether [`HookedCall::conclude`] has anything to do.
@@ -131,14 +133,14 @@ impl HookedCall {
         later.add(hooked, 0, request, reason);
         let forecast =
             Forecast::new(host.hooks, smallvec![DatasetCall { dataset: hooked.dataset.clone(), source: None }]);
-        HookedCall { forecast, later, is_known: false, needs_conclusion: false }
+        HookedCall { forecast, later, slices: None, is_known: false, needs_conclusion: false }
     }
 
     /// Prepares any call, and begins to encode the chunks that it covers. This may open a virtual dataset's sources,
     /// so if it has one, no connector's state may be locked.
     pub fn begin(host: HostHooks, hdf5: &dyn Hookable, requests: &mut [Request], parts: &[Forwarded]) -> HookedCall {
         let (mut calls, mut later, mut is_known) = (SmallVec::new(), LaterDatasets::default(), true);
-        let mut sources = Vec::new();
+        let (mut sources, mut slices) = (Vec::new(), None);
         for Forwarded { position, tally, reason, hooking } in parts {
             let request = &mut requests[*position];
             match hooking {
@@ -150,7 +152,8 @@ impl HookedCall {
                     calls.push(DatasetCall { dataset: hooked.dataset.clone(), source: source.ok() });
                 }
                 Hooking::Virtual(known) => match SourceWalk::begin(host, hdf5, known, request, tally, &mut sources) {
-                    Some(walk) => {
+                    Some(mut walk) => {
+                        slices = walk.slices.take().filter(|_| parts.len() == 1);
                         tally.hooked(request.direction(), reason.key());
                         later.datasets.push(Decoded::Sources(Box::new(walk)));
                     }
@@ -167,7 +170,7 @@ impl HookedCall {
             let is_alone = matches!(parts, [only] if only.reason != Reason::Driver);
             forecast.begin_write(is_alone && !hdf5.has_callbacks());
         }
-        HookedCall { forecast, later, is_known, needs_conclusion: true }
+        HookedCall { forecast, later, slices, is_known, needs_conclusion: true }
     }
 
     /// Ends the call, once HDF5 has returned. The requests must not have been dropped yet.

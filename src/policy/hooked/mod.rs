@@ -8,4 +8,3 @@ mod sources;
 
 pub use call::{Forwarded, HookedCall, Hooking};
 pub use dataset::{Hooked, HostHooks, native_cache, subject};
-pub use sources::WORTH_ASKING;

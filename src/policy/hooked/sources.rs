@@ -3,23 +3,24 @@
 //! Opening a source takes as long as decoding a small chunk. So before a call only enough sources are opened to find one
 //! that has filters. The others are opened one by one once HDF5 is decoding, and only for enough work to repay that.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use h5jet_core::Direction;
 use h5jet_core::codec::id;
 use h5jet_core::engine::{Forecast, Help, Registration};
-use h5jet_core::grid::{Axes, Axis, Dims, project};
+use h5jet_core::grid::{Axes, Axis, Dims, project, volume};
 use h5jet_core::meter::Tally;
-use h5jet_hdf5::{Coming, Handle, OpenSource, Request, SourceFile, SourceMapping, SourceName};
+use h5jet_hdf5::{Coming, Handle, Mappings, OpenSource, Request, Slices, SourceFile, SourceMapping, SourceName};
 
 use super::dataset::{Hooked, HostHooks};
 use crate::policy::hdf5::Hookable;
 
 /// How many sources without filters are opened before the others are taken to have none.
 const MAX_UNFILTERED: usize = 4;
-/// The least bytes of a dataset's first call for which we ask whether it is virtual, and for its mappings.
-pub const WORTH_ASKING: u64 = 16 << 10;
+/// The least elements in a slice, for each of the dataset's mappings, all of which HDF5 goes through at each call.
+const WORTH_SLICING: u64 = 256;
 /// The least bytes to decode for which a source is opened in the middle of a call.
 const WORTH_OPENING: u64 = 128 << 10;
 
@@ -27,7 +28,7 @@ const WORTH_OPENING: u64 = 128 << 10;
 #[derive(Default)]
 pub struct Sources {
     has_had_call: bool,
-    mappings: Option<Vec<SourceMapping>>,
+    mappings: Option<Mappings>,
     /// The sources that have been opened. Those that the hooks can do nothing for are none.
     opened: HashMap<SourceName, Option<KnownSource>>,
     /// How many sources could not be opened, or had nothing for the hooks to do.
@@ -53,12 +54,30 @@ pub struct SourceWalk {
     /// Whether the call has only one source.
     is_lone: bool,
     later: std::vec::IntoIter<(SourceName, SourceMapping)>,
+    /// The slices in which the call is best made.
+    pub slices: Option<Slices>,
     /// Files that cannot be closed until HDF5 has returned.
     unclosed: Vec<SourceFile>,
 }
 
 fn elements(axes: &[Axis]) -> u64 {
     axes.iter().map(Axis::len).fold(1, u64::saturating_mul)
+}
+
+/// How to cut a box along the axes on which each of its sources has one index, and that the sources lack. HDF5 sees past
+/// such axes only if they come first.
+fn slices(
+    extent: &Dims,
+    [first, last]: &[Dims; 2],
+    reached: &[(SourceName, SourceMapping)],
+    source_rank: usize,
+) -> Option<Slices> {
+    let lengths: Dims = first.iter().zip(last).map(|(first, last)| last - first + 1).collect();
+    let is_single = |axis: &usize| reached.iter().all(|(_, mapping)| mapping.in_virtual.only_index(*axis).is_some());
+    let leading = (0..extent.len()).take_while(|axis| is_single(axis) || lengths[*axis] == 1).count();
+    let axes: Vec<_> = (leading..extent.len().checked_sub(1)?).filter(is_single).collect();
+    let is_lacked = !axes.is_empty() && source_rank + axes.len() <= extent.len();
+    is_lacked.then(|| Slices { extent: extent.clone(), first: first.clone(), lengths, axes })
 }
 
 impl Sources {
@@ -101,13 +120,20 @@ impl SourceWalk {
         let has_rows = host.runtime.report.has_rows();
         let is_first = !std::mem::replace(&mut sources.has_had_call, true);
         let is_hopeless = sources.example.is_none() && sources.fruitless >= MAX_UNFILTERED;
-        if !has_rows && (is_hopeless || is_first && hdf5.request_bytes(request) < WORTH_ASKING) {
+        if !has_rows && (is_hopeless || is_first && !hdf5.may_be_large_and_virtual(request)) {
             return None;
         }
-        let (extent, corners, is_box) = hdf5.corners(request.file_selection())?;
         let mappings = sources.mappings.get_or_insert_with(|| hdf5.mappings(dataset).unwrap_or_default());
+        let (mapping_count, is_exact) = (mappings.all.len() as u64, Cell::new(true));
+        let whole = || {
+            is_exact.set(!mappings.is_unlimited);
+            if mappings.is_unlimited { Some(mappings.extent.clone()) } else { Some(hdf5.extents(dataset).ok()?.0) }
+        };
+        let (extent, corners, is_box) = hdf5
+            .corners(request.file_selection(), &whole)
+            .filter(|(extent, ..)| extent.len() == mappings.extent.len())?;
         let mut reached: Vec<_> =
-            mappings.iter().flat_map(|mapping| mapping.between([&corners[0], &corners[1]])).collect();
+            mappings.all.iter().flat_map(|mapping| mapping.between([&corners[0], &corners[1]])).collect();
         for (name, _) in &reached {
             tally.note_source(|| name.to_string(), []);
             if sources.example.is_some() || sources.fruitless >= MAX_UNFILTERED || sources.opened.contains_key(name) {
@@ -120,13 +146,36 @@ impl SourceWalk {
             sources.learn(host, hdf5, name, &open, tally);
             hdf5.close_source(open.into_file());
         }
-        helped.push(sources.example.clone()?);
+        let example = sources.example.clone()?;
+        let source_rank = example.plan.grid.chunk.len();
+        helped.push(example);
         if !is_box || request.direction() == Direction::Write {
             reached.clear();
         }
+        let is_worthwhile = |slices: &Slices| {
+            let each = volume(&slices.lengths).unwrap_or(0) / slices.count();
+            is_exact.get() && each / WORTH_SLICING >= mapping_count.max(16) && hdf5.may_slice(request, &slices.lengths)
+        };
+        let slices = slices(&extent, &corners, &reached, source_rank).filter(is_worthwhile);
+        if let Some(Slices { axes, .. }) = &slices {
+            reached.sort_by_cached_key(|(_, mapping)| {
+                axes.iter().map(|axis| mapping.in_virtual.only_index(*axis)).collect::<Vec<_>>()
+            });
+        }
         let (is_lone, later) = (reached.len() == 1, reached.into_iter());
         let (sources, tally) = (shared.clone(), tally.clone());
-        Some(SourceWalk { host, sources, tally, dataset, extent, corners, is_lone, later, unclosed: Vec::new() })
+        Some(SourceWalk {
+            host,
+            sources,
+            tally,
+            dataset,
+            extent,
+            corners,
+            is_lone,
+            later,
+            slices,
+            unclosed: Vec::new(),
+        })
     }
 
     /// The chunks that are coming from the next source that is worth it, or none when no source is left.
