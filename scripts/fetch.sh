@@ -16,6 +16,8 @@ for name; do
     hdf5-2.2) packages=('hdf5=2.2.0=nompi*') ;;
     hdf5-mpi) packages=('hdf5=2.2.0=mpi_mpich*') ;;
     hdf5-mpi-1.14) packages=('hdf5=1.14.6=mpi_mpich*') ;;
+    hdf5-mpi-1.10) packages=('hdf5=1.10.6=mpi_mpich*') ;;
+    hdf5-mpi-1.12) packages=('hdf5=1.12.2=mpi_mpich*') ;;
     hdf5-openmpi) packages=('hdf5=1.14.6=mpi_openmpi*') ;;
     netcdf) packages=(libnetcdf=4.9.3) ;;
     fortran) packages=(gfortran) ;;

@@ -48,6 +48,7 @@ class Hdf5:
         self.lib = ctypes.CDLL(path)
         self.open()
         self.Eset_auto2(0, None, None)
+        self.is_old = not hasattr(self.lib, "H5Dread_multi")
         folder = Path(importlib.util.find_spec("hdf5plugin").origin).parent / "plugins"
         for name in ("lz4", "zstd", "bzip2", "blosc", "bshuf") if plugins else ():
             plugin = ctypes.CDLL(str(folder / f"libh5{name}.so"))
@@ -104,6 +105,10 @@ class Hdf5:
     def space(self, shape, maxshape=None):
         return self.Screate_simple(len(shape), dims(*shape), maxshape and dims(*maxshape))
 
+    def block(self, shape):
+        """The dataspace of a dense buffer."""
+        return self.space(shape) if self.is_old else BLOCK
+
     def slab(self, shape, start, count):
         self.Sselect_hyperslab(space := self.space(shape), SET, dims(*start), None, dims(*count), None)
         return space
@@ -127,12 +132,12 @@ class Hdf5:
     def write(self, dataset, values, start=None, transfer=0):
         values = np.ascontiguousarray(values)
         where = ALL if start is None else self.slab(self.shape(dataset), start, values.shape)
-        self.Dwrite(dataset, self.type(values.dtype), BLOCK, where, transfer, values)
+        self.Dwrite(dataset, self.type(values.dtype), self.block(values.shape), where, transfer, values)
 
     def read(self, dataset, dtype="i4", start=None, count=None, transfer=0):
         values = np.zeros(count or self.shape(dataset), dtype)
         where = ALL if start is None else self.slab(self.shape(dataset), start, count)
-        self.Dread(dataset, self.type(dtype), BLOCK, where, transfer, values)
+        self.Dread(dataset, self.type(dtype), self.block(values.shape), where, transfer, values)
         return values
 
     def write_chunk(self, dataset, origin, stored, mask=0):

@@ -13,7 +13,6 @@ import numpy as np
 from capi import (
     ALL,
     BITSHUFFLE,
-    BLOCK,
     BLOSC,
     BZIP2,
     DEFLATE,
@@ -112,13 +111,14 @@ class Play:
         self.large, self.memory_limits = seed % 25 == 7, memory_limits
         self.h, self.rng, self.numpy, self.masks = h, random.Random(seed), np.random.default_rng(seed), masks
         self.path, self.datasets, self.names, self.trace = f"model-{seed}.h5", {}, 0, []
-        self.access = {"libver_bounds": (3, 3)} if self.rng.random() < 0.7 else {}
+        self.access = {"libver_bounds": (2, 2) if h.is_old else (3, 3)} if self.rng.random() < 0.7 else {}
         self.file = h.create_file(self.path, **self.access)
         self.forwarding = h.forwarding()
 
     def run(self, steps=60):
+        multi = 0 if self.h.is_old else 3
         weights = {
-            self.write: 30, self.read: 20, self.frames: 4, self.multi: 3, self.forwarded_write: 3,
+            self.write: 30, self.read: 20, self.frames: 4, self.multi: multi, self.forwarded_write: 3,
             self.forwarded_read: 4, self.resize: 8, self.flush: 4, self.close_handle: 10, self.open_handle: 4,
             self.reopen_file: 1, self.second_file: 1, self.direct_write: 5, self.direct_read: 3, self.inspect: 3,
             self.copy: 2, self.recreate: 2, self.rename: 1, self.refresh: 1, self.virtual: 2, self.image: 1,
@@ -218,7 +218,7 @@ class Play:
         if kind < 0.2:
             return ALL, file, in_file, in_file, size
         if kind < 0.6:
-            return self.rng.choice([BLOCK, h.space([n])]), file, np.arange(n), in_file, n
+            return self.rng.choice([h.block([n]), h.space([n])]), file, np.arange(n), in_file, n
         if kind < 0.7 and n <= 4000:
             # Of the file's rank, or HDF5 1.14 overruns its heap.
             memory = h.space(outer := [2 * n] + [1] * (len(shape) - 1))
@@ -480,7 +480,7 @@ class Play:
             return 1
 
         if iterates:
-            h.Literate2(self.file, 0, 0, None, callback, None)
+            (h.Literate if h.is_old else h.Literate2)(self.file, 0, 0, None, callback, None)
         else:
             h.write(outer := h.create(file := h.create_file("outer.h5"), "x", (2,), (1,)), np.array([1, 999], "i4"))
             assert h.read(outer, "i1", transfer=h.list("DATASET_XFER", type_conv_cb=(callback, None)))[0] == 1

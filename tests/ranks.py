@@ -7,9 +7,8 @@ import h5py
 import hdf5plugin
 import hosts
 import numpy as np
-from support import PLUGINS, ROOT, Outcome
+from support import PLUGINS, Outcome
 
-H5JET = ROOT / "target/release/h5jet"
 MPICH = ["mpi-1.14", "mpi"]
 GZIP, NOTHING = "2 1:4", (0, 1, 0, 0, 0)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PLUGINS = ROOT / "target/plugins"
+H5JET = ROOT / "target/release/h5jet"
 SHARED = ROOT.parent / "shared"
 # The exit status of a process that has lost data.
 LOST = 74
@@ -60,7 +61,12 @@ class Outcome:
 
     def assert_accelerated(self, name="/x", file=""):
         row = self.row(name, file)
-        assert row["forwarded_because"] == {}
+        assert row["forwarded_because"] == row["hooked_because"] == {}
+        assert row["chunks_encoded"] + row["chunks_decoded"] > 0
+
+    def assert_hooked(self, reason, name="/x", file=""):
+        row = self.row(name, file)
+        assert (row["route"], list(row["hooked_because"])) == ("hooked", [reason])
         assert row["chunks_encoded"] + row["chunks_decoded"] > 0
 
 

@@ -44,7 +44,7 @@ def test_the_example_is_accelerated_both_ways(run, build, link):
 @pytest.mark.parametrize("old", ["1.10", "1.12"])
 def test_on_an_old_hdf5_the_example_says_why_and_still_writes(run, link, old):
     outcome = run.plain(link(build := hosts.build(old), ROOT / "examples/write.c"))
-    assert re.match(rf"going on without h5jet: HDF5 {old}.\d+ is not supported.*newer HDF5", outcome.stderr)
+    assert re.match(rf"going on without h5jet: HDF5 {old}.\d+ is accelerated only .* `h5jet run`", outcome.stderr)
     assert outcome.stdout.startswith("0 chunks")
     run.plain(build.bin / "h5diff", "selected.h5", "plain.h5")
 

@@ -87,7 +87,7 @@ def test_a_dataset_that_can_only_ever_have_one_chunk_is_overwritten_by_hdf5(run,
             h.Dflush(dataset)
 
     row = run(program, library).row()
-    assert (row["chunks_encoded"], row["forwarded_because"]) == (1, {"overwrites the only chunk": 1})
+    assert (row["chunks_encoded"], row["hooked_because"]) == (2, {"overwrites the only chunk": 1})
     assert run.stock(capi.contents, library, "x.h5") == [2] * 6
 
 
@@ -212,4 +212,5 @@ def test_a_mask_that_another_write_left_is_not_taken_for_the_one_that_we_stored(
 
     # A report has us find out early which datasets are virtual.
     silent, outcome = run(program, other, report=""), run(program, other)
-    assert silent.value == outcome.value == [3, 3, 3, 3, 3, 9, 3, 3] and outcome.row()["chunks_encoded"] == 5
+    assert silent.value == outcome.value == [3, 3, 3, 3, 3, 9, 3, 3]
+    assert outcome.row()["chunks_encoded"] == 5 + (other == "forwarded")

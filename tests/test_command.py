@@ -110,12 +110,9 @@ def test_a_program_without_hdf5_leaves_no_earlier_report_in_place(h5jet, tmp_pat
 
 
 @pytest.mark.parametrize("old", ["1.10", "1.12"])
-def test_an_old_hdf5_gets_its_cause_and_remedy_and_the_program_still_runs(h5jet, run, compiled, old):
-    program, words = compiled(hosts.build(old)), rf"lifecycle uses HDF5 {old}\.\d.* is not supported.*newer HDF5"
-    assert re.fullmatch(rf"h5jet: {words}.*without h5jet.*\n", h5jet("run", "--report=r.json", program, "close").stderr)
-    assert run.plain(program, "verify").stdout == "closed\nx\n"
-    assert re.search(words, h5jet("report", "r.json").stdout)
-    assert re.search(f"PROBLEM +{words}", h5jet("doctor", program, status=1).stdout)
+def test_doctor_says_what_an_old_hdf5_gets(h5jet, compiled, old):
+    said = h5jet("doctor", compiled(hosts.build(old))).stdout
+    assert re.search(rf"ok +lifecycle uses HDF5 {old}\.\d.* hooked route only, without rules\n.*round trip", said)
 
 
 def filter_plugin(build, folder, number):
@@ -271,8 +268,8 @@ def test_doctor_finds_the_hdf5_of_debians_h5py(h5jet, tmp_path):
     (folder.parent / "__init__.py").touch()
     # Debian links only the modules that call HDF5 directly to it, and h5 is not one of them.
     (folder / "defs.cpython-311-x86_64-linux-gnu.so").symlink_to(old / "libhdf5_hl.so")
-    said = h5jet("doctor", sys.executable, PYTHONPATH=tmp_path, LD_LIBRARY_PATH=old, status=1).stdout
-    assert re.search(r"PROBLEM +h5py uses HDF5 1\.10.*pip or conda-forge", said)
+    said = h5jet("doctor", sys.executable, PYTHONPATH=tmp_path, LD_LIBRARY_PATH=old).stdout
+    assert re.search(r"ok +h5py uses HDF5 1\.10.*hooked route only", said)
 
 
 def test_doctor_says_when_there_is_nothing_to_examine_or_nothing_gets_accelerated(h5jet, compiled):

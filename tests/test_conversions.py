@@ -38,7 +38,7 @@ def convert_every_pair(library):
 def test_every_pair_of_standard_types_converts_as_on_stock(run, library):
     expected, outcome = run.stock(convert_every_pair, library), run(convert_every_pair, library)
     assert [pair for pair in expected if outcome.value[pair] != expected[pair]] == []
-    forwarded = {row["name"] for row in outcome.report["datasets"] if row["forwarded_because"]}
+    forwarded = {row["name"] for row in outcome.report["datasets"] if row["route"] != "direct"}
     # HDF5 1.14 drops a carry when it narrows floats across byte orders. We notice, and leave that to it.
     assert all("1.14" in library and "f8" in name[:4] and name.endswith("f4") for name in forwarded)
     assert not any(name.startswith("/<f8") and name.endswith("<f4") for name in forwarded)
@@ -64,7 +64,7 @@ def test_a_conversion_that_is_registered_after_its_first_use_is_honoured(run, li
         return found
 
     outcome = run.like_stock(program, library)
-    assert outcome.value == [1, 2, 7, 7] and outcome.row()["writes"] == {"accelerated": 1, "forwarded": 1}
+    assert outcome.value == [1, 2, 7, 7] and outcome.row()["writes"] == {"accelerated": 2, "forwarded": 0, "hooked": 1}
 
 
 def test_a_conversion_callback_is_honoured(run, library):
@@ -79,11 +79,11 @@ def test_a_conversion_callback_is_honoured(run, library):
 
     outcome = run.like_stock(program, library)
     assert outcome.value == ([0, 1], [1, 127, -128, 2])
-    assert outcome.row()["forwarded_because"] == {"conversion callback": 1}
+    assert outcome.row()["hooked_because"] == {"conversion callback": 1}
 
 
 @pytest.mark.parametrize("stored, wanted", [("f2", "f4"), ("S4", "S6"), ("i4,f8", "f4,i8"), ("g", "f8")])
-def test_other_conversions_are_forwarded(run, stored, wanted):
+def test_other_conversions_are_hdf5s(run, stored, wanted):
     def program(stored, wanted):
         import h5py
 
@@ -91,4 +91,4 @@ def test_other_conversions_are_forwarded(run, stored, wanted):
             x = f.create_dataset("x", data=np.arange(100).astype(stored), chunks=(30,), compression="gzip")
             return x.astype(wanted)[...].tolist()
 
-    assert run.like_stock(program, stored, wanted).row()["forwarded_because"] == {"type conversion": 1}
+    assert run.like_stock(program, stored, wanted).row()["hooked_because"] == {"type conversion": 1}

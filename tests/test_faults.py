@@ -128,4 +128,4 @@ def test_a_stored_size_beyond_reason_is_left_to_hdf5(run, library):
 
     outcome = run.like_stock(program, library)
     assert outcome.value == [0, 0, 0, 7, 8, 1, 2, 3]
-    assert outcome.row()["forwarded_because"] == {"unusual stored chunk": 1}
+    assert outcome.row()["hooked_because"] == {"unusual stored chunk": 1}

@@ -124,7 +124,7 @@ def test_every_fixed_size_type_is_accelerated(run):
 
     outcome = run.like_stock(program, "w")
     assert run.stock(program, "r") == outcome.value
-    assert [(row["forwarded_because"], row["chunks_encoded"]) for row in outcome.report["datasets"]] == [({}, 12)] * 19
+    assert [(row["route"], row["chunks_encoded"]) for row in outcome.report["datasets"]] == [("direct", 12)] * 19
 
 
 def test_numpy_style_selections_are_accelerated(run):

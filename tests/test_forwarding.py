@@ -9,19 +9,19 @@ GZIP = {"chunks": (8,), "compression": "gzip"}
 
 
 @pytest.mark.parametrize(
-    "reason, file, dataset",
+    "route, reason, file, dataset",
     [
-        ("not chunked", {}, {}),
-        ("no filters", {}, {"chunks": (8,)}),
-        ("missing filter", {}, {"chunks": (8,), "compression": 32015, "allow_unknown_filter": True}),
-        ("page buffer", {"fs_strategy": "page", "page_buf_size": 1 << 16}, GZIP),
-        ("file driver", {"driver": "fileobj"}, GZIP),
-        (None, {"driver": "core"}, GZIP),
-        (None, {"driver": "stdio"}, GZIP),
-        (None, {"userblock_size": 512, "libver": "latest"}, GZIP),
+        ("hdf5", "not chunked", {}, {}),
+        ("hdf5", "no filters", {}, {"chunks": (8,)}),
+        ("hdf5", "missing filter", {}, {"chunks": (8,), "compression": 32015, "allow_unknown_filter": True}),
+        ("hooked", "page buffer", {"fs_strategy": "page", "page_buf_size": 1 << 16}, GZIP),
+        ("hooked", "file driver", {"driver": "fileobj"}, GZIP),
+        ("direct", None, {"driver": "core"}, GZIP),
+        ("direct", None, {"driver": "stdio"}, GZIP),
+        ("direct", None, {"userblock_size": 512, "libver": "latest"}, GZIP),
     ],
 )
-def test_files_and_datasets(run, reason, file, dataset):
+def test_files_and_datasets(run, route, reason, file, dataset):
     def program(file, dataset):
         import io
 
@@ -29,8 +29,8 @@ def test_files_and_datasets(run, reason, file, dataset):
             return f.create_dataset("x", data=np.arange(20), **dataset)[...].tolist()
 
     row = run.like_stock(program, file, dataset).row()
-    assert list(row["forwarded_because"]) == [reason] * bool(reason)
-    assert row["writes"] == {"accelerated": int(not reason), "forwarded": int(bool(reason))}
+    assert (row["route"], [*row["forwarded_because"], *row["hooked_because"]]) == (route, [reason] * bool(reason))
+    assert (row["writes"]["accelerated"], row["writes"]["forwarded"]) == (route != "hdf5", route == "hdf5")
 
 
 def test_types_that_point_elsewhere(run):
@@ -46,7 +46,7 @@ def test_types_that_point_elsewhere(run):
             return [repr(f.create_dataset(name, data=data, **GZIP)[...]) for name, data in values.items()]
 
     rows = run.like_stock(program).report["datasets"]
-    assert [list(row["forwarded_because"]) for row in rows] == [["variable-length or reference type"]] * 4
+    assert [list(row["hooked_because"]) for row in rows] == [["variable-length or reference type"]] * 4
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_property_lists(run, library, reason, creation, transfer):
         h.write(dataset, np.arange(20, dtype="i4"), transfer=transfer)
         return h.read(dataset, transfer=transfer).tolist()
 
-    assert run.like_stock(program, library, creation, transfer).row()["forwarded_because"] == {reason: 2}
+    assert run.like_stock(program, library, creation, transfer).row()["hooked_because"] == {reason: 2}
 
 
 def test_a_bad_checksum_can_still_be_ignored(run, library):
@@ -81,7 +81,7 @@ def test_a_bad_checksum_can_still_be_ignored(run, library):
 
     outcome = run.like_stock(program, library)
     assert outcome.value == (True, [5, 6, 0, 0])
-    assert outcome.row()["forwarded_because"] == {"checksums disabled": 1}
+    assert outcome.row()["hooked_because"] == {"checksums disabled": 1}
 
 
 def test_the_size_limits(run):
@@ -93,7 +93,7 @@ def test_the_size_limits(run):
             return x[np.arange(300_000) % 3 == 0].sum()
 
     outcome = run.like_stock(program, memory="1M")
-    assert outcome.row()["forwarded_because"] == {"selection too large": 1}
+    assert outcome.row()["hooked_because"] == {"selection too large": 1}
     assert outcome.row("/huge")["forwarded_because"] == {"chunk too large": 1}
 
 
@@ -107,8 +107,8 @@ def test_small_calls_between_forwarded_ones_end_up_forwarded_too(run):
             return found
 
     row = run.like_stock(program).row()
-    assert row["chunks_encoded"] == 16
-    assert row["forwarded_because"] == {"type conversion": 200, "alternates with forwarded calls": 184}
+    assert row["chunks_encoded"] == 17
+    assert row["hooked_because"] == {"type conversion": 200, "alternates with forwarded calls": 184}
 
 
 def test_nothing_is_held_for_a_file_that_is_also_open_natively(run, library):
@@ -138,7 +138,7 @@ def test_a_filter_unregistered_after_a_close_is_missing(run, library):
     assert run.like_stock(program, library).value
 
 
-def test_a_live_swmr_reader_sees_only_right_values(run):
+def test_a_dataset_changes_route_when_swmr_begins_and_a_live_reader_sees_only_right_values(run):
     def writer():
         import subprocess
         import sys
@@ -170,5 +170,5 @@ def test_a_live_swmr_reader_sees_only_right_values(run):
 
     outcome = run(writer)
     assert outcome.value == 0
-    assert outcome.row()["writes"] == {"accelerated": 1, "forwarded": 147}
-    assert outcome.row()["forwarded_because"] == {"SWMR": 147}
+    assert outcome.row()["writes"] == {"accelerated": 148, "forwarded": 0, "hooked": 147}
+    assert outcome.row()["hooked_because"] == {"SWMR": 147}

@@ -31,7 +31,7 @@ def test_the_library_needs_only_the_c_runtime_and_exports_only_its_entry_points(
     expected = [
         "H5PLget_plugin_info",
         "H5PLget_plugin_type",
-        *sorted([*declared, "h5jet_vol_redirect", "h5jet_vol_register"]),
+        *sorted([*declared, "h5jet_vol_redirect", "h5jet_vol_register", "h5jet_vol_wrap_loaded"]),
     ]
     assert sorted(re.findall(r"GLOBAL DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == expected
 
@@ -96,6 +96,8 @@ def test_the_report_has_its_fixed_keys(run):
         "chunks_decoded": 0,
         "raw_bytes": 8 << 20,
         "stored_bytes": stored,
+        "route": "direct",
+        "hooked_because": {},
         "forwarded_because": {},
         "chunk_bytes": 512 << 10,
         "chunks_evicted": 0,
@@ -218,7 +220,7 @@ def test_conversions_neither_trap_nor_differ_under_the_programs_float_mode(run, 
         h.write(dataset, values)
         return invalid, h.read(dataset, "f4").tobytes()
 
-    assert run.like_stock(program, library).row()["writes"] == {"accelerated": 1, "forwarded": 1}
+    assert run.like_stock(program, library).row()["writes"] == {"accelerated": 2, "forwarded": 0, "hooked": 1}
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -43,7 +43,7 @@ def test_pip_installs_a_working_command_and_module(run, tmp_path, monkeypatch, s
 
     (tmp_path / "job.py").write_text(JOB)
     table = run.plain(venv / "bin/h5jet", "run", "--report", "--", python, "job.py").stderr
-    assert re.search(r"x\.h5:/x +deflate +2\.0 MiB .* 1/1 +0/0\n", table)
+    assert re.search(r"x\.h5:/x +deflate +2\.0 MiB .* 1/1 +0/0 +direct\n", table)
     assert re.search(r"frames\.h5:/counts .* 16\.0 MiB .* 1/1", run.plain(python, ROOT / "examples/job.py").stdout)
     assert "round trip: written through h5jet" in run.plain(venv / "bin/h5jet", "doctor", python).stdout
     assert (venv / "include/h5jet.h").exists() and (venv / "lib/pkgconfig/h5jet.pc").exists()

@@ -1,5 +1,6 @@
-"""A lossy filter loses no more than it does on stock HDF5."""
+"""A lossy filter gives stock HDF5's very values, since HDF5 decides when each chunk passes through it."""
 
+import hashlib
 import random
 
 import capi
@@ -55,60 +56,68 @@ def play(library, plugin, seeds):
     return found
 
 
-def test_no_chunk_passes_the_filter_more_often_than_on_stock(run, library):
+def test_each_chunk_passes_the_filter_as_often_as_on_stock(run, library):
     plugin = unruly.build(run, library, "ROUNDS", "PAUSE=0")
     stock = run.stock(play, library, plugin, range(300))
     outcome = run(play, library, plugin, range(300), parallel_filters=unruly.ID)
-    assert [seed for seed, losses in outcome.value.items() if np.any(losses > stock[seed]) or losses.min() < 1] == []
-    row = outcome.row()
-    assert min(row["writes"].values()) > 900
+    assert [seed for seed, losses in outcome.value.items() if not np.array_equal(losses, stock[seed])] == []
+    outcome.assert_hooked("lossy filter")
 
 
-@pytest.mark.parametrize(
-    "then", ["close", "patch", "read", "shrink", "append", "flush and patch", "transform", "again"]
-)
-@pytest.mark.parametrize(
-    "options", [hdf5plugin.Zfp(rate=6), hdf5plugin.SZ3(absolute=0.3), {"scaleoffset": 1}], ids=repr
-)
-def test_real_filters_end_with_stocks_very_values(run, options, then):
-    def program(options, then):
-        # Once a ragged chunk is stored, HDF5 can only be given its padding as the filter left it.
-        values, seen = np.random.default_rng(0).normal(size=(24 if "flush" in then else 22, 40, 50)).cumsum(2), None
-        with h5py.File("x.h5", "w", rdcc_nbytes=200_000) as f:
-            x = f.create_dataset("x", data=values, chunks=(4, 20, 50), maxshape=(None, 40, 50), **options)
-            if "flush" in then:
+FILTERS = {
+    "zfp": [hdf5plugin.Zfp(rate=5.5), hdf5plugin.Zfp(accuracy=0.1), hdf5plugin.Zfp(precision=13)],
+    "sz3": [hdf5plugin.SZ3(absolute=0.3), hdf5plugin.SZ3(relative=1e-3)],
+    "scaleoffset": [{"scaleoffset": 1}, {"scaleoffset": 2, "compression": 1}],
+}
+
+
+def real_script(name, seed):
+    """Returns a digest of each read, and last of the file's values."""
+    rng, numbers, seen = random.Random(seed), np.random.default_rng(seed), []
+    chunks = rng.choice([(1, 40, 50), (4, 20, 50), (3, 16, 32), (8, 96, 70)])
+    shape = [rng.randint(n + 1, 3 * n + 2) for n in chunks]
+    dtype, cache = rng.choice(["f4", "f8"]), rng.choice([0, 50_000, 1 << 20, 1 << 24])
+
+    def values(count):
+        made = numbers.normal(size=count).cumsum(2).astype(rng.choice([dtype, dtype, "f8", "f2"]))
+        if name == "zfp" and rng.random() < 0.15:
+            made *= np.finfo(made.dtype).tiny * rng.choice([1e-3, 1, 1e6])
+        elif name == "zfp" and rng.random() < 0.1:
+            made.flat[rng.randrange(made.size)] = rng.choice([np.nan, np.inf])
+        return made
+
+    def area(steps):
+        starts = [rng.randrange(0, n, step) for n, step in zip(x.shape, steps, strict=True)]
+        return tuple(slice(at, at + step * rng.randint(1, 4)) for at, step in zip(starts, steps, strict=True))
+
+    with h5py.File("x.h5", "w", rdcc_nbytes=cache) as f:
+        options = {"chunks": chunks, "maxshape": (None, *shape[1:]), **rng.choice(FILTERS[name])}
+        x = f.create_dataset("x", data=values(shape), dtype=dtype, **options)
+        for action in rng.choices(["whole", "part", "frames", "read", "flush", "resize", "reopen"], k=10):
+            where = area(chunks if action == "whole" else (1, 7, 9))
+            if action in ("whole", "part"):
+                x[where] = values(np.empty(x.shape, "u1")[where].shape)
+            elif action == "frames":
+                for i, frame in enumerate(values(x.shape)):
+                    x[i] = frame
+            elif action == "read":
+                seen.append(x[rng.choice([where, ...])])
+            elif action == "flush":
                 f.flush()
-            if "patch" in then:
-                x[:, 3, 3] = 7
-                x[-1, -1] = 5
-            elif then == "read":
-                seen = x[::3].tobytes()
-            elif then == "shrink":
-                x.resize(19, 0)
-            elif then == "append":
-                x.resize(24, 0)
-                x[22:] = values[:2]
-            elif then == "again":
+            elif action == "resize":
+                x.resize(max(1, len(x) + rng.randint(-3, 3)), 0)
+            else:
                 del x
-                f["x"][...] = values[::-1]
-            elif then == "transform":
-                x[21, 39] = np.ones(50, "f2")
-        with h5py.File("x.h5") as f:
-            return seen, f["x"][...].tobytes()
-
-    row = run.like_stock(program, dict(options), then).row()
-    assert row["writes"]["accelerated"] == 1 and row["chunks_decoded"] >= 10
+                x = f["x"]
+    with h5py.File("x.h5") as f:
+        return [hashlib.sha1(array).hexdigest() for array in (*seen, f["x"][...])]
 
 
-def test_a_reopened_dataset_gives_filtered_values_and_a_frame_loop_stays_accelerated(run):
-    def program():
-        values = np.random.default_rng(0).normal(size=(30, 40, 50))
-        with h5py.File("x.h5", "w") as f:
-            x = f.create_dataset("x", values.shape, "f4", chunks=(1, 40, 50), **hdf5plugin.Zfp(accuracy=0.1))
-            for i in [*range(30), 29, 3]:
-                x[i] = values[i]
-                f.flush()
-            del x
-            return f["x"][...].tobytes()
+@pytest.mark.parametrize("name", FILTERS)
+def test_random_scripts_on_real_filters_give_stocks_very_values(run, name):
+    def program(name):
+        return {seed: real_script(name, seed) for seed in range(60)}
 
-    run.like_stock(program).assert_accelerated()
+    stock, outcome = run.stock(program, name), run(program, name)
+    assert [seed for seed in stock if outcome.value[seed] != stock[seed]] == []
+    assert outcome.total("chunks_encoded") > 1000 and "lossy filter" in outcome.report["datasets"][0]["hooked_because"]

@@ -73,18 +73,18 @@ def test_netcdf_masks_the_same_values(run, when, dtype):
     assert outcome.stderr == "" and all(outcome.row(f"/{name}")["chunks_encoded"] >= 5 for name in names)
 
 
-@pytest.mark.parametrize("route", ["accelerated", "forwarded"])
+@pytest.mark.parametrize("route", ["direct", "hooked"])
 def test_a_later_run_without_rules_keeps_the_marks_too(run, route):
     def finish(route):
         with h5py.File("x.nc", "a") as file:
             for name, (_, values) in marked_variables().items():
                 # We leave the conversion of a long double to HDF5.
-                file[name][7000:] = values[7000:].astype("f4" if route == "accelerated" else np.longdouble)
+                file[name][7000:] = values[7000:].astype("f4" if route == "direct" else np.longdouble)
 
     run.stock(write_marked, list(marked_variables()), "before")
     expected = run.stock(read_masked)
     run(write_marked, list(marked_variables()), "later run", compress=WILDCARD)
-    assert run(finish, route).row("/amid")["writes"][route] == 1
+    assert run(finish, route).row("/amid")["route"] == route
     assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
 
 
@@ -215,5 +215,5 @@ def test_shrinking_one_dataset_leaves_another_ones_forwarded_writes_lossy(run):
             file.create_dataset("x", (5000,), "f4")[...] = rough(5000).astype(np.longdouble)
             return len(counts)
 
-    assert run(job, compress=WILDCARD).row()["writes"]["forwarded"] == 1
+    assert run(job, compress=WILDCARD).row()["writes"]["hooked"] == 1
     assert 0.005 < np.abs(run(survey, **PLUGIN_ALONE).value["x"][2] - rough(5000)).max() <= 0.01

@@ -3,8 +3,10 @@
 import os
 import zlib
 
+import hosts
 import model
 import pytest
+from support import H5JET
 
 SEEDS = int(os.environ.get("MODEL_SEEDS", 40))
 
@@ -22,7 +24,17 @@ def test_random_calls_match_the_model(run, library, settings, request):
     assert run.stock(model.verify, library, outcome.value) == []
     assert outcome.stderr == ""
     calls = [row[kind] for row in outcome.report["datasets"] for kind in ("writes", "reads")]
-    assert sum(n["accelerated"] for n in calls) > 5 * sum(n["forwarded"] for n in calls) > 0
+    assert sum(n["accelerated"] for n in calls) > 5 * sum(n.get("hooked", 0) for n in calls) > 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"memory": "60k"}], ids=str)
+@pytest.mark.parametrize("name", ["1.10", "1.12"])
+def test_random_calls_match_the_model_on_a_wrapped_hdf5(run, name, settings, request, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(hosts.build(name).lib))
+    library, wrapped = hosts.library(name), {"launcher": [H5JET, "run", "--"], "connector": False}
+    outcome = run(model.play, library, seeds(request.node.name), False, timeout=3600, **wrapped, **settings)
+    assert run.stock(model.verify, library, outcome.value) == []
+    assert outcome.stderr == "" and min(outcome.total("chunks_encoded"), outcome.total("chunks_decoded")) > 20 * SEEDS
 
 
 @pytest.mark.parametrize("library", ["1.14.6", "2.2"], indirect=True)

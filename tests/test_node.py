@@ -18,8 +18,8 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from ranks import H5JET, Job
-from support import environment
+from ranks import Job
+from support import H5JET, environment
 
 SIZE = 65 << 20
 SEALED = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL

@@ -156,17 +156,14 @@ def test_mpi_ranks_are_accelerated(run, prefix, tmp_path_factory, name, outside)
     assert [rank.total("chunks_encoded") for rank in ranks] == [128, 128]
 
 
-@pytest.mark.parametrize("name", ["1.12", "1.14.6", "2.2"])
+@pytest.mark.parametrize("name", ["1.10", "1.12", "1.14.6", "2.2"])
 def test_fz_files_can_be_read(run, name):
     frozen = TESTS / "frozen/fz-1.h5"
     dump = [hosts.build(name).bin / "h5dump", "--enable-error-stack", frozen]
     expected = run.plain(*dump, HDF5_PLUGIN_PATH=ROOT / "target/plugins").stdout
     outcome = run.command(H5JET, "run", "sh", "-c", '"$@"', "sh", *dump, connector=False)
     assert (outcome.stdout == expected, outcome.stderr) == (True, "")
-    if name == "1.12":
-        assert "HDF5 1.12.2 is not supported" in outcome.report["notices"][0]
-    else:
-        assert outcome.total("chunks_decoded") > 0
+    assert outcome.total("chunks_decoded") > 0
 
 
 @pytest.mark.parametrize("size", [None, 0, 500_000])

@@ -40,9 +40,9 @@ def test_a_close_of_any_degree_or_a_flush_leaves_everything_in_the_file(run, bui
     assert verified(run, program) == ["closed", "x"]
 
 
-def test_hdf5_1_12_runs_as_native(run, compiled):
+def test_hdf5_1_12_runs_as_native_without_the_preloaded_library(run, compiled):
     outcome = run.command(program := compiled(hosts.build("1.12")), "h5close")
-    assert re.fullmatch(r"h5jet: HDF5 1\.12\.\d is not supported.*\n", outcome.stderr)
+    assert re.fullmatch(r"h5jet: HDF5 1\.12\.\d is accelerated only .* `h5jet run`.*\n", outcome.stderr)
     assert outcome.report["datasets"] == []
     assert verified(run, program) == ["closed", "later", "x"]
 
@@ -66,15 +66,15 @@ def test_h5repack_is_accelerated_and_inflates_each_chunk_once(run, build, compil
     assert verified(run, program) == ["closed", "x"]
 
 
-def test_independent_reads_of_mpi_files_are_forwarded_and_ranks_share_the_cores(run, tmp_path, compiled):
+def test_independent_reads_of_mpi_files_are_hooked_and_ranks_share_the_cores(run, tmp_path, compiled):
     build = hosts.build("mpi")
     program = build.compile("collective.c", tmp_path, "-lmpi")
     launcher = [build.bin / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", 2]
     run.command(*launcher, program, report="rank-%p.json", threads="", timeout=60)
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("rank-*.json")]
     rows = [report["datasets"][0] for report in reports]
-    assert sorted(row["forwarded_because"].get("MPI driver", 0) for row in rows) == [0, 9]
-    assert [row["writes"] for row in rows] == [{"accelerated": 1, "forwarded": 0}] * 2
+    assert sorted(row["hooked_because"].get("MPI driver", 0) for row in rows) == [0, 9]
+    assert [row["writes"] for row in rows] == [{"accelerated": 1, "forwarded": 0, "hooked": 1}] * 2
     alone = run.command(compiled(hosts.build("2.2")), "verify", threads="")
     assert alone.stdout == "x\n"
     assert [report["threads"] for report in reports] == [max(1, alone.report["threads"] // 2)] * 2
@@ -179,4 +179,5 @@ def test_other_peoples_files_read_or_fail_as_on_stock(run, shared):
         assert outcome.value
         for row in outcome.report["datasets"]:
             ours = row["filters"] and set(row["filters"]) <= {"shuffle", "deflate", "fletcher32"}
-            assert not ours or set(row["forwarded_because"]) <= {"variable-length or reference type"}, row
+            reasons = {*row["forwarded_because"], *row["hooked_because"]}
+            assert not ours or reasons <= {"variable-length or reference type"}, row

@@ -94,25 +94,23 @@ def test_bad_values_and_another_connector_are_refused(script):
     assert "unset it" in script(program, HDF5_VOL_CONNECTOR="native").value[-1]
 
 
-def test_an_old_hdf5_is_refused_whether_loaded_or_only_installed(script, prefix, tmp_path):
-    def program(library):
-        import ctypes
-
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_an_old_hdf5_is_accelerated_whether_it_is_loaded_before_or_after(script, is_loaded):
+    def program(library, is_loaded):
+        import capi
         import h5jet
+        import numpy as np
 
-        if library:
-            ctypes.CDLL(library)
-        return raised(h5jet.enable), os.environ.get("LD_PRELOAD")
+        if is_loaded:
+            capi.Hdf5(library)
+        h5jet.enable()
+        h = capi.Hdf5(library)
+        h.write(x := h.create(h.create_file("x.h5"), "x", (64, 4096), (8, 4096)), np.ones((64, 4096), "i4"))
+        h.Dclose(x)
+        return [(row["route"], row["chunks_encoded"]) for row in h5jet.report()["datasets"]]
 
     old = hosts.library("1.10")
-    for package, module in [("h5py", "defs"), ("netCDF4", "_netCDF4"), ("tables", "hdf5extension")]:
-        (folder := tmp_path / "old" / package).mkdir(parents=True)
-        (folder / "__init__.py").touch()
-        (folder / f"{module}.abi3.so").symlink_to(old.replace("libhdf5", "libhdf5_hl"))
-    path = f"{tmp_path / 'old'}:{hosts.module_path(prefix)}"
-    for outcome in script(program, old), script(program, None, PYTHONPATH=path, LD_LIBRARY_PATH=os.path.dirname(old)):
-        refusal, variable = outcome.value
-        assert "HDF5 1.10" in refusal and "pip or conda-forge" in refusal and variable is None
+    assert script(program, old, is_loaded, LD_LIBRARY_PATH=os.path.dirname(old)).value == [("hooked", 8)]
 
 
 @pytest.mark.parametrize("name", ["hdf5/plugin/libh5jet_vol.so", "h5jet/libh5jet_preload.so"])

@@ -27,7 +27,9 @@ def test_the_table_has_sizes_ratio_time_and_reasons(run):
 
     outcome = run(program, report="stderr")
     sizes = rf"4\.0 MiB +{outcome.value / 1024:.1f} KiB +{(4 << 20) / outcome.value:.2f}"
-    assert re.search(rf"x\.h5:/x +deflate +{sizes} +\d\.\d+ s +1/1 +0/1 +type conversion \(1\)\n", outcome.stderr)
+    assert re.search(
+        rf"x\.h5:/x +deflate +{sizes} +\d\.\d+ s +1/1 +1/1 +direct\+hooked +type conversion \(1\)\n", outcome.stderr
+    )
 
 
 def test_a_dataset_that_is_only_read_has_sizes_too(run):
@@ -47,7 +49,7 @@ def test_a_dataset_that_is_only_read_has_sizes_too(run):
         ("good", {}, []),
         ("good", {"threads": 1}, ["Only one core"]),
         ("tiny", {}, [r"Chunks of 800 B are too small.*\(/x\)"]),
-        ("plain", {}, ["Nothing was accelerated. No dataset is compressed"]),
+        ("plain", {}, ["Nothing was accelerated. The datasets listed have no filters"]),
         ("blosc2", {}, ["Nothing was accelerated.$", "cannot run on other threads"]),
         ("idle", {}, ["Nothing was accelerated.*doctor"]),
         ("columns", {"memory": "1M"}, ["did not fit in memory.*raise H5JET_MEMORY"]),

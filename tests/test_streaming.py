@@ -31,7 +31,7 @@ def append(count, reopen=False, **options):
 @pytest.mark.parametrize("reopen", [False, True])
 def test_appended_chunks_are_encoded_once(run, reopen):
     row = run(append, 40, reopen).row()
-    assert (row["chunks_encoded"], row["chunks_decoded"], row["forwarded_because"]) == (3 * 16, 0, {})
+    assert (row["chunks_encoded"], row["chunks_decoded"], row["route"]) == (3 * 16, 0, "direct")
     assert run.stock(holds_frames, 40)
 
 

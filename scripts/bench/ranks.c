@@ -1,4 +1,4 @@
-/* Writes the floats of input.bin to x.h5 as the argument says, and prints the seconds from create to close. */
+/* Writes the floats of input.bin to x.h5 as the argument says, or reads them back. Prints the seconds from open to close. */
 #include <hdf5.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,9 +30,17 @@ int main(int argc, char **argv) {
     ok(H5Pset_deflate(creation, 4));
     if (!serial) ok(H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL));
     if (!serial) ok(H5Pset_dxpl_mpio(transfer, H5FD_MPIO_COLLECTIVE));
+    int reads = !strcmp(argv[1], "read");
+    float *found = memset(malloc(sizeof *values * ROWS * WIDTH), 1, sizeof *values * ROWS * WIDTH);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
-    if (!serial || rank == 0) {
+    if (reads) {
+        hid_t file = ok(H5Fopen("x.h5", H5F_ACC_RDONLY, access)), dataset = ok(H5Dopen2(file, "x", H5P_DEFAULT));
+        ok(H5Sselect_hyperslab(space, H5S_SELECT_SET, (hsize_t[]){first, 0}, NULL, (hsize_t[]){rows, WIDTH}, NULL));
+        ok(H5Dread(dataset, H5T_NATIVE_FLOAT, space, space, transfer, found));
+        ok(H5Dclose(dataset));
+        ok(H5Fclose(file));
+    } else if (!serial || rank == 0) {
         hid_t file = ok(H5Fcreate("x.h5", H5F_ACC_TRUNC, H5P_DEFAULT, access));
         hid_t dataset = ok(H5Dcreate2(file, "x", H5T_NATIVE_FLOAT, space, H5P_DEFAULT, creation, H5P_DEFAULT));
         for (hsize_t row = first; row < first + rows; row += step) {
@@ -45,5 +53,6 @@ int main(int argc, char **argv) {
     }
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0) printf("%f\n", MPI_Wtime() - start);
+    if (reads && memcmp(found + first * WIDTH, values + first * WIDTH, sizeof *values * rows * WIDTH)) ok(-1);
     return MPI_Finalize();
 }

@@ -1,4 +1,4 @@
-! The same as ranks.c.
+! The same writes as ranks.c.
 program ranks_benchmark
   use hdf5
   implicit none

@@ -40,7 +40,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for version, build in BUILDS.items():
-            flags = [f"-I{build}/include", f"-L{build}/lib", f"-Wl,-rpath,{build}/lib,--allow-shlib-undefined", "-lhdf5"]
+            flags = [
+                f"-I{build}/include",
+                f"-L{build}/lib",
+                f"-Wl,-rpath,{build}/lib,--allow-shlib-undefined",
+                "-lhdf5",
+            ]
             subprocess.run(["cc", HERE / "wrapped.c", "-O2", "-o", "program", *flags], cwd=folder, check=True)
             figures: dict[str, Figures] = {case: {} for case in CASES}
             for name in names:

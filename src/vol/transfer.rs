@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use h5jet_core::Direction;
+
 use h5jet_core::meter::{Activity, Tally};
 use h5jet_hdf5::abi::{self, Hid, Object, Status};
 use h5jet_hdf5::{Handle, Request};
@@ -56,7 +57,7 @@ impl IoArguments {
     #[inline]
     unsafe fn forward_hooked(&self, connector: &'static Connector, call: HookedCall, positions: &[usize]) -> Status {
         let tracer = connector.runtime.meters.tracer;
-        hooked::forward(&connector.host, call, (self.list, tracer, self.direction.activity()), |spaces| {
+        hooked::forward(&connector.host, call, (self.list, tracer, Activity::calling(self.direction)), |spaces| {
             self.forward(positions, spaces)
         })
     }

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use h5jet_core::Direction;
+use h5jet_core::meter::Activity;
 use h5jet_hdf5::abi::{Hid, Object, Status};
 use h5jet_hdf5::{Call, Handle, Host, Request, discover_wrapped};
 use h5jet_loader::{Library, Version};
@@ -154,9 +155,12 @@ impl Wrapped {
         let prepared = boundary::run(|| runtime.logging(|| self.prepare(id, request, &Call::new(&self.host, list))));
         let Ok(Some((part, call))) = prepared else { return real(None) };
         let status = match call {
-            Some(call) => {
-                hooked::forward(&self.host, call, (list, runtime.meters.tracer, request.direction().activity()), real)
-            }
+            Some(call) => hooked::forward(
+                &self.host,
+                call,
+                (list, runtime.meters.tracer, Activity::calling(request.direction())),
+                real,
+            ),
             None => real(None),
         };
         if let Some(began) = began {

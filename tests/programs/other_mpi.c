@@ -1,7 +1,8 @@
-/* Preloaded, it makes the MPI pass for one that we do not know. */
+/* Preloaded, it makes the MPI pass for the one that MPI_SAYS describes. */
 #include <stdio.h>
+#include <stdlib.h>
 
 int MPI_Get_library_version(char *text, int *len) {
-    *len = sprintf(text, "Other MPI 9\nand more");
+    *len = sprintf(text, "%s", getenv("MPI_SAYS"));
     return 0;
 }

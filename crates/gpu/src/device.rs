@@ -28,7 +28,8 @@ pub fn devices() -> Result<Vec<Description>, Error> {
     let ids = platforms.iter().flat_map(|platform| platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
     let all: Vec<_> = ids.map(|id| describe(cl::Device::new(id))).collect();
     if all.is_empty() {
-        let remedy = "install one or, in a container with NVIDIA's, put the line libnvidia-opencl.so.1 in /etc/OpenCL/vendors/nvidia.icd";
+        let remedy = "install one or, in a container with NVIDIA's, set both OCL_ICD_FILENAMES and OCL_ICD_VENDORS to \
+                      libnvidia-opencl.so.1";
         return Err(Error(format!("no OpenCL driver has a device; {remedy}")));
     }
     Ok(all)

@@ -78,7 +78,8 @@ impl Call {
                 && !self.has_callbacks()
                 && is_ordered(request.file_space)
                 && is_ordered(space)
-&& (request.file_space == abi::SPACE_ALL || self.has_offset(request.file_space, lengths.len()) == Ok(false))
+                && (request.file_space == abi::SPACE_ALL
+                    || self.has_offset(request.file_space, lengths.len()) == Ok(false))
                 && (space == abi::SPACE_ALL || is_whole())
         }
     }

@@ -1,5 +1,7 @@
 //! Reports what each thread is doing to a timeline, if the front end keeps one.
 
+use crate::Direction;
+
 /// What a thread is doing. Users see the variants' names, in lower case, in a trace.
 #[derive(Clone, Copy, Debug)]
 pub enum Activity {
@@ -16,6 +18,16 @@ pub enum Activity {
     Scatter,
     /// A wait for another thread, or for memory.
     Wait,
+}
+
+impl Activity {
+    pub fn calling(direction: Direction) -> Activity {
+        if direction == Direction::Write { Activity::Write } else { Activity::Read }
+    }
+
+    pub fn filtering(direction: Direction) -> Activity {
+        if direction == Direction::Write { Activity::Filter } else { Activity::Unfilter }
+    }
 }
 
 /// A front end's record of what each thread did, and when.

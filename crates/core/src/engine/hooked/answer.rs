@@ -1,7 +1,6 @@
 //! Answers for a filter, one stage at a time, as HDF5 calls it.
 
 use std::sync::atomic::Ordering::Relaxed;
-
 use std::time::Duration;
 
 use h5jet_guest::FloatMode;
@@ -14,7 +13,7 @@ use crate::Direction;
 use crate::codec::{Filter, Stage};
 use crate::engine::Id;
 use crate::memory::Buffer;
-use crate::meter::Count;
+use crate::meter::{Activity, Count};
 
 /// A filter call that is for a dataset of ours, until it has been counted.
 pub struct Answer {
@@ -148,7 +147,7 @@ impl HookState {
             _ => {}
         }
         let context = plan.context(self.lane.team());
-        let _span = context.team.tracer().span(call.direction.filtering());
+        let _span = context.team.tracer().span(Activity::filtering(call.direction));
         let Some(cheapest) = cheapest else {
             return run_stage(context, (plan, place.position), call.direction, call.input, &self.buffers);
         };
@@ -159,7 +158,8 @@ impl HookState {
 }
 
 impl Answer {
-    /// Counts the call, whose `result` was the length of its output, or zero for a failure. `time` is given if nobody else counts it.
+    /// Counts the call, whose `result` was the length of its output, or zero for a failure. `time` is given if nobody
+    /// else counts it.
     pub fn count(&self, result: usize, time: Option<Duration>) {
         let dataset = &self.place.entry.dataset;
         let is_last = self.place.position + 1 == dataset.functions.len();
@@ -185,7 +185,8 @@ impl Answer {
             Direction::Read if result == 0 => {}
             Direction::Read => {
                 tally.add(Count::FetchedBytes, if is_last { self.input_len } else { 0 });
-                if self.place.position == 0 {
+                // An earlier stage may be masked out, as a shuffle of a variable-length type always is.
+                if self.place.position == dataset.plan.pipeline.costly().start {
                     tally.add(Count::ChunksDecoded, 1);
                     if !dataset.is_sized {
                         tally.set_chunk_bytes(result);

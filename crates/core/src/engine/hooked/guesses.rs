@@ -15,6 +15,7 @@ use crate::codec::{Context, Stage};
 use crate::engine::{Id, Plan, tasks};
 use crate::grid::Dims;
 use crate::memory::{Buffer, Buffers};
+use crate::meter::Activity;
 use crate::pool::{Lane, Task};
 
 /// The most guesses at a time.
@@ -98,7 +99,7 @@ pub fn run_stage(
 }
 
 fn run_costly(context: Context, plan: &Plan, direction: Direction, input: &[u8], buffers: &Arc<Buffers>) -> Outputs {
-    let _span = context.team.tracer().span(direction.filtering());
+    let _span = context.team.tracer().span(Activity::filtering(direction));
     let mut outputs = Outputs::new();
     for position in in_order(plan, direction) {
         let input = outputs.back().map_or(input, |last| last);
