@@ -480,7 +480,7 @@ class Play:
             return 1
 
         if iterates:
-            (h.Literate if h.is_old else h.Literate2)(self.file, 0, 0, None, callback, None)
+            (h.Literate2 if hasattr(h.lib, "H5Literate2") else h.Literate)(self.file, 0, 0, None, callback, None)
         else:
             h.write(outer := h.create(file := h.create_file("outer.h5"), "x", (2,), (1,)), np.array([1, 999], "i4"))
             assert h.read(outer, "i1", transfer=h.list("DATASET_XFER", type_conv_cb=(callback, None)))[0] == 1

@@ -14,7 +14,7 @@ GZIP = {"chunks": (8,), "compression": "gzip"}
         ("hdf5", "not chunked", {}, {}),
         ("hdf5", "no filters", {}, {"chunks": (8,)}),
         ("hdf5", "missing filter", {}, {"chunks": (8,), "compression": 32015, "allow_unknown_filter": True}),
-        ("hooked", "page buffer", {"fs_strategy": "page", "page_buf_size": 1 << 16}, GZIP),
+        ("direct+hooked", "page buffer", {"fs_strategy": "page", "page_buf_size": 1 << 16}, GZIP),
         ("hooked", "file driver", {"driver": "fileobj"}, GZIP),
         ("direct", None, {"driver": "core"}, GZIP),
         ("direct", None, {"driver": "stdio"}, GZIP),

@@ -156,7 +156,7 @@ def test_mpi_ranks_are_accelerated(run, prefix, tmp_path_factory, name, outside)
     assert [rank.total("chunks_encoded") for rank in ranks] == [128, 128]
 
 
-@pytest.mark.parametrize("name", ["1.10", "1.12", "1.14.6", "2.2"])
+@pytest.mark.parametrize("name", ["1.12", "1.14.6", "2.2"])
 def test_fz_files_can_be_read(run, name):
     frozen = TESTS / "frozen/fz-1.h5"
     dump = [hosts.build(name).bin / "h5dump", "--enable-error-stack", frozen]

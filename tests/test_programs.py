@@ -73,7 +73,7 @@ def test_independent_reads_of_mpi_files_are_hooked_and_ranks_share_the_cores(run
     run.command(*launcher, program, report="rank-%p.json", threads="", timeout=60)
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("rank-*.json")]
     rows = [report["datasets"][0] for report in reports]
-    assert sorted(row["hooked_because"].get("MPI driver", 0) for row in rows) == [0, 9]
+    assert sorted(row["hooked_because"].get("MPI driver", 0) for row in rows) == [1, 10]
     assert [row["writes"] for row in rows] == [{"accelerated": 1, "forwarded": 0, "hooked": 1}] * 2
     alone = run.command(compiled(hosts.build("2.2")), "verify", threads="")
     assert alone.stdout == "x\n"

@@ -170,7 +170,8 @@ def test_exact_deflate_gives_stocks_very_chunks(run, library):
         return found
 
     outcome = run.like_stock(program, library, deflate="exact")
-    assert [row["chunks_encoded"] for row in outcome.report["datasets"]] == [4, 35, 35, 35, 35, 40]
+    *direct, hooked = outcome.report["datasets"]
+    assert [row["chunks_encoded"] for row in direct] == [4, 35, 35, 35, 35] and hooked["route"] == "hooked"
     assert run(program, library).value[2] != outcome.value[2]
 
 

@@ -127,7 +127,11 @@ impl SourceWalk {
         let (mapping_count, is_exact) = (mappings.all.len() as u64, Cell::new(true));
         let whole = || {
             is_exact.set(!mappings.is_unlimited);
-            if mappings.is_unlimited { Some(mappings.extent.clone()) } else { Some(hdf5.extents(dataset).ok()?.0) }
+            match mappings.is_unlimited {
+                // Before 2.0 the mappings keep the extent that the file has, which is often empty.
+                true => Some(mappings.extent.iter().map(|len| *len.max(&1)).collect()),
+                false => Some(hdf5.extents(dataset).ok()?.0),
+            }
         };
         let (extent, corners, is_box) = hdf5
             .corners(request.file_selection(), &whole)

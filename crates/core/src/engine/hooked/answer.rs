@@ -186,11 +186,11 @@ impl Answer {
             Direction::Read => {
                 tally.add(Count::FetchedBytes, if is_last { self.input_len } else { 0 });
                 // An earlier stage may be masked out, as a shuffle of a variable-length type always is.
-                if self.place.position == dataset.plan.pipeline.costly().start {
+                if self.place.position == dataset.plan.pipeline.costly().end.saturating_sub(1) {
                     tally.add(Count::ChunksDecoded, 1);
-                    if !dataset.is_sized {
-                        tally.set_chunk_bytes(result);
-                    }
+                }
+                if !dataset.is_sized {
+                    tally.set_chunk_bytes(result);
                 }
             }
         }
