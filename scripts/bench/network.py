@@ -55,13 +55,16 @@ def linked(delay: float) -> Iterator[str]:
             ip("netns", "add", f"{name}{side}")
         if delay:
             ends = [tunnel_end(f"{name}{side}") for side in range(2)]
-            (delayer := Process(target=relay, args=(ends, delay), daemon=True)).start()
         else:
             ip("link", "add", DEVICE, "netns", f"{name}0", "type", "veth", "peer", DEVICE, "netns", f"{name}1")
         for side in range(2):
             ip("-n", f"{name}{side}", "address", "add", f"10.77.0.{side + 1}/24", "dev", DEVICE)
             ip("-n", f"{name}{side}", "link", "set", DEVICE, "mtu", MTU, "up")
             ip("-n", f"{name}{side}", "link", "set", "lo", "up")
+        if delay:
+            (delayer := Process(target=relay, args=(ends, delay), daemon=True)).start()
+        # The kernel takes up to a second to call a link running, and MPI uses no other.
+        time.sleep(1.5)
         yield name
     finally:
         if delayer:

@@ -37,7 +37,7 @@ MODES = {
     "`all`, two nodes": "env H5JET_NODE=$PPID-$PMI_RANK h5jet run --ranks all --",
 }
 # Keeps MPICH from shared memory, and has it use TCP on the namespaces' link.
-OVER_TCP = f"MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE={network.DEVICE}"
+OVER_TCP = f"MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx UCX_TLS=tcp,self UCX_NET_DEVICES={network.DEVICE}"
 
 
 def launch(build: Path, folder: Path, command: str) -> str:

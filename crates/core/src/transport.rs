@@ -11,7 +11,7 @@ pub trait Transport: Send {
     fn rank(&self) -> usize;
     fn size(&self) -> usize;
     fn send(&mut self, to: usize, round: u16, message: Vec<u8>) -> Result<(), Broken>;
-    /// Whether everything sent has been received.
+    /// Whether everything sent has been received, and no message to this rank has arrived only in part.
     fn is_delivered(&mut self) -> Result<bool, Broken>;
     /// A message of this round, and its sender.
     fn receive(&mut self, round: u16) -> Result<Option<(usize, Vec<u8>)>, Broken>;

@@ -6,6 +6,7 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::take;
 
 use super::Library;
 use h5jet_core::transport::{Broken, Transport};
@@ -58,8 +59,9 @@ functions! {
     MPI_Get_count(*const MpiStatus, MpiHandle, *mut c_int);
     MPI_Iallgather(*const u64, c_int, MpiHandle, *mut u64, c_int, MpiHandle, MpiHandle, *mut MpiHandle);
     MPI_Iprobe(c_int, c_int, MpiHandle, *mut c_int, *mut MpiStatus);
+    MPI_Irecv(*mut c_void, c_int, MpiHandle, c_int, c_int, MpiHandle, *mut MpiHandle);
     MPI_Issend(*const u8, c_int, MpiHandle, c_int, c_int, MpiHandle, *mut MpiHandle);
-    MPI_Recv(*mut c_void, c_int, MpiHandle, c_int, c_int, MpiHandle, *mut MpiStatus);
+
     MPI_Test(*mut MpiHandle, *mut c_int, *mut MpiStatus);
     MPI_Type_size(MpiHandle, *mut c_int);
 }
@@ -146,7 +148,15 @@ impl Mpi {
             mpi!(self, MPI_Comm_size(own, &mut size))?;
         }
         let (rank, size) = (rank as usize, size as usize);
-        Ok(Box::new(Communicator { mpi: self, own, rank, size, sending: Vec::new(), gathering: None }))
+        Ok(Box::new(Communicator {
+            mpi: self,
+            own,
+            rank,
+            size,
+            sending: Vec::new(),
+            receiving: Vec::new(),
+            gathering: None,
+        }))
     }
 
     fn is_complete(&self, request: &mut MpiHandle) -> Result<bool, Broken> {
@@ -164,8 +174,17 @@ struct Communicator {
     size: usize,
     /// The sends under way: each request, with the memory that MPI is using for it.
     sending: Vec<(MpiHandle, Vec<u8>)>,
+    /// The receives under way. Over a network, a large message comes only as fast as its sender calls MPI.
+    receiving: Vec<Arriving>,
     /// The gather under way: its request, with this rank's words and the room for all ranks' words.
     gathering: Option<(MpiHandle, [Vec<u64>; 2])>,
+}
+
+struct Arriving {
+    request: MpiHandle,
+    from: usize,
+    round: u16,
+    message: Vec<u8>,
 }
 
 fn count(len: usize) -> Result<c_int, Broken> {
@@ -200,25 +219,32 @@ impl Transport for Communicator {
         {
             self.sending.swap_remove(0);
         }
-        Ok(self.sending.is_empty())
+        Ok(self.sending.is_empty() && self.receiving.is_empty())
     }
 
     fn receive(&mut self, round: u16) -> Result<Option<(usize, Vec<u8>)>, Broken> {
         let (mpi, tag) = (&self.mpi, round.into());
         let (mut found, mut len, mut status) = (0, 0, MpiStatus::default());
-        // SAFETY: only this thread uses the communicator, so the message received is the one probed, and fills `len`.
+        // SAFETY: only this thread uses the communicator, so the message received is the one probed, and fills `len`. Its
+        // bytes stay put until the request is complete.
         unsafe {
             mpi!(mpi, MPI_Iprobe(mpi.any_source, tag, self.own, &mut found, &mut status))?;
-            if found == 0 {
-                return Ok(None);
+            if found != 0 {
+                mpi!(mpi, MPI_Get_count(&status, mpi.byte, &mut len))?;
+                let (from, mut request) = (status.0[mpi.source_at], 0);
+                let mut message =
+                    h5jet_core::memory::zeros::<u8>(len as usize).map_err(|error| Broken(error.to_string()))?;
+                mpi!(mpi, MPI_Irecv(message.as_mut_ptr().cast(), len, mpi.byte, from, tag, self.own, &mut request))?;
+                self.receiving.push(Arriving { request, from: from as usize, round, message });
             }
-            mpi!(mpi, MPI_Get_count(&status, mpi.byte, &mut len))?;
-            let from = status.0[mpi.source_at];
-            let mut message =
-                h5jet_core::memory::zeros::<u8>(len as usize).map_err(|error| Broken(error.to_string()))?;
-            mpi!(mpi, MPI_Recv(message.as_mut_ptr().cast(), len, mpi.byte, from, tag, self.own, &mut status))?;
-            Ok(Some((from as usize, message)))
         }
+        for position in 0..self.receiving.len() {
+            if mpi.is_complete(&mut self.receiving[position].request)? {
+                let whole = self.receiving.remove(position);
+                return Ok((whole.round == round).then_some((whole.from, whole.message)));
+            }
+        }
+        Ok(None)
     }
 
     fn begin_gather(&mut self, words: &[u64]) -> Result<(), Broken> {
@@ -256,6 +282,6 @@ impl Drop for Communicator {
             let _ = unsafe { mpi!(self.mpi, MPI_Comm_free(&mut self.own)) };
         }
         // MPI may yet use what is left.
-        std::mem::forget((std::mem::take(&mut self.sending), self.gathering.take()));
+        std::mem::forget((take(&mut self.sending), take(&mut self.receiving), self.gathering.take()));
     }
 }

@@ -9,6 +9,8 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+
+use rustix::mm::{Advice, madvise};
 use std::slice::from_raw_parts;
 
 use super::Call;
@@ -78,7 +80,7 @@ impl Rescue {
     }
 }
 
-/// Puts `output` in a filter's buffer, which is replaced if it is too small, and returns the length. Returns none if
+/// Puts `output` in a filter's buffer, which is enlarged if need be, and returns the length. Returns none if
 /// `output` is empty or memory is short.
 ///
 /// # Safety
@@ -93,12 +95,25 @@ pub(crate) unsafe fn put_output(
     unsafe {
         if output.len() > room {
             // HDF5 counts on room for a whole chunk, even if this one turns out short.
-            let room = output.len().max(*size);
-            let larger = NonNull::new(libc::malloc(room))?;
-            libc::free(std::mem::replace(buffer, larger.as_ptr()));
-            *size = room;
+            let larger = output.len().max(*size);
+            *buffer = NonNull::new(libc::realloc(*buffer, larger))?.as_ptr();
+            *size = larger;
+            populate(buffer.byte_add(room), output.len() - room);
         }
         buffer.copy_from_nonoverlapping(output.as_ptr().cast(), output.len());
     }
     if output.is_empty() { None } else { Some(output.len()) }
+}
+
+/// Has the system map a range's pages at once, which takes half as long as a fault for each. A failure does no harm.
+///
+/// # Safety
+/// The range must be writable.
+unsafe fn populate(start: *mut c_void, len: usize) {
+    const WORTHWHILE: usize = 128 << 10;
+    if len >= WORTHWHILE {
+        let skipped = start.align_offset(rustix::param::page_size());
+        // SAFETY: the caller's promise. No byte changes.
+        let _ = unsafe { madvise(start.byte_add(skipped), len - skipped, Advice::LinuxPopulateWrite) };
+    }
 }

@@ -104,10 +104,13 @@ impl Link {
     /// Tries to end the round, once this rank needs nothing more of it. The rank must go on receiving until this
     /// returns true.
     pub(super) fn try_to_end(&mut self) -> Result<bool, Broken> {
-        if self.transport.is_delivered()? && !self.is_gathering {
+        if !self.transport.is_delivered()? {
+            return Ok(false);
+        }
+        if !self.is_gathering {
             self.join(&[0])?;
         }
-        Ok(self.is_gathering && self.poll()?.is_some())
+        Ok(self.poll()?.is_some())
     }
 
     /// Waits for the gather that this rank has joined, if there is one.
