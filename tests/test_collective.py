@@ -282,6 +282,20 @@ def test_exact_deflate_gives_stocks_chunks(job):
     assert chunks(connector=False) == chunks(deflate="exact", ranks="all", threads=2) != chunks()
 
 
+@on_each_build
+def test_independent_mpi_io_is_not_used_once_chunks_have_been_deferred(job):
+    """ROMIO's data sieving can lose a write that lies between two of another rank's, as those into holes do."""
+
+    def collectives(**options):
+        script = Script(2, "new")("individual").create(0, (32, WIDTH), (8, WIDTH), GZIP)("collectives")
+        for row in range(5):
+            script.write({0: [rows(row, 1), rows(16 + row, 1)]})
+        counts = [int(count) for count in job.play(script("collectives")("close"), **options).stdout.split()]
+        return max(counts) - min(counts)
+
+    assert (collectives(connector=False), collectives(ranks="off"), collectives(ranks="all")) == (0, 0, 5)
+
+
 def play_as(job, description):
     before = ["env", f"LD_PRELOAD={job.compile('other_mpi.c', '-shared', '-fPIC')}", f"MPI_SAYS={description}"]
     return job.play(lone_writer(4), before=before, **settings("pairs"))

@@ -1,5 +1,6 @@
 """The hooked route: HDF5 keeps the chunks, and gets them filtered by us. Stock HDF5 judges the values."""
 
+import ctypes
 import io
 import json
 
@@ -8,6 +9,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+import unruly
 
 FRAMES = {"chunks": (1, 256, 256), "shuffle": True, "compression": 4}
 
@@ -254,3 +256,104 @@ def test_guesses_for_a_large_cache_stay_within_the_budget(run):
 
     outcome = run(program, memory="8M")
     assert outcome.value and outcome.row()["chunks_encoded"] == 200 and outcome.report["peak_bytes"] <= 9 << 20
+
+
+@pytest.mark.parametrize("chunk", [0, 30])
+def test_a_file_object_may_have_hdf5_decode_other_chunks_between_its_seek_and_its_read(run, chunk):
+    def program(chunk):
+        values = np.repeat(np.arange(1, 65, dtype="u1"), 200_000).reshape(64, -1)
+
+        class Meddling(io.FileIO):
+            at = None
+
+            def readinto(self, buffer):
+                if self.tell() == self.at:
+                    side.resize((len(side) - 1,))
+                return super().readinto(buffer)
+
+        with h5py.File("x.h5", "w") as f, h5py.File("side.h5", "w") as g:
+            f.create_dataset("x", data=values, chunks=(1, 200_000), compression="lzf")
+            g.create_dataset("v", data=np.arange(1000), chunks=(100,), compression="lzf")
+        with h5py.File("side.h5", "r+") as g, h5py.File(raw := Meddling("x.h5")) as f:
+            side, x = g["v"], f["x"]
+            raw.at = x.id.get_chunk_info(chunk).byte_offset
+            return np.array_equal(x[...], values), len(side)
+
+    outcome = run.like_stock(program, chunk)
+    assert (
+        outcome.value == (True, 999) and sum(row["reads"].get("hooked", 0) for row in outcome.report["datasets"]) == 1
+    )
+
+
+def test_chunks_that_skipped_their_filter_are_not_fetched_ahead_from_a_file_object(run):
+    def program():
+        values = np.random.default_rng(0).integers(0, 256, (100, 1 << 16), "u1")
+        values[0] = 0
+        with h5py.File("x.h5", "w") as f:
+            f.create_dataset("x", data=values, chunks=(1, 1 << 16), compression="lzf")
+
+        class Watching(io.FileIO):
+            def readinto(self, buffer):
+                if len(buffer) == 1 << 16:
+                    delivered.append(int(found.any(axis=1).sum()))
+                return super().readinto(buffer)
+
+        delivered, found = [], np.zeros_like(values)
+        with h5py.File(Watching("x.h5")) as f:
+            f["x"].read_direct(found)
+        return delivered, np.array_equal(found, values)
+
+    assert run.like_stock(program).value == (list(range(99)), True)
+
+
+@pytest.mark.parametrize("through", ["x", "view"])
+def test_other_peoples_decoders_never_get_an_unfiltered_edge_chunk(run, library, through):
+    def program(library, plugin, name):
+        h, shape = unruly.on_path(library, plugin), (16, unruly.CHUNK + 5)
+        file, filters = h.create_file("x.h5"), ((unruly.ID, *unruly.PARAMETERS),)
+        x = h.create(file, "x", shape, (1, unruly.CHUNK), filters=filters, chunk_opts=(2,))
+        h.write(x, np.ones(shape, "i4"))
+        mapping = h.list("DATASET_CREATE", virtual=(h.space(shape), ".", "x", h.space(shape)))
+        h.Dclose(h.Dcreate2(file, "view", h.type("i4"), h.space(shape), 0, mapping, 0)), h.Dclose(x), h.Fclose(file)
+        total = int(h.read(h.Dopen2(h.Fopen("x.h5", capi.READ_ONLY, 0), name, 0)).sum())
+        return total, ctypes.c_int.in_dll(ctypes.CDLL(plugin), "chunks_decoded").value
+
+    total, decoded = run(program, library, unruly.build(run, library), through, parallel_filters=unruly.ID).value
+    # Each time that we borrow the filter, we try it on a chunk of our own making.
+    assert total == 16 * (unruly.CHUNK + 5) and 16 <= decoded < 21
+
+
+@pytest.mark.parametrize("written", [(0,), (1,), (0, 2)], ids=str)
+def test_a_read_of_several_datasets_of_which_some_were_never_written(run, library, written):
+    def program(library, written):
+        h, values = capi.Hdf5(library), frames(12)
+        file = h.create_file("x.h5")
+        for i in range(3):
+            x = h.create(file, f"x{i}", values.shape, (1, 256, 256))
+            if i in written:
+                h.write(x, values + i)
+            h.Dclose(x)
+        h.Fclose(file)
+        file = h.Fopen("x.h5", capi.READ_ONLY, h.list("FILE_ACCESS", fapl_stdio=()))
+        datasets, found = [h.Dopen2(file, f"x{i}", 0) for i in range(3)], np.ones((3, *values.shape), "i4")
+        ids = np.array([datasets, [h.type("i4")] * 3, [capi.ALL] * 3, [capi.ALL] * 3], "i8")
+        transfer = h.list("DATASET_XFER", data_transform=("x+0",))
+        h.Dread_multi(3, *ids, transfer, np.array([part.ctypes.data for part in found], "u8"))
+        return found.sum(axis=(1, 2, 3)).tolist()
+
+    assert run.like_stock(program, library, written).total("chunks_decoded") == 12 * len(written)
+
+
+def test_kept_guesses_give_way_to_the_direct_route(run):
+    def program():
+        with h5py.File(io.BytesIO(), "w", rdcc_nbytes=1 << 26, rdcc_nslots=9973) as f, h5py.File("x.h5", "w") as g:
+            values = np.random.default_rng(0).integers(0, 1 << 30, (120, 256, 256), "i4")
+            hooked, direct = (file.create_dataset("x", values.shape, "i4", **FRAMES) for file in (f, g))
+            for i in range(60):
+                hooked[i] = values[i]
+            for i in range(120):
+                direct[i, :9] = values[i, :9]
+            return np.array_equal(hooked[:60], values[:60])
+
+    outcome = run(program, memory="32M")
+    assert outcome.value and outcome.report["peak_bytes"] <= 36 << 20

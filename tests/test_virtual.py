@@ -147,3 +147,51 @@ def test_an_unlimited_dataset_does_not_grow_because_we_looked_at_it(run, library
     run.stock(make_series, library, pattern)
     outcome = run.like_stock(program, library)
     assert outcome.value[0] == outcome.row()["chunks_decoded"] == (80 if "%" in pattern else 40)
+
+
+@pytest.mark.parametrize("second", [20, 60], ids=["overlapping", "apart"])
+def test_gaps_are_filled_as_on_stock_whether_or_not_mappings_overlap(run, second):
+    def program(second):
+        make_source("0.h5", 0, (60, 128), chunks=(10, 128))
+        virtual, source = h5py.VirtualLayout((second + 80, 2, 128), "i4"), h5py.VirtualSource("0.h5", "x", (60, 128))
+        virtual[:60, 0] = virtual[second : second + 60, 0] = virtual[:60, 1] = source
+        with h5py.File("all.h5", "w") as f:
+            f.create_virtual_dataset("x", virtual, fillvalue=-3)
+        with h5py.File("all.h5") as f:
+            f["x"].read_direct(found := np.full(virtual.shape, 777, "i4"))
+            return found.tolist()
+
+    run.like_stock(program, second).assert_hooked("virtual dataset", file="all.h5")
+
+
+@pytest.mark.parametrize("options", [{"chunks": None}, {"chunks": (40, 64, 64), **hdf5plugin.BZip2(1)}], ids=str)
+def test_a_source_may_be_replaced_while_its_virtual_dataset_is_open(run, options):
+    def program(options):
+        make_modules("joined")
+        make_source("new.h5", 9, filters=options)
+        with h5py.File("all.h5", rdcc_nbytes=1 << 20) as f:
+            x = f["x"]
+            x[:20]
+            os.replace("new.h5", "0.h5")
+            return x[20:].sum(axis=(1, 2)).tolist()
+
+    assert run.like_stock(program, options).row(file="all.h5")["chunks_decoded"] >= 120
+
+
+def test_the_workers_take_no_descriptor_that_hdf5_needs_for_a_source(run):
+    """HDF5 would take that source for a missing one, and give its fill value."""
+
+    def program():
+        import ctypes
+        import struct
+
+        libc, opens_and_closes = ctypes.CDLL(None), 0x38
+        libc.inotify_add_watch(watcher := libc.inotify_init(), b"3.h5", opens_and_closes)
+        with h5py.File("all.h5") as f:
+            f["x"][...]
+        return sum(mask == 0x20 for _, mask, *_ in struct.iter_unpack("4I", os.read(watcher, 1 << 16)))
+
+    run.stock(make_modules, "stacked")
+    outcome = run(program, trace="trace.json")
+    # The calling thread opens it once for HDF5, and once for us. Two events in a row may be merged.
+    assert outcome.value <= 2 and spans_on_workers(run, "unfilter") > 0

@@ -48,7 +48,7 @@ fn hooking(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, id: Id, reason: R
         _ => state.hooks.hook(hdf5, handle, tally, marks.as_ref()).map(Hooking::Dataset),
     });
     if hooking.is_ok() {
-        state.limits.fit_hooks(state.hooks.hooks, state.runtime.memory(), state.engine.memory_in_use());
+        state.limits.measure_memory(state.hooks.hooks, state.runtime.memory(), state.engine.memory_in_use());
     }
     hooking.clone()
 }

@@ -106,6 +106,7 @@ answered_by_call! {
         fn hook_filters(&self, ids: &[u32], hooks: &'static Hooks) -> Option<Vec<usize>>;
         fn use_our_fz(&self);
         fn header_address(&self, dataset: Handle) -> Option<u64>;
+        fn ready_driver(&self, dataset: Handle);
         fn writes_plainly(&self) -> bool;
         fn coming(
             &self, selection: FileSelection, dataset: &Arc<Registration>, may_cover: bool, is_settled: bool
@@ -125,6 +126,7 @@ answered_by_call! {
         fn is_collective(&self) -> bool;
         fn objection(&self, request: &Request) -> Option<&'static str>;
         fn chunk_shape(&self, dataset: Handle) -> Result<(Dims, usize), Failed>;
+        fn insist_on_collective_io(&self);
         fn share_waits(&self) -> bool;
         fn rescue(&self, chunk_bytes: usize) -> Option<Rescue>;
         fn mpi(&self) -> Result<Mpi, String>;

@@ -25,7 +25,7 @@ pub fn before_transfer(state: &mut State, hdf5: &dyn Hdf5, id: Id, bytes: u64, i
     let was_short = file_room(state, hdf5, id).is_short;
     let is_due = state.limits.count_transfer(bytes, is_write) || was_short;
     if is_due {
-        state.limits.measure_memory(|| state.engine.memory_in_use());
+        state.limits.measure_memory(state.hooks.hooks, state.runtime.memory(), state.engine.memory_in_use());
     }
     let has_shrunk = state.engine.set_memory(state.runtime.memory().min(state.limits.budget_ceiling()));
     if has_shrunk && state.engine.dirty_bytes() > 0 {

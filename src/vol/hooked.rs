@@ -17,7 +17,7 @@ pub fn run(
     forward: impl FnOnce() -> Status,
 ) -> Status {
     let HookedCall { forecast, later, .. } = call;
-    let mut next = |hdf5: &Call, forecast: &mut _| later.next(hdf5, forecast);
+    let mut next = |hdf5: &Call, forecast: &mut _, owner| later.next(hdf5, forecast, owner);
     let shared = shared.map(|shared| shared as _);
     HookScope { forecast, list, next_dataset: Some(&mut next), rescue, shared }.run(forward)
 }
@@ -35,12 +35,11 @@ pub unsafe fn forward(
     forward: impl Fn(Option<[Hid; 2]>) -> Status,
 ) -> Status {
     let _span = tracer.span(activity);
-    let slices = call.slices.take();
-    let status = run(&mut call, list, (None, None), || match &slices {
+    let status = match call.slices.take() {
         // SAFETY: the caller's promise.
-        Some(slices) => unsafe { forward_slices(host, slices, list, &forward) },
-        None => forward(None),
-    });
+        Some(slices) => unsafe { forward_slices(host, (&mut call, &slices), list, &forward) },
+        None => run(&mut call, list, (None, None), || forward(None)),
+    };
     if call.needs_conclusion || call.forecast.has_guesses() {
         // SAFETY: the caller's promise.
         boundary::run_quietly(|| call.conclude(&unsafe { Call::new(host, list) }, status >= 0));
@@ -52,7 +51,7 @@ pub unsafe fn forward(
 /// As for [`Call::new`].
 unsafe fn forward_slices(
     host: &'static Host,
-    slices: &Slices,
+    (call, slices): (&mut HookedCall, &Slices),
     list: Hid,
     forward: &dyn Fn(Option<[Hid; 2]>) -> Status,
 ) -> Status {
@@ -60,7 +59,8 @@ unsafe fn forward_slices(
     let hdf5 = || unsafe { Call::new(host, list) };
     for number in 0..slices.count() {
         let Ok(Ok(spaces)) = boundary::run(|| hdf5().slice_spaces(slices, number)) else { return forward(None) };
-        let status = forward(Some(spaces.0));
+        call.later.begin_slice(number);
+        let status = run(call, list, (None, None), || forward(Some(spaces.0)));
         boundary::run_quietly(|| hdf5().close_spaces(spaces));
         if status < 0 {
             return status;

@@ -219,7 +219,7 @@ impl Wrapped {
     }
 
     fn fit_memory(&'static self) {
-        self.with_datasets(|datasets| datasets.limits.fit_hooks(self.hooks.hooks, self.hooks.runtime.memory(), 0));
+        self.with_datasets(|datasets| datasets.limits.measure_memory(self.hooks.hooks, self.hooks.runtime.memory(), 0));
     }
 
     /// Runs `work` with HDF5's lock taken and an API context set up, as HDF5's internal functions need.

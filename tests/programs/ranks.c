@@ -20,6 +20,13 @@ static hid_t file, together;
 static int rank, ranks, fixed;
 static FILE *script;
 
+static int collectives;
+
+int MPI_File_write_at_all(MPI_File to, MPI_Offset at, const void *from, int count, MPI_Datatype type, MPI_Status *status) {
+    collectives++;
+    return PMPI_File_write_at_all(to, at, from, count, type, status);
+}
+
 static const char *word(void) {
     static char text[32];
     return fscanf(script, "%31s", text) == 1 ? text : "";
@@ -143,6 +150,8 @@ int main(int argc, char **argv) {
         else if (!strcmp(command, "write")) write_datasets();
         else if (!strcmp(command, "check")) check(number());
         else if (!strcmp(command, "resize")) resize(number());
+        else if (!strcmp(command, "individual")) OK(H5Pset_dxpl_mpio_collective_opt(together, H5FD_MPIO_INDIVIDUAL_IO));
+        else if (!strcmp(command, "collectives")) printf("%d\n", collectives), fflush(stdout);
         else if (!strcmp(command, "flush")) OK(H5Fflush(file, H5F_SCOPE_GLOBAL));
         else if (!strcmp(command, "stored")) {
             hsize_t size = H5Dget_storage_size(datasets[number()].id);

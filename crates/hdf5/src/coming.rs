@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+
 use std::sync::Arc;
 
 use h5jet_core::Direction;
@@ -19,7 +19,7 @@ use super::abi::{self, MAX_RANK, Object};
 use super::api::Internals;
 use super::driver_reads::FetchedChunks;
 use super::request::FileSelection;
-use super::{Call, Failed, Handle, Host, ok};
+use super::{Call, Failed, Handle, Host, Reason, ok};
 
 /// `H5D_chunk_ud_t`, with room to spare.
 #[repr(C)]
@@ -55,7 +55,8 @@ pub(crate) struct Header {
 enum Reader {
     /// HDF5's own descriptor, which is open until the call has returned.
     Descriptor(RawFd),
-    Path(Arc<Path>),
+    /// Our own, for an MPI file.
+    File(Arc<File>),
     /// The driver of this file, on the calling thread.
     Driver(Object),
 }
@@ -110,7 +111,7 @@ impl Coming {
             Places::Found(places) => places.next(),
             Places::Due { header, indices, is_first } => loop {
                 let Some(index) = indices.next() else { break None };
-                // SAFETY: the caller's promise. A dataset that has a chunk to decode has an index.
+                // SAFETY: the caller's promise. A dataset that has had a chunk decoded has an index.
                 match unsafe { header.look_up(internals, &index) } {
                     Ok(Some(place)) if !std::mem::take(is_first) => break Some(place),
                     Ok(_) => {}
@@ -131,10 +132,9 @@ impl Coming {
                 let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
                 rustix::io::pread(descriptor, &mut *into, offset) == Ok(into.len())
             }),
-            Reader::Path(path) => {
-                Box::new(move |into| File::open(path).and_then(|file| file.read_exact_at(into, offset)).is_ok())
-            }
-            Reader::Driver(_) if len > self.dataset.plan.working_bytes() => return Ok(None),
+            Reader::File(file) => Box::new(move |into| file.read_exact_at(into, offset).is_ok()),
+            // To go on past this chunk would make HDF5 go back for it.
+            Reader::Driver(_) if !self.dataset.can_guess(mask, len) => return Ok(None),
             Reader::Driver(file) => {
                 // SAFETY: the caller's promise, and the file is the dataset's.
                 let Some(bytes) = unsafe { fetched.fetch(internals, file, address, len) }? else { return Ok(None) };
@@ -162,6 +162,17 @@ impl Call {
         self.header(dataset).map(|header| header.address)
     }
 
+    /// Readies the driver of a dataset's file for fetching ahead, if it has no descriptor. This must come before the first
+    /// read, in which the driver may run the program's code.
+    pub fn ready_driver(&self, dataset: Handle) {
+        if let Some(Header { file, .. }) = self.header(dataset)
+            && self.descriptor(file).is_none()
+            && !self.driver_has(Handle(file as usize), abi::DRIVER_MPI)
+        {
+            self.hook_driver(file);
+        }
+    }
+
     /// The descriptor of a file whose driver has one.
     pub(crate) fn descriptor(&self, file: Object) -> Option<RawFd> {
         let has = |feature| self.driver_has(Handle(file as usize), feature);
@@ -178,7 +189,7 @@ impl Call {
     /// The chunks that a forwarded call will decode. A write that `may_cover` a chunk does not decode it. `is_settled`
     /// is whether a writable file is known to have on disk what HDF5 has stored.
     ///
-    /// Returns none for a single chunk, and wherever we cannot tell or cannot fetch.
+    /// HDF5 must be decoding one of this dataset's chunks. Returns none for a single chunk, and wherever we cannot tell or cannot fetch.
     pub fn coming(
         &self,
         selection: FileSelection,
@@ -203,8 +214,8 @@ impl Call {
         }
         let reader = match self.descriptor(header.file) {
             Some(descriptor) => Reader::Descriptor(descriptor),
-            None if is_mpi && is_read => Reader::Path(Path::new(OsStr::from_bytes(name?.to_bytes())).into()),
-            None if !is_mpi && is_still && !self.has_callbacks() && self.hook_driver(header.file) => {
+            None if is_mpi && is_read => Reader::File(File::open(OsStr::from_bytes(name?.to_bytes())).ok()?.into()),
+            None if !is_mpi && is_still && !self.has_callbacks() && self.is_driver_hooked(header.file) => {
                 Reader::Driver(header.file)
             }
             None => return None,
@@ -215,18 +226,31 @@ impl Call {
     }
 
     /// The chunks that HDF5 will decode of a dataset that we have opened ourselves, which may be closed afterwards. Its
-    /// file must be read-only, and have the `path`.
+    /// file must be read-only. Returns none unless HDF5 has that file open too, and the dataset is as it was registered.
+    ///
+    /// The chunks are read by HDF5's descriptor. One of ours could be the last, and HDF5 takes a source that it cannot open
+    /// for a missing one.
     pub(crate) fn coming_from(
         &self,
         (id, handle): (abi::Hid, Handle),
         selected: &Selection,
         dataset: &Arc<Registration>,
-        path: &Path,
     ) -> Option<Coming> {
         let (internals, grid) = (self.host.api.internals.as_ref()?, &dataset.plan.grid);
         let header = self.header(handle)?;
+        // SAFETY: the file is open.
+        let is_shared = unsafe { self.host.api.H5F_get_nrefs?(header.file) } > 1;
+        let reader = Reader::Descriptor(self.descriptor(header.file).filter(|_| is_shared)?);
+        let (now, stages) = (self.chunking(handle).ok()?, dataset.plan.pipeline.stages());
+        let has_raw_chunks = now.allows_direct == Err(Reason::UnfilteredEdges) && dataset.plan.pipeline.has_foreign();
+        if has_raw_chunks
+            || now.grid.chunk != grid.chunk
+            || !now.filters.iter().eq(stages.iter().map(|stage| &stage.spec))
+        {
+            return None;
+        }
         let (origin, mut size) = (grid.origin(&selected.pieces(grid).next()?.index), u64::MAX);
-        // SAFETY: the dataset is open, and the origin has its rank and is in its extent. The size is zero or untouched
+        // SAFETY: the dataset is open and chunked, and the origin has its rank and is in its extent. The size is zero or untouched
         // after a success only if the dataset has no index.
         unsafe {
             let is_changing = (internals.H5F_get_intent)(header.file) & abi::INTENT_SWMR_READ != 0;
@@ -237,7 +261,7 @@ impl Call {
             let found = selected.pieces(grid).map(|piece| header.look_up(internals, &piece.index));
             let places = Places::Found(found.map_while(Result::ok).flatten().collect::<Vec<_>>().into_iter());
             let base = (internals.H5F_get_base_addr)(header.file);
-            Some(Coming { dataset: dataset.clone(), places, reader: Reader::Path(path.into()), base })
+            Some(Coming { dataset: dataset.clone(), places, reader, base })
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::ptr::{NonNull, fn_addr_eq};
 use std::sync::{Arc, OnceLock};
 
 use h5jet_core::memory::zeros;
@@ -34,6 +35,8 @@ pub struct FetchedChunks {
     chunks: RefCell<VecDeque<(Place, Arc<Vec<u8>>)>>,
     /// While we are fetching: our buffer, and the place from which the driver has been asked to fill it.
     fetching: Cell<Option<(*mut u8, Option<Place>)>>,
+    /// Whether the driver is reading. Any filter call is then for something that the program does from there.
+    is_in_driver: Cell<bool>,
 }
 
 thread_local! {
@@ -48,6 +51,10 @@ impl FetchedChunks {
         let before = CURRENT.replace(&fetched);
         scopeguard::defer!(CURRENT.set(before));
         work(&fetched)
+    }
+
+    pub fn is_in_driver(&self) -> bool {
+        self.is_in_driver.get()
     }
 
     /// Reads a chunk through the file's driver. Returns none if there is no memory for it.
@@ -86,24 +93,31 @@ impl FetchedChunks {
 }
 
 impl Call {
-    /// Hooks the read function of a file's driver, for as long as the driver is registered. Returns whether it could.
-    pub(crate) fn hook_driver(&self, file: Object) -> bool {
-        let Some(internals) = &self.host.api.internals else { return false };
+    /// The place of the read function in the class of a file's driver.
+    fn driver_read(&self, file: Object) -> Option<*mut Read> {
+        let internals = self.host.api.internals.as_ref()?;
         // The function's place in `H5FD_class_t`, in words.
         let place = if self.host.version.is_wrapped() { 25 } else { 26 };
-        // SAFETY: the file is open. The class is HDF5's own copy, and only the thread inside HDF5 uses it.
+        // SAFETY: the file is open, and every driver has this function.
         unsafe {
-            let class = (self.host.api.H5I_object)((internals.H5F_get_driver_id)(file)).cast::<Option<Read>>();
-            let Some(Some(function)) = class.as_mut().map(|_| &mut *class.add(place)) else { return false };
-            let real = *function;
-            let is_for_real = |slot: &usize| std::ptr::fn_addr_eq(*REAL[*slot].get_or_init(|| real), real);
-            if HOOKS.iter().any(|hook| std::ptr::fn_addr_eq(*hook, real)) {
-                return true;
-            }
-            let Some(slot) = (0..HOOKS.len()).find(is_for_real) else { return false };
-            *function = HOOKS[slot];
+            let class = NonNull::new((self.host.api.H5I_object)((internals.H5F_get_driver_id)(file)))?;
+            Some(class.cast::<Read>().add(place).as_ptr())
         }
-        true
+    }
+
+    pub(crate) fn is_driver_hooked(&self, file: Object) -> bool {
+        // SAFETY: the class is HDF5's own copy, and only the thread inside HDF5 uses it.
+        self.driver_read(file).is_some_and(|read| HOOKS.iter().any(|hook| fn_addr_eq(*hook, unsafe { *read })))
+    }
+
+    /// Hooks the read function of a file's driver, for as long as the driver is registered.
+    pub(crate) fn hook_driver(&self, file: Object) {
+        let Some(read) = self.driver_read(file).filter(|_| !self.is_driver_hooked(file)) else { return };
+        // SAFETY: as above.
+        let read = unsafe { &mut *read };
+        if let Some(slot) = REAL.iter().position(|real| fn_addr_eq(*real.get_or_init(|| *read), *read)) {
+            *read = HOOKS[slot];
+        }
     }
 }
 
@@ -118,12 +132,14 @@ unsafe extern "C-unwind" fn read<const SLOT: usize>(
 ) -> Status {
     // SAFETY: the list outlives its place in `CURRENT`, and HDF5 passes a buffer of that length.
     unsafe {
-        match CURRENT.get().as_ref().and_then(|fetched| fetched.take((file, address), len, buffer)) {
-            Some(bytes) => {
-                buffer.copy_from_nonoverlapping(bytes.as_ptr(), len);
-                0
-            }
-            None => REAL[SLOT].get().map_or(-1, |real| real(file, kind, list, address, len, buffer)),
+        let real = || REAL[SLOT].get().map_or(-1, |real| real(file, kind, list, address, len, buffer));
+        let Some(fetched) = CURRENT.get().as_ref() else { return real() };
+        if let Some(bytes) = fetched.take((file, address), len, buffer) {
+            buffer.copy_from_nonoverlapping(bytes.as_ptr(), len);
+            return 0;
         }
+        let before = fetched.is_in_driver.replace(true);
+        scopeguard::defer!(fetched.is_in_driver.set(before));
+        real()
     }
 }

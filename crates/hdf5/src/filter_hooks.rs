@@ -38,8 +38,9 @@ pub trait SharedWrite {
     fn wait_for_all(&mut self, forecast: &mut Forecast);
 }
 
-/// Gives the stored chunks that a call needs of its next dataset, or none when no dataset is left.
-pub type NextDataset<'a> = &'a mut dyn FnMut(&Call, &mut Forecast) -> Option<Coming>;
+/// Gives the stored chunks that a call needs of its next dataset, if any can be found while HDF5 is decoding a chunk of
+/// the dataset at this address.
+pub type NextDataset<'a> = &'a mut dyn FnMut(&Call, &mut Forecast, u64) -> Option<Coming>;
 
 /// What the hooks work with during one forwarded read or write.
 pub struct HookScope<'a> {
@@ -55,6 +56,8 @@ pub struct HookScope<'a> {
 struct Active<'a> {
     scope: HookScope<'a>,
     coming: Option<Coming>,
+    /// The address of the dataset for which no more was coming.
+    exhausted: Option<u64>,
     fetched: &'a FetchedChunks,
 }
 
@@ -71,7 +74,7 @@ impl HookScope<'_> {
             let HookScope { forecast, list, next_dataset, rescue, shared } = self;
             let (next_dataset, shared) = (next_dataset.map(|next| next as _), shared.map(|shared| shared as _));
             let scope = HookScope { forecast, list, next_dataset, rescue, shared };
-            let mut active = Active { scope, coming: None, fetched };
+            let mut active = Active { scope, coming: None, exhausted: None, fetched };
             let before = CURRENT.replace((&raw mut active).cast());
             scopeguard::defer!(CURRENT.set(before));
             forward()
@@ -124,13 +127,15 @@ impl Active<'_> {
     /// HDF5 must be calling a filter of the scope's call.
     unsafe fn look_ahead(&mut self, host: &'static Host) -> Result<(), Failed> {
         let HookScope { forecast, list, next_dataset, .. } = &mut self.scope;
-        while let Some(next) = next_dataset {
+        // SAFETY: the caller's promise.
+        let owner = unsafe { host.current_owner() };
+        while let Some(next) = next_dataset
+            && self.exhausted != Some(owner)
+        {
             let Some(coming) = &mut self.coming else {
                 // SAFETY: the caller's promise.
-                self.coming = guarded(|| next(&unsafe { Call::new(host, *list) }, forecast)).flatten();
-                if self.coming.is_none() {
-                    *next_dataset = None;
-                }
+                self.coming = guarded(|| next(&unsafe { Call::new(host, *list) }, forecast, owner)).flatten();
+                self.exhausted = self.coming.is_none().then_some(owner);
                 continue;
             };
             if guarded(|| forecast.wants_stored(&coming.dataset.plan)) != Some(true) {
@@ -175,7 +180,7 @@ unsafe fn run(
     let is_plain = flags & !(abi::FILTER_OPTIONAL | abi::FILTER_REVERSE | ignored) == 0 && len > 0;
     // SAFETY: the caller's promise.
     with_active(|active| unsafe {
-        let mut active = active.filter(|active| active.scope.forecast.is_for(hooks));
+        let mut active = active.filter(|active| active.scope.forecast.is_for(hooks) && !active.fetched.is_in_driver());
         let real = |size: &mut usize, buffer: &mut *mut c_void| real(flags, count, parameters, len, size, buffer);
         let began = active.is_none().then(std::time::Instant::now);
         if let Some(active) = &mut active {

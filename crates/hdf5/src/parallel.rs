@@ -96,6 +96,16 @@ impl Call {
         self.transfer_property(c"io_xfer_mode") == Some(COLLECTIVE as usize)
     }
 
+    /// Has the program's collective write use collective MPI-IO, even if its transfer list asks for independent MPI-IO.
+    pub fn insist_on_collective_io(&self) {
+        // SAFETY: we are in the context of the program's call, and the argument is `H5FD_MPIO_COLLECTIVE_IO`.
+        unsafe {
+            if let Ok(set) = self.host.library.function::<unsafe extern "C" fn(c_int)>("H5CX_set_mpio_coll_opt") {
+                set(0);
+            }
+        }
+    }
+
     /// The MPI that this HDF5 is linked to. If we do not know its ABI, the error is that MPI's name for itself.
     pub fn mpi(&self) -> Result<Mpi, String> {
         Mpi::find(self.host.library)

@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 use std::ptr::null;
 
-use h5jet_core::grid::{Dims, unflatten, volume};
+use h5jet_core::grid::{Dims, flatten, unflatten, volume};
 
 use super::abi::{self, Hid};
 use super::{Call, Failed, Request, ok};
@@ -31,6 +31,12 @@ impl Slices {
 
     pub fn count(&self) -> u64 {
         self.cut_lengths().iter().product()
+    }
+
+    /// The number of the slice that has an element with the given `index` along each axis that is cut.
+    pub fn number(&self, index: impl Fn(usize) -> u64) -> u64 {
+        let within: Dims = self.axes.iter().map(|axis| index(*axis).saturating_sub(self.first[*axis])).collect();
+        flatten(&within, &self.cut_lengths())
     }
 
     /// The extent, start and lengths of a slice in memory and in the file. In memory each axis that is cut has been
@@ -106,7 +112,6 @@ impl Call {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use h5jet_core::grid::flatten;
 
     #[test]
     fn every_element_of_every_slice_goes_where_the_whole_read_would_put_it() {

@@ -1,7 +1,7 @@
 //! A virtual dataset's mappings, and a look at its sources.
 //!
 //! HDF5 shows a connector nothing of the sources that it opens. So we open a source once more ourselves, read-only, to
-//! learn its filters and find its chunks. If the name leads us to another file than it leads HDF5 to, our guesses miss.
+//! learn its filters and find its chunks. If the name leads us to another file than it leads HDF5 to, nothing is guessed.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint};
@@ -71,7 +71,6 @@ pub struct OpenSource<'c> {
     pub dataset: Handle,
     dataset_id: Owned<'c>,
     file: SourceFile,
-    path: PathBuf,
     pub is_writable: bool,
 }
 
@@ -128,7 +127,7 @@ impl Mapped {
     }
 
     /// Whether the selection may have an element between two corners.
-    fn meets(&self, [first, last]: [&[u64]; 2]) -> bool {
+    pub fn meets(&self, [first, last]: [&[u64]; 2]) -> bool {
         let corners = first.iter().zip(last);
         match self {
             Mapped::All => true,
@@ -281,10 +280,7 @@ impl Call {
                 return None;
             };
             let is_writable = (internals.H5F_get_intent)(holder) & abi::INTENT_WRITE != 0;
-            // A link may have led to another file.
-            let actual = (internals.H5F_get_actual_name)(holder).as_ref().map(|name| CStr::from_ptr(name).to_bytes());
-            let path = actual.map_or(path, |actual| OsStr::from_bytes(actual).into());
-            Some(OpenSource { dataset, dataset_id, file, path, is_writable })
+            Some(OpenSource { dataset, dataset_id, file, is_writable })
         }
     }
 
@@ -303,12 +299,7 @@ impl OpenSource<'_> {
         if self.is_writable {
             return None;
         }
-        self.dataset_id.call.coming_from(
-            (self.dataset_id.id, self.dataset),
-            &Selection::Slab(slab),
-            registration,
-            &self.path,
-        )
+        self.dataset_id.call.coming_from((self.dataset_id.id, self.dataset), &Selection::Slab(slab), registration)
     }
 
     /// Closes the dataset, and returns its file.

@@ -166,6 +166,11 @@ impl Collectives {
                 forecast.store_uncompressed();
             }
         }
+        // Chunks that fill holes interleave the ranks' ranges. In independent MPI-IO, one rank may then read and write back a
+        // range while another writes within it.
+        if merger.has_deferred() {
+            hdf5.insist_on_collective_io();
+        }
         let loads: Vec<_> =
             all.iter().map(|intent| Load { node: intent.node, tasks: intent.portable_chunks }).collect();
         let is_shared = all.iter().all(|intent| intent.can_share) && Load::is_uneven(&loads);

@@ -94,6 +94,11 @@ impl Merger {
         }
     }
 
+    /// Whether any chunk of the file has been deferred. The answer is the same on every rank.
+    pub fn has_deferred(&self) -> bool {
+        self.peak_deferred_bytes > 0
+    }
+
     /// How many chunks this rank writes part of; none if the call must not store them uncompressed.
     pub fn partial_chunks(forecast: &Forecast) -> Option<u64> {
         let writes = forecast.parts();

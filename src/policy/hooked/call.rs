@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use h5jet_core::Direction;
 use h5jet_core::engine::{DatasetCall, Forecast, Help};
-use h5jet_core::grid::{Lent, Source};
+use h5jet_core::grid::{Lent, Source, volume};
 use h5jet_core::meter::Tally;
 use h5jet_hdf5::{Coming, FileSelection, Reason, Request, Slices, Target, TypeCache};
 use smallvec::{SmallVec, smallvec};
@@ -15,6 +15,8 @@ use crate::policy::hdf5::Hookable;
 
 /// The most bytes that the list of an irregular selection may take.
 const MAX_LISTED: usize = 16 << 20;
+/// The bytes that a write must exceed for its chunks to be encoded ahead.
+const WORTH_GUESSING: u64 = 8 << 10;
 
 /// What the hooks can do for a dataset.
 #[derive(Clone)]
@@ -41,8 +43,8 @@ enum Decoded {
         /// The dataset's place among the forecast's parts.
         part: usize,
         selection: FileSelection,
-        /// Whether the file is a plain one, and has on disk all that HDF5 has stored.
-        is_settled: bool,
+        reason: Reason,
+        has_begun: bool,
     },
     Sources(Box<SourceWalk>),
 }
@@ -62,15 +64,17 @@ pub struct HookedCall {
 #[derive(Default)]
 pub struct LaterDatasets {
     datasets: SmallVec<[Decoded; 1]>,
-    done: usize,
 }
 
 impl Hooking {
-    /// Whether a call of so many `elements` can do without [`HookedCall::begin`]. A write can if it covers no chunk.
+    /// Whether a call of so many `elements` can do without [`HookedCall::begin`]. A write can if it is tiny, or covers no
+    /// chunk.
     #[inline]
     pub fn is_quick(&self, is_write: bool, elements: Option<u64>) -> bool {
         let is_small = |hooked: &Hooked| {
-            elements.is_some_and(|count| count.saturating_mul(2) <= hooked.dataset.plan.grid.volume())
+            let plan = &hooked.dataset.plan;
+            let most = (plan.grid.volume() / 2).max(WORTH_GUESSING / plan.element_bytes().max(1));
+            elements.or_else(|| volume(&plan.grid.max)).is_some_and(|count| count <= most)
         };
         match self {
             Hooking::Dataset(hooked) => !is_write || hooked.dataset.help != Help::Ahead || is_small(hooked),
@@ -97,31 +101,39 @@ impl LaterDatasets {
     #[inline]
     fn add(&mut self, hooked: &Hooked, part: usize, request: &Request, reason: Reason) {
         if hooked.dataset.help == Help::Ahead && !hooked.dataset.plan.pipeline.costly().is_empty() {
-            let (selection, is_settled) = (request.file_selection(), reason == Reason::Lossy);
-            self.datasets.push(Decoded::Dataset { part, selection, is_settled });
+            self.datasets.push(Decoded::Dataset {
+                part,
+                selection: request.file_selection(),
+                reason,
+                has_begun: false,
+            });
         }
     }
 
-    /// The stored chunks that the call needs of its next dataset, or none when no dataset is left.
-    pub fn next(&mut self, hdf5: &dyn Hookable, forecast: &mut Forecast) -> Option<Coming> {
-        while let Some(decoded) = self.datasets.get_mut(self.done) {
-            match decoded {
-                Decoded::Dataset { part, selection, is_settled } => {
-                    self.done += 1;
-                    let DatasetCall { dataset, source } = &forecast.parts()[*part];
-                    if forecast.has_help(&dataset.plan)
-                        && let Some(coming) = hdf5.coming(*selection, dataset, source.is_some(), *is_settled)
-                    {
-                        return Some(coming);
-                    }
-                }
-                Decoded::Sources(walk) => match walk.next(hdf5, forecast) {
-                    Some(coming) => return Some(coming),
-                    None => self.done += 1,
-                },
-            }
+    /// Moves on to a slice of a virtual dataset.
+    pub fn begin_slice(&mut self, number: u64) {
+        if let [Decoded::Sources(walk)] = &mut self.datasets[..] {
+            walk.slice = number;
         }
-        None
+    }
+
+    /// The stored chunks that the call needs of its next dataset, now that HDF5 is decoding a chunk of the one at the
+    /// address `owner`. Any other may have no index to look chunks up in.
+    pub fn next(&mut self, hdf5: &dyn Hookable, forecast: &mut Forecast, owner: u64) -> Option<Coming> {
+        let is_lone = self.datasets.len() == 1;
+        self.datasets.iter_mut().find_map(|decoded| match decoded {
+            Decoded::Dataset { part, selection, reason, has_begun } => {
+                let DatasetCall { dataset, source } = &forecast.parts()[*part];
+                // A collective read does not tell whose chunk it has.
+                let is_due = dataset.address == owner || is_lone && *reason == Reason::Mpi;
+                if !is_due || std::mem::replace(has_begun, true) || !forecast.has_help(&dataset.plan) {
+                    return None;
+                }
+                // With this reason the file is a plain one, and has on disk all that HDF5 has stored.
+                hdf5.coming(*selection, dataset, source.is_some(), *reason == Reason::Lossy)
+            }
+            Decoded::Sources(walk) => walk.next(hdf5, forecast),
+        })
     }
 }
 

@@ -72,7 +72,7 @@ impl HostHooks {
         marks: Option<&Arc<DatasetMarks>>,
     ) -> Result<Hooked, Reason> {
         let _independent = hdf5.independent_metadata(dataset).ok_or(Reason::QueryFailed)?;
-        let Chunking { grid, chunk_bytes, is_plain, filters: specs, fill, allocates_late, .. } =
+        let Chunking { grid, chunk_bytes, allows_direct, is_plain, filters: specs, fill, allocates_late, .. } =
             hdf5.chunking(dataset)?;
         let Filters { pipeline, objection, .. } =
             filters::choose(hdf5, &self.runtime.settings, &specs, chunk_bytes, marks, true)?;
@@ -85,6 +85,10 @@ impl HostHooks {
         }
         let ids: Vec<_> = specs.iter().map(|spec| spec.id).collect();
         let functions = hdf5.hook_filters(&ids, self.hooks).ok_or(Reason::SerialFilter)?;
+        hdf5.ready_driver(dataset);
+        // Such chunks have no mask to show that they are raw, and other people's decoders may crash on them.
+        let has_raw_chunks = allows_direct == Err(Reason::UnfilteredEdges) && pipeline.has_foreign();
+        let objection = objection.or(has_raw_chunks.then_some(Reason::UnfilteredEdges));
         let help = match objection {
             None => Help::Ahead,
             Some(_) if pipeline.stages().iter().any(|stage| stage.filter.is_own_compressor()) => Help::OnTheSpot,

@@ -4,7 +4,7 @@
 //! that has filters. The others are opened one by one once HDF5 is decoding, and only for enough work to repay that.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use h5jet_core::Direction;
@@ -53,7 +53,10 @@ pub struct SourceWalk {
     corners: [Dims; 2],
     /// Whether the call has only one source.
     is_lone: bool,
-    later: std::vec::IntoIter<(SourceName, SourceMapping)>,
+    /// The sources still to come, each with the number of its slice.
+    later: VecDeque<(u64, SourceName, SourceMapping)>,
+    /// The number of the slice that HDF5 is reading. It has not opened the sources of later ones.
+    pub slice: u64,
     /// The slices in which the call is best made.
     pub slices: Option<Slices>,
     /// Files that cannot be closed until HDF5 has returned.
@@ -64,8 +67,22 @@ fn elements(axes: &[Axis]) -> u64 {
     axes.iter().map(Axis::len).fold(1, u64::saturating_mul)
 }
 
+/// Whether it is plain that no two mappings share an element: among those with the same indices on the `single` axes,
+/// each ends before the next begins along some axis.
+fn are_apart(extent: &Dims, reached: &[(SourceName, SourceMapping)], single: &[usize]) -> bool {
+    let slabs: Vec<_> = reached.iter().filter_map(|(_, mapping)| mapping.in_virtual.within(extent)).collect();
+    (0..extent.len()).any(|along| {
+        let span = |slab: &Axes| {
+            (single.iter().map(|axis| slab[*axis].at(0)).collect::<Dims>(), slab[along].at(0), slab[along].last())
+        };
+        let mut spans: Vec<_> = slabs.iter().map(span).collect();
+        spans.sort_unstable();
+        spans.array_windows().all(|[(group, _, last), (next_group, next, _)]| group != next_group || last < next)
+    })
+}
+
 /// How to cut a box along the axes on which each of its sources has one index, and that the sources lack. HDF5 sees past
-/// such axes only if they come first.
+/// such axes only if they come first. Where mappings overlap, what it fills depends on how much is read at once.
 fn slices(
     extent: &Dims,
     [first, last]: &[Dims; 2],
@@ -77,7 +94,13 @@ fn slices(
     let leading = (0..extent.len()).take_while(|axis| is_single(axis) || lengths[*axis] == 1).count();
     let axes: Vec<_> = (leading..extent.len().checked_sub(1)?).filter(is_single).collect();
     let is_lacked = !axes.is_empty() && source_rank + axes.len() <= extent.len();
-    is_lacked.then(|| Slices { extent: extent.clone(), first: first.clone(), lengths, axes })
+    let single: Vec<_> = (0..extent.len()).filter(is_single).collect();
+    (is_lacked && are_apart(extent, reached, &single)).then(|| Slices {
+        extent: extent.clone(),
+        first: first.clone(),
+        lengths,
+        axes,
+    })
 }
 
 impl Sources {
@@ -138,9 +161,12 @@ impl SourceWalk {
             .filter(|(extent, ..)| extent.len() == mappings.extent.len())?;
         let mut reached: Vec<_> =
             mappings.all.iter().flat_map(|mapping| mapping.between([&corners[0], &corners[1]])).collect();
-        for (name, _) in &reached {
+        for (name, mapping) in &reached {
             tally.note_source(|| name.to_string(), []);
-            if sources.example.is_some() || sources.fruitless >= MAX_UNFILTERED || sources.opened.contains_key(name) {
+            // Opening a source locks it, which must not happen to one that the selection steps over.
+            let is_read = is_box || mapping.in_virtual.meets([&corners[0]; 2].map(|corner| &corner[..]));
+            let is_decided = sources.example.is_some() || sources.fruitless >= MAX_UNFILTERED;
+            if is_decided || !is_read || sources.opened.contains_key(name) {
                 continue;
             }
             let Some(open) = hdf5.open_source(dataset, name) else {
@@ -161,12 +187,13 @@ impl SourceWalk {
             is_exact.get() && each / WORTH_SLICING >= mapping_count.max(16) && hdf5.may_slice(request, &slices.lengths)
         };
         let slices = slices(&extent, &corners, &reached, source_rank).filter(is_worthwhile);
-        if let Some(Slices { axes, .. }) = &slices {
-            reached.sort_by_cached_key(|(_, mapping)| {
-                axes.iter().map(|axis| mapping.in_virtual.only_index(*axis)).collect::<Vec<_>>()
-            });
-        }
-        let (is_lone, later) = (reached.len() == 1, reached.into_iter());
+        let numbered = |(name, mapping): (_, SourceMapping)| {
+            let index = |axis| mapping.in_virtual.only_index(axis).unwrap_or(0);
+            (slices.as_ref().map_or(0, |slices| slices.number(index)), name, mapping)
+        };
+        let mut later: Vec<_> = reached.into_iter().map(numbered).collect();
+        later.sort_by_key(|(slice, ..)| *slice);
+        let (is_lone, later) = (later.len() == 1, later.into());
         let (sources, tally) = (shared.clone(), tally.clone());
         Some(SourceWalk {
             host,
@@ -177,16 +204,17 @@ impl SourceWalk {
             corners,
             is_lone,
             later,
+            slice: 0,
             slices,
             unclosed: Vec::new(),
         })
     }
 
-    /// The chunks that are coming from the next source that is worth it, or none when no source is left.
+    /// The chunks that are coming from the next source that is worth it, or none when the slice has no more.
     pub fn next(&mut self, hdf5: &dyn Hookable, forecast: &mut Forecast) -> Option<Coming> {
         let mut sources = self.sources.try_lock().ok()?;
         let corners = [&self.corners[0][..], &self.corners[1]];
-        for (name, mapping) in self.later.by_ref() {
+        while let Some((slice, name, mapping)) = self.later.pop_front_if(|(slice, ..)| *slice <= self.slice) {
             let likeness = match sources.opened.get(&name) {
                 Some(Some(known)) if !known.is_writable => &known.hooked.dataset,
                 Some(_) => continue,
@@ -197,7 +225,7 @@ impl SourceWalk {
             let bytes = elements(&wanted).saturating_mul(likeness.plan.element_bytes());
             let chunk_bytes = likeness.plan.pipeline.chunk_bytes() as u64;
             let is_worthwhile = bytes.max(chunk_bytes) >= WORTH_OPENING && !(self.is_lone && bytes <= chunk_bytes);
-            if !is_worthwhile || !forecast.has_help(&likeness.plan) {
+            if slice < self.slice || !is_worthwhile || !forecast.has_help(&likeness.plan) {
                 continue;
             }
             let Some(open) = hdf5.open_source(self.dataset, &name) else { continue };

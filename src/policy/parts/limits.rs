@@ -69,7 +69,11 @@ impl Limits {
     pub fn count_transfer(&mut self, bytes: u64, is_write: bool) -> bool {
         let weight = if is_write { bytes } else { bytes / 16 };
         self.unchecked = self.unchecked.saturating_add(weight.max(INTERVAL / 16));
-        self.unchecked >= INTERVAL
+        let is_due = self.unchecked >= INTERVAL;
+        if is_due {
+            self.unchecked = 0;
+        }
+        is_due
     }
 
     /// Counts a small write that HDF5 does itself, and returns whether it is time to look at the disk again.
@@ -78,14 +82,9 @@ impl Limits {
         self.small_writes == 0
     }
 
-    /// Looks at the limits on memory. `in_use` gives the bytes that our buffers have now.
-    pub fn measure_memory(&mut self, in_use: impl FnOnce() -> usize) {
-        self.unchecked = 0;
-        self.available = self.memory.available(in_use);
-    }
-
-    /// Gives the hooks what the limits and the engine, which has `engine_bytes`, leave of a `budget`.
-    pub fn fit_hooks(&mut self, hooks: &Hooks, budget: usize, engine_bytes: usize) {
+    /// Looks at the limits on memory. The hooks get what those and the engine, which has `engine_bytes`, leave of a
+    /// `budget`.
+    pub fn measure_memory(&mut self, hooks: &Hooks, budget: usize, engine_bytes: usize) {
         self.available = self.memory.available(|| engine_bytes + hooks.memory_in_use());
         let room = (budget.min(self.budget_ceiling()) / 8 * 7).saturating_sub(engine_bytes);
         hooks.set_memory(room, self.available.saturating_sub(MEMORY_MARGIN) as usize);

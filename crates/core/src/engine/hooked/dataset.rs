@@ -56,6 +56,14 @@ pub(super) struct Place {
     pub position: usize,
 }
 
+impl HookedDataset {
+    /// Whether a stored chunk with this mask and length can be decoded ahead. No encoder doubles a chunk, so such a length
+    /// is not to be trusted with an allocation.
+    pub fn can_guess(&self, mask: u32, len: usize) -> bool {
+        self.plan.pipeline.costly().all(|position| mask >> position & 1 == 0) && len <= 2 * self.plan.capacity()
+    }
+}
+
 impl Entry {
     /// Whether the stage at `position` gives a right answer to a call.
     pub fn fits(&self, position: usize, call: &FilterCall) -> bool {

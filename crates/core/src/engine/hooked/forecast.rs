@@ -262,8 +262,7 @@ impl Forecast {
     /// Begins to decode a stored chunk.
     pub fn expect(&mut self, StoredChunk { dataset, mask, len, read }: StoredChunk) {
         let plan = dataset.plan.clone();
-        // No encoder grows a chunk this much, so such a length is not to be trusted with an allocation.
-        if plan.pipeline.costly().any(|position| mask >> position & 1 != 0) || len > 2 * plan.capacity() {
+        if !dataset.can_guess(mask, len) {
             return;
         }
         let Some(mut state) = self.hooks.lock() else { return };

@@ -191,6 +191,15 @@ impl Guesses {
         Some(guess)
     }
 
+    /// Removes the oldest guesses until the rest fit in `room` bytes.
+    pub fn shed(&mut self, room: usize) {
+        while self.bytes > room
+            && let Some(&oldest) = self.all.keys().next()
+        {
+            self.remove(oldest);
+        }
+    }
+
     /// Whether there is a guess for any of a dataset's written chunks.
     pub fn has_written(&self, dataset: Id) -> bool {
         self.written.contains_key(&dataset)

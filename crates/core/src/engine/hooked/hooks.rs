@@ -91,6 +91,7 @@ impl Hooks {
             && (state.room, state.working_room) != (room, working_room)
         {
             (state.room, state.working_room) = (room, working_room);
+            state.guesses.shed(room);
             state.buffers.set_limit(room);
         }
     }
