@@ -285,25 +285,26 @@ def test_a_file_object_may_have_hdf5_decode_other_chunks_between_its_seek_and_it
     )
 
 
-def test_chunks_that_skipped_their_filter_are_not_fetched_ahead_from_a_file_object(run):
-    def program():
-        values = np.random.default_rng(0).integers(0, 256, (100, 1 << 16), "u1")
-        values[0] = 0
-        with h5py.File("x.h5", "w") as f:
-            f.create_dataset("x", data=values, chunks=(1, 1 << 16), compression="lzf")
+@pytest.mark.parametrize("skipped", [np.s_[1:], np.s_[2::9]], ids=["nearly all", "a few"])
+def test_chunks_that_skipped_their_filter_are_fetched_ahead_in_order_and_within_a_bound(run, skipped):
+    def program(skipped):
+        values = np.ones((100, 1 << 18), "u1")
+        values[skipped] = np.random.default_rng(0).integers(0, 256, values[skipped].shape, "u1")
+        with h5py.File("x.h5", "w", rdcc_nbytes=0) as f:
+            f.create_dataset("x", data=values, chunks=(1, 1 << 18), compression="lzf")
 
-        class Watching(io.FileIO):
+        class Counting(Watched):
             def readinto(self, buffer):
-                if len(buffer) == 1 << 16:
-                    delivered.append(int(found.any(axis=1).sum()))
+                leads.append(len(self.starts) - int(found[:, :9].any(axis=1).sum()))
                 return super().readinto(buffer)
 
-        delivered, found = [], np.zeros_like(values)
-        with h5py.File(Watching("x.h5")) as f:
+        leads, found = [], np.zeros_like(values)
+        with h5py.File(raw := Counting()) as f:
             f["x"].read_direct(found)
-        return delivered, np.array_equal(found, values)
+        return max(leads), np.array_equal(found, values) and raw.starts == sorted(set(raw.starts))
 
-    assert run.like_stock(program).value == (list(range(99)), True)
+    lead, is_right = run(program, skipped, trace="trace.json").value
+    assert is_right and lead <= 33 and (skipped.step is None or spans_on_workers(run, "unfilter") > 0)
 
 
 @pytest.mark.parametrize("through", ["x", "view"])

@@ -195,3 +195,27 @@ def test_the_workers_take_no_descriptor_that_hdf5_needs_for_a_source(run):
     outcome = run(program, trace="trace.json")
     # The calling thread opens it once for HDF5, and once for us. Two events in a row may be merged.
     assert outcome.value <= 2 and spans_on_workers(run, "unfilter") > 0
+
+
+def test_the_last_block_of_an_unlimited_mapping_counts_as_an_overlap_even_if_it_is_cut_short(run):
+    def program():
+        creation, endless = h5py.h5p.create(h5py.h5p.DATASET_CREATE), h5py.h5s.UNLIMITED
+        creation.set_fill_value(np.array(-3, "i4"))
+
+        def slab(shape, *selection):
+            (space := h5py.h5s.create_simple(shape, (endless, *shape[1:]))).select_hyperslab(*selection)
+            return space
+
+        shape, source = (27, 2, 1024), (15, 1024)
+        make_source("0.h5", 0, source, chunks=(5, 1024), maxshape=(None, 1024))
+        blocks = slab(shape, (0, 0, 0), (endless, 1, 1), (22, 1, 1), (10, 1, 1024))
+        creation.set_virtual(blocks, b"0.h5", b"x", slab(source, (0, 0), (1, 1), (1, 1), (endless, 1024)))
+        for start in [(12, 0, 0), (0, 1, 0)]:
+            creation.set_virtual(slab(shape, start, (15, 1, 1024)), b"0.h5", b"x", slab(source, (0, 0), source))
+        with h5py.File("all.h5", "w") as f:
+            h5py.h5d.create(f.id, b"x", h5py.h5t.NATIVE_INT32, slab(shape, (0, 0, 0), shape), creation)
+        with h5py.File("all.h5") as f:
+            f["x"].read_direct(found := np.full(shape, 777, "i4"), np.s_[:27])
+            return found[:, :, 0].tolist()
+
+    run.like_stock(program).assert_hooked("virtual dataset", file="all.h5")

@@ -133,8 +133,7 @@ impl Coming {
                 rustix::io::pread(descriptor, &mut *into, offset) == Ok(into.len())
             }),
             Reader::File(file) => Box::new(move |into| file.read_exact_at(into, offset).is_ok()),
-            // To go on past this chunk would make HDF5 go back for it.
-            Reader::Driver(_) if !self.dataset.can_guess(mask, len) => return Ok(None),
+            Reader::Driver(_) if !self.dataset.can_guess(mask, len) && !fetched.has_room_for(len) => return Ok(None),
             Reader::Driver(file) => {
                 // SAFETY: the caller's promise, and the file is the dataset's.
                 let Some(bytes) = unsafe { fetched.fetch(internals, file, address, len) }? else { return Ok(None) };

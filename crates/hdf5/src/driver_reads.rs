@@ -22,6 +22,9 @@ type Read = unsafe extern "C-unwind" fn(Object, c_int, Hid, u64, usize, *mut u8)
 /// `H5FD_MEM_DRAW`.
 const RAW_DATA: c_int = 3;
 
+/// The most bytes that may be waiting for HDF5, when we fetch a chunk only to keep the reads in order.
+const MAX_WAITING: usize = 8 << 20;
+
 const HOOKS: [Read; 8] = [read::<0>, read::<1>, read::<2>, read::<3>, read::<4>, read::<5>, read::<6>, read::<7>];
 /// The real function behind each hook.
 static REAL: [OnceLock<Read>; HOOKS.len()] = [const { OnceLock::new() }; _];
@@ -51,6 +54,11 @@ impl FetchedChunks {
         let before = CURRENT.replace(&fetched);
         scopeguard::defer!(CURRENT.set(before));
         work(&fetched)
+    }
+
+    /// Whether to fetch a chunk of `len` bytes that cannot be guessed. To step over it would make HDF5 go back for it.
+    pub fn has_room_for(&self, len: usize) -> bool {
+        self.chunks.borrow().iter().map(|(_, bytes)| bytes.len()).fold(len, usize::saturating_add) <= MAX_WAITING
     }
 
     pub fn is_in_driver(&self) -> bool {

@@ -126,6 +126,14 @@ impl Mapped {
         }
     }
 
+    /// The first index that the selection has along an axis, and one that it does not go beyond.
+    pub fn span(&self, axis: usize) -> [u64; 2] {
+        let Mapped::Slab(axes) = self else { return [0, u64::MAX] };
+        let [start, stride, count, block] = axes[axis];
+        let reach = count.saturating_sub(1).saturating_mul(stride).saturating_add(block.saturating_sub(1));
+        [start, start.saturating_add(reach)]
+    }
+
     /// Whether the selection may have an element between two corners.
     pub fn meets(&self, [first, last]: [&[u64]; 2]) -> bool {
         let corners = first.iter().zip(last);

@@ -64,6 +64,8 @@ pub struct HookedCall {
 #[derive(Default)]
 pub struct LaterDatasets {
     datasets: SmallVec<[Decoded; 1]>,
+    /// Whether the call is for several datasets.
+    is_multiple: bool,
 }
 
 impl Hooking {
@@ -120,12 +122,11 @@ impl LaterDatasets {
     /// The stored chunks that the call needs of its next dataset, now that HDF5 is decoding a chunk of the one at the
     /// address `owner`. Any other may have no index to look chunks up in.
     pub fn next(&mut self, hdf5: &dyn Hookable, forecast: &mut Forecast, owner: u64) -> Option<Coming> {
-        let is_lone = self.datasets.len() == 1;
         self.datasets.iter_mut().find_map(|decoded| match decoded {
             Decoded::Dataset { part, selection, reason, has_begun } => {
                 let DatasetCall { dataset, source } = &forecast.parts()[*part];
                 // A collective read does not tell whose chunk it has.
-                let is_due = dataset.address == owner || is_lone && *reason == Reason::Mpi;
+                let is_due = dataset.address == owner || !self.is_multiple && *reason == Reason::Mpi;
                 if !is_due || std::mem::replace(has_begun, true) || !forecast.has_help(&dataset.plan) {
                     return None;
                 }
@@ -152,6 +153,7 @@ impl HookedCall {
     /// so if it has one, no connector's state may be locked.
     pub fn begin(host: HostHooks, hdf5: &dyn Hookable, requests: &mut [Request], parts: &[Forwarded]) -> HookedCall {
         let (mut calls, mut later, mut is_known) = (SmallVec::new(), LaterDatasets::default(), true);
+        later.is_multiple = parts.len() > 1;
         let (mut sources, mut slices) = (Vec::new(), None);
         for Forwarded { position, tally, reason, hooking } in parts {
             let request = &mut requests[*position];

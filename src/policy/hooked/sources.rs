@@ -69,15 +69,14 @@ fn elements(axes: &[Axis]) -> u64 {
 
 /// Whether it is plain that no two mappings share an element: among those with the same indices on the `single` axes,
 /// each ends before the next begins along some axis.
-fn are_apart(extent: &Dims, reached: &[(SourceName, SourceMapping)], single: &[usize]) -> bool {
-    let slabs: Vec<_> = reached.iter().filter_map(|(_, mapping)| mapping.in_virtual.within(extent)).collect();
-    (0..extent.len()).any(|along| {
-        let span = |slab: &Axes| {
-            (single.iter().map(|axis| slab[*axis].at(0)).collect::<Dims>(), slab[along].at(0), slab[along].last())
+fn are_apart(rank: usize, reached: &[(SourceName, SourceMapping)], single: &[usize]) -> bool {
+    (0..rank).any(|along| {
+        let place = |(_, SourceMapping { in_virtual, .. }): &(_, _)| {
+            (single.iter().map(|axis| in_virtual.span(*axis)[0]).collect::<Dims>(), in_virtual.span(along))
         };
-        let mut spans: Vec<_> = slabs.iter().map(span).collect();
-        spans.sort_unstable();
-        spans.array_windows().all(|[(group, _, last), (next_group, next, _)]| group != next_group || last < next)
+        let mut places: Vec<_> = reached.iter().map(place).collect();
+        places.sort_unstable();
+        places.array_windows().all(|[(group, [_, last]), (next_group, [next, _])]| group != next_group || last < next)
     })
 }
 
@@ -95,7 +94,7 @@ fn slices(
     let axes: Vec<_> = (leading..extent.len().checked_sub(1)?).filter(is_single).collect();
     let is_lacked = !axes.is_empty() && source_rank + axes.len() <= extent.len();
     let single: Vec<_> = (0..extent.len()).filter(is_single).collect();
-    (is_lacked && are_apart(extent, reached, &single)).then(|| Slices {
+    (is_lacked && are_apart(extent.len(), reached, &single)).then(|| Slices {
         extent: extent.clone(),
         first: first.clone(),
         lengths,

@@ -48,7 +48,7 @@ impl Axis {
     }
 
     /// The position of the n-th selected element.
-    pub fn at(&self, n: u64) -> u64 {
+    pub(super) fn at(&self, n: u64) -> u64 {
         self.start + if self.block == 1 { n * self.stride } else { n / self.block * self.stride + n % self.block }
     }
 
