@@ -334,7 +334,11 @@ def test_tiny_calls_are_right_whether_they_stay_or_wander(run, library, filters)
         outcome = run(program, library, filters, **report)
         assert outcome.value == np.ravel(run.stock(capi.contents, library, "x.h5")).tolist()
     row = outcome.row()
-    assert not filters or (row["route"], row["reads"]["accelerated"]) == ("direct", 6000)
+    assert not filters or (row["writes"]["forwarded"], row["reads"]["accelerated"], row["hooked_because"]) == (
+        0,
+        6000,
+        {},
+    )
 
 
 def test_reads_of_unwritten_chunks_go_to_hdf5_until_stored_ones_are_met(run):

@@ -233,7 +233,7 @@ def stream(spare=None, rows=1, filters="gzip", limit=resource.RLIMIT_AS):
 @pytest.mark.parametrize("filters", ["gzip", "blosc", "zfp"])
 def test_under_a_limit_on_address_space_less_is_held(run, filters, limit):
     outcome = run(stream, 100, 1, filters, limit, threads=16)
-    outcome.assert_accelerated()
+    assert outcome.row()["forwarded_because"] == {} and outcome.row()["chunks_encoded"] == 96
     assert outcome.value and outcome.report["peak_bytes"] <= 16 << 20 and outcome.stderr == ""
 
 
