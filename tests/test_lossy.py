@@ -69,12 +69,15 @@ FILTERS = {
     "sz3": [hdf5plugin.SZ3(absolute=0.3), hdf5plugin.SZ3(relative=1e-3)],
     "scaleoffset": [{"scaleoffset": 1}, {"scaleoffset": 2, "compression": 1}],
 }
+CHUNKS = [(1, 40, 50), (4, 20, 50), (3, 16, 32), (8, 96, 70)]
+# With three sides over 1, SZ3's choice of predictor depends on uninitialised bytes, so stock differs from itself.
+FLAT_CHUNKS = [(1, 40, 50), (24, 1, 90), (20, 32, 1), (8, 1, 700)]
 
 
 def real_script(name, seed):
     """Returns a digest of each read, and last of the file's values."""
     rng, numbers, seen = random.Random(seed), np.random.default_rng(seed), []
-    chunks = rng.choice([(1, 40, 50), (4, 20, 50), (3, 16, 32), (8, 96, 70)])
+    chunks = rng.choice(FLAT_CHUNKS if name == "sz3" else CHUNKS)
     shape = [rng.randint(n + 1, 3 * n + 2) for n in chunks]
     dtype, cache = rng.choice(["f4", "f8"]), rng.choice([0, 50_000, 1 << 20, 1 << 24])
 
