@@ -285,26 +285,50 @@ def test_a_file_object_may_have_hdf5_decode_other_chunks_between_its_seek_and_it
     )
 
 
-@pytest.mark.parametrize("skipped", [np.s_[1:], np.s_[2::9]], ids=["nearly all", "a few"])
-def test_chunks_that_skipped_their_filter_are_fetched_ahead_in_order_and_within_a_bound(run, skipped):
-    def program(skipped):
-        values = np.ones((100, 1 << 18), "u1")
-        values[skipped] = np.random.default_rng(0).integers(0, 256, values[skipped].shape, "u1")
-        with h5py.File("x.h5", "w", rdcc_nbytes=0) as f:
-            f.create_dataset("x", data=values, chunks=(1, 1 << 18), compression="lzf")
+def read_chunks_that_skipped_lzf(size, skipped, count=100, page_buffer=None):
+    """Returns where each read of a file object began, and how many reads were then ahead of the program's buffer."""
+    values = np.ones((count, size), "u1")
+    values[:, size // 2 :] = np.random.default_rng(0).integers(1, 256, (count, size // 2), "u1")
+    values[skipped, : size // 2] = np.random.default_rng(1).integers(1, 256, values[skipped, : size // 2].shape, "u1")
+    paging = {"fs_strategy": "page", "fs_page_size": 1 << 18} if page_buffer else {}
+    with h5py.File("x.h5", "w", rdcc_nbytes=0, **paging) as f:
+        f.create_dataset("x", data=values, chunks=(1, size), compression="lzf")
 
-        class Counting(Watched):
-            def readinto(self, buffer):
-                leads.append(len(self.starts) - int(found[:, :9].any(axis=1).sum()))
-                return super().readinto(buffer)
+    class Counting(Watched):
+        def readinto(self, buffer):
+            if len(buffer) > 4096:
+                leads.append(len(self.starts) - np.count_nonzero(found[:, 0]))
+            return super().readinto(buffer)
 
-        leads, found = [], np.zeros_like(values)
-        with h5py.File(raw := Counting()) as f:
-            f["x"].read_direct(found)
-        return max(leads), np.array_equal(found, values) and raw.starts == sorted(set(raw.starts))
+    leads, found = [], np.zeros_like(values)
+    with h5py.File(raw := Counting(), rdcc_nbytes=1 << 20, page_buf_size=page_buffer) as f:
+        f["x"].read_direct(found)
+    assert np.array_equal(found, values)
+    return raw.starts, leads
 
-    lead, is_right = run(program, skipped, trace="trace.json").value
-    assert is_right and lead <= 33 and (skipped.step is None or spans_on_workers(run, "unfilter") > 0)
+
+@pytest.mark.parametrize(
+    "size, count, skipped, lead",
+    [(1 << 18, 100, np.s_[1:], 32), (1 << 13, 1000, np.s_[1:], 256)],
+    ids=["large", "small"],
+)
+def test_chunks_that_skipped_their_filter_are_fetched_ahead_within_a_bound(run, size, count, skipped, lead):
+    starts, leads = run(read_chunks_that_skipped_lzf, size, skipped, count).value
+    assert max(leads) == lead and starts == sorted(set(starts))
+
+
+@pytest.mark.parametrize("skipped", [np.s_[2::9], np.s_[:28], np.s_[30:31]], ids=["a few", "the first", "one"])
+def test_fetching_ahead_goes_on_in_order_past_chunks_that_skipped_their_filter(run, skipped):
+    starts, leads = run(read_chunks_that_skipped_lzf, 1 << 20, skipped, threads=8).value
+    assert min(leads[30:]) > 0 and starts == sorted(set(starts))
+
+
+@pytest.mark.parametrize("skipped, pages", [(np.s_[1:], 16), (np.s_[:0], 2)], ids=["unfiltered", "few pages"])
+def test_fetching_ahead_does_not_outrun_a_page_buffer(run, skipped, pages):
+    call = read_chunks_that_skipped_lzf, 1 << 16, skipped, 1000, pages << 18
+    outcome = run(*call, threads=8)
+    # The first lost page ends it. By then up to three chunks a thread have been fetched, whose pages may load again.
+    assert outcome.total("chunks_decoded") > 0 and len(outcome.value[0]) <= len(run.stock(*call)[0]) + 3 * 8
 
 
 @pytest.mark.parametrize("through", ["x", "view"])

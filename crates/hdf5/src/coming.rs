@@ -63,7 +63,7 @@ enum Reader {
 
 enum Places {
     Found(std::vec::IntoIter<Place>),
-    /// Chunks that are looked up as they come due. The first that is stored and not cached is the one being decoded.
+    /// Chunks that are looked up as they come due. The first that is stored, filtered and not cached is the one being decoded.
     Due {
         header: Header,
         indices: std::vec::IntoIter<Dims>,
@@ -107,14 +107,16 @@ impl Coming {
     /// HDF5 must be decoding a chunk for the call that this was made for.
     pub(crate) unsafe fn next(&mut self, host: &Host, fetched: &FetchedChunks) -> Result<Option<StoredChunk>, Failed> {
         let Some(internals) = &host.api.internals else { return Ok(None) };
+        let stage_count = self.dataset.plan.pipeline.stages().len();
         let place = match &mut self.places {
             Places::Found(places) => places.next(),
             Places::Due { header, indices, is_first } => loop {
                 let Some(index) = indices.next() else { break None };
                 // SAFETY: the caller's promise. A dataset that has had a chunk decoded has an index.
                 match unsafe { header.look_up(internals, &index) } {
-                    Ok(Some(place)) if !std::mem::take(is_first) => break Some(place),
-                    Ok(_) => {}
+                    Ok(Some(place)) if !*is_first => break Some(place),
+                    Ok(Some(Place { mask, .. })) => *is_first = mask.trailing_ones() as usize >= stage_count,
+                    Ok(None) => {}
                     Err(Failed) if matches!(self.reader, Reader::Driver(_)) => return Err(Failed),
                     Err(Failed) => {
                         // SAFETY: the caller's promise. HDF5 will meet the failure itself, if it lasts.
@@ -133,10 +135,12 @@ impl Coming {
                 rustix::io::pread(descriptor, &mut *into, offset) == Ok(into.len())
             }),
             Reader::File(file) => Box::new(move |into| file.read_exact_at(into, offset).is_ok()),
-            Reader::Driver(_) if !self.dataset.can_guess(mask, len) && !fetched.has_room_for(len) => return Ok(None),
             Reader::Driver(file) => {
+                let is_guessed = self.dataset.can_guess(mask, len);
                 // SAFETY: the caller's promise, and the file is the dataset's.
-                let Some(bytes) = unsafe { fetched.fetch(internals, file, address, len) }? else { return Ok(None) };
+                let Some(bytes) = unsafe { fetched.fetch(internals, file, (address, len), is_guessed) }? else {
+                    return Ok(None);
+                };
                 Box::new(move |into| {
                     into.copy_from_slice(&bytes);
                     true

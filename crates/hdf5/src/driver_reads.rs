@@ -11,6 +11,7 @@ use std::ptr::{NonNull, fn_addr_eq};
 use std::sync::{Arc, OnceLock};
 
 use h5jet_core::memory::zeros;
+use rustc_hash::FxHashSet;
 
 use super::abi::{Hid, Object, Status};
 use super::api::Internals;
@@ -22,8 +23,9 @@ type Read = unsafe extern "C-unwind" fn(Object, c_int, Hid, u64, usize, *mut u8)
 /// `H5FD_MEM_DRAW`.
 const RAW_DATA: c_int = 3;
 
-/// The most bytes that may be waiting for HDF5, when we fetch a chunk only to keep the reads in order.
-const MAX_WAITING: usize = 8 << 20;
+/// The most chunks, and bytes, that may be waiting for HDF5 though they cannot be guessed. They are fetched only to keep
+/// the reads in order: to step over one would make HDF5 go back for it.
+const MAX_UNGUESSED: (usize, usize) = (256, 8 << 20);
 
 const HOOKS: [Read; 8] = [read::<0>, read::<1>, read::<2>, read::<3>, read::<4>, read::<5>, read::<6>, read::<7>];
 /// The real function behind each hook.
@@ -32,10 +34,20 @@ static REAL: [OnceLock<Read>; HOOKS.len()] = [const { OnceLock::new() }; _];
 /// A driver's file, and an address in it.
 type Place = (Object, u64);
 
+struct FetchedChunk {
+    place: Place,
+    bytes: Arc<Vec<u8>>,
+    is_guessed: bool,
+}
+
 /// The chunks that one forwarded call has fetched, and that HDF5 has yet to read.
 #[derive(Default)]
 pub struct FetchedChunks {
-    chunks: RefCell<VecDeque<(Place, Arc<Vec<u8>>)>>,
+    chunks: RefCell<VecDeque<FetchedChunk>>,
+    /// The pages that a page buffer has loaded for us.
+    pages: RefCell<FxHashSet<Place>>,
+    /// Whether one of them had to be loaded again, so that the buffer is too small to read ahead in.
+    has_lost_page: Cell<bool>,
     /// While we are fetching: our buffer, and the place from which the driver has been asked to fill it.
     fetching: Cell<Option<(*mut u8, Option<Place>)>>,
     /// Whether the driver is reading. Any filter call is then for something that the program does from there.
@@ -56,16 +68,17 @@ impl FetchedChunks {
         work(&fetched)
     }
 
-    /// Whether to fetch a chunk of `len` bytes that cannot be guessed. To step over it would make HDF5 go back for it.
-    pub fn has_room_for(&self, len: usize) -> bool {
-        self.chunks.borrow().iter().map(|(_, bytes)| bytes.len()).fold(len, usize::saturating_add) <= MAX_WAITING
+    fn has_room_for_unguessed(&self, len: usize) -> bool {
+        let chunks = self.chunks.borrow();
+        let lens = chunks.iter().filter(|chunk| !chunk.is_guessed).map(|chunk| chunk.bytes.len());
+        lens.clone().count() < MAX_UNGUESSED.0 && lens.fold(len, usize::saturating_add) <= MAX_UNGUESSED.1
     }
 
     pub fn is_in_driver(&self) -> bool {
         self.is_in_driver.get()
     }
 
-    /// Reads a chunk through the file's driver. Returns none if there is no memory for it.
+    /// Reads a chunk through the file's driver. Returns none if fetching ahead must end, for want of room.
     ///
     /// # Safety
     /// This thread must be inside HDF5, and `file` open.
@@ -73,9 +86,12 @@ impl FetchedChunks {
         &self,
         internals: &Internals,
         file: Object,
-        address: u64,
-        len: usize,
+        (address, len): (u64, usize),
+        is_guessed: bool,
     ) -> Result<Option<Arc<Vec<u8>>>, Failed> {
+        if self.has_lost_page.get() || !is_guessed && !self.has_room_for_unguessed(len) {
+            return Ok(None);
+        }
         let Ok(mut bytes) = zeros::<u8>(len) else { return Ok(None) };
         self.fetching.set(Some((bytes.as_mut_ptr(), None)));
         // SAFETY: the caller's promise, and the buffer has that length.
@@ -83,20 +99,28 @@ impl FetchedChunks {
         let place = self.fetching.take().and_then(|(_, place)| place);
         ok(status)?;
         let bytes = Arc::new(bytes);
-        // With no place, the bytes came from a page buffer, where HDF5 will find them too.
-        self.chunks.borrow_mut().extend(place.map(|place| (place, bytes.clone())));
-        Ok(Some(bytes))
+        // With no place, the bytes came from a page buffer, where HDF5 will find them too. Nothing tells when it has,
+        // so only a guess keeps us from running too far ahead.
+        self.chunks.borrow_mut().extend(place.map(|place| FetchedChunk { place, bytes: bytes.clone(), is_guessed }));
+        Ok((is_guessed || place.is_some()).then_some(bytes))
     }
 
     /// The bytes for a read by the driver, if they have been fetched. HDF5 has passed any that were fetched before.
     fn take(&self, place: Place, len: usize, buffer: *mut u8) -> Option<Arc<Vec<u8>>> {
+        if self.pages.borrow().contains(&place) {
+            self.has_lost_page.set(true);
+        }
         if let Some((ours, asked)) = self.fetching.get() {
-            self.fetching.set(Some((ours, asked.or((ours == buffer).then_some(place)))));
+            if ours == buffer {
+                self.fetching.set(Some((ours, asked.or(Some(place)))));
+            } else {
+                self.pages.borrow_mut().insert(place);
+            }
             return None;
         }
         let mut chunks = self.chunks.try_borrow_mut().ok()?;
-        let position = chunks.iter().position(|(known, bytes)| *known == place && bytes.len() == len)?;
-        chunks.drain(..=position).next_back().map(|(_, bytes)| bytes)
+        let position = chunks.iter().position(|chunk| chunk.place == place && chunk.bytes.len() == len)?;
+        chunks.drain(..=position).next_back().map(|chunk| chunk.bytes)
     }
 }
 
