@@ -3,6 +3,7 @@
 import ctypes
 import io
 import json
+import sys
 
 import capi
 import h5py
@@ -285,7 +286,7 @@ def test_a_file_object_may_have_hdf5_decode_other_chunks_between_its_seek_and_it
     )
 
 
-def read_chunks_that_skipped_lzf(size, skipped, count=100, page_buffer=None):
+def read_chunks_that_skipped_lzf(size, skipped, count=100, page_buffer=None, step=None):
     """Returns where each read of a file object began, and how many reads were then ahead of the program's buffer."""
     values = np.ones((count, size), "u1")
     values[:, size // 2 :] = np.random.default_rng(0).integers(1, 256, (count, size // 2), "u1")
@@ -302,7 +303,8 @@ def read_chunks_that_skipped_lzf(size, skipped, count=100, page_buffer=None):
 
     leads, found = [], np.zeros_like(values)
     with h5py.File(raw := Counting(), rdcc_nbytes=1 << 20, page_buf_size=page_buffer) as f:
-        f["x"].read_direct(found)
+        for start in range(0, count, step or count):
+            f["x"].read_direct(found, part := np.s_[start : start + (step or count)], part)
     assert np.array_equal(found, values)
     return raw.starts, leads
 
@@ -323,12 +325,29 @@ def test_fetching_ahead_goes_on_in_order_past_chunks_that_skipped_their_filter(r
     assert min(leads[30:]) > 0 and starts == sorted(set(starts))
 
 
-@pytest.mark.parametrize("skipped, pages", [(np.s_[1:], 16), (np.s_[:0], 2)], ids=["unfiltered", "few pages"])
-def test_fetching_ahead_does_not_outrun_a_page_buffer(run, skipped, pages):
-    call = read_chunks_that_skipped_lzf, 1 << 16, skipped, 1000, pages << 18
-    outcome = run(*call, threads=8)
-    # The first lost page ends it. By then up to three chunks a thread have been fetched, whose pages may load again.
-    assert outcome.total("chunks_decoded") > 0 and len(outcome.value[0]) <= len(run.stock(*call)[0]) + 3 * 8
+@pytest.mark.parametrize(
+    "size, skipped, pages, step",
+    [(1 << 16, np.s_[1:], 16, None), (1 << 16, np.s_[:0], 2, None), (1 << 18, np.s_[:0], 8, 24)],
+    ids=["unfiltered", "few pages", "batches"],
+)
+def test_fetching_ahead_does_not_outrun_a_page_buffer(run, size, skipped, pages, step):
+    call = read_chunks_that_skipped_lzf, size, skipped, 240, pages << 18, step
+    starts, _ = run(*call, threads=8, trace="trace.json").value
+    assert skipped.start or spans_on_workers(run, "unfilter") > 0
+    assert len(starts) <= len(run.stock(*call)[0])
+
+
+def test_fetching_ahead_keeps_no_reference_to_a_file_object(run):
+    def program():
+        with h5py.File("x.h5", "w") as f:
+            f.create_dataset("x", data=frames(), **FRAMES)
+        with h5py.File(raw := Watched()) as f:
+            assert np.array_equal(f["x"][...], frames())
+        del f
+        return sys.getrefcount(raw)
+
+    run.like_stock(program, trace="trace.json")
+    assert spans_on_workers(run, "unfilter") > 0
 
 
 @pytest.mark.parametrize("through", ["x", "view"])

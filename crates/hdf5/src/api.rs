@@ -277,6 +277,8 @@ internals! {
     H5F_get_base_addr(Object) -> u64;
     H5F_get_driver_id(Object) -> Hid;
     H5F_get_extpath(Object) -> Text;
+    H5F_get_fcpl(Object) -> Hid;
     H5F_get_intent(Object) -> c_uint;
     H5F_get_vfd_handle(Object, Hid, *mut Object) -> Status;
+    H5I_dec_ref(Hid) -> c_int;
 }

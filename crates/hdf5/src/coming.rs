@@ -17,7 +17,7 @@ use h5jet_core::grid::{Dims, Selection};
 
 use super::abi::{self, MAX_RANK, Object};
 use super::api::Internals;
-use super::driver_reads::FetchedChunks;
+use super::driver_reads::{self, FetchedChunks};
 use super::request::FileSelection;
 use super::{Call, Failed, Handle, Host, Reason, ok};
 
@@ -78,6 +78,7 @@ pub struct Coming {
     reader: Reader,
     /// The length of the file's user block.
     base: u64,
+    reach: Option<usize>,
 }
 
 impl Header {
@@ -101,6 +102,18 @@ impl Header {
 }
 
 impl Coming {
+    /// The most chunks that may be fetched ahead of HDF5.
+    ///
+    /// # Safety
+    /// As for [`Coming::next`].
+    pub(crate) unsafe fn reach(&mut self, host: &Host) -> usize {
+        *self.reach.get_or_insert_with(|| match self.reader {
+            // SAFETY: the caller's promise, and the file is the dataset's.
+            Reader::Driver(file) => unsafe { driver_reads::reach(host, file) }.unwrap_or(0),
+            _ => usize::MAX,
+        })
+    }
+
     /// The next chunk, or none at the end. Fails only if a driver fails that may run the program's code.
     ///
     /// # Safety
@@ -225,7 +238,8 @@ impl Call {
         };
         let decoded = selected.pieces(grid).filter(|piece| !may_cover || piece.elements < grid.volume());
         let indices = decoded.map(|piece| piece.index).collect::<Vec<_>>().into_iter();
-        Some(Coming { dataset: dataset.clone(), places: Places::Due { header, indices, is_first: true }, reader, base })
+        let places = Places::Due { header, indices, is_first: true };
+        Some(Coming { dataset: dataset.clone(), places, reader, base, reach: None })
     }
 
     /// The chunks that HDF5 will decode of a dataset that we have opened ourselves, which may be closed afterwards. Its
@@ -264,7 +278,7 @@ impl Call {
             let found = selected.pieces(grid).map(|piece| header.look_up(internals, &piece.index));
             let places = Places::Found(found.map_while(Result::ok).flatten().collect::<Vec<_>>().into_iter());
             let base = (internals.H5F_get_base_addr)(header.file);
-            Some(Coming { dataset: dataset.clone(), places, reader, base })
+            Some(Coming { dataset: dataset.clone(), places, reader, base, reach: None })
         }
     }
 }

@@ -6,16 +6,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::ptr::{NonNull, fn_addr_eq};
 use std::sync::{Arc, OnceLock};
 
 use h5jet_core::memory::zeros;
-use rustc_hash::FxHashSet;
+use h5jet_loader::hdf5;
 
 use super::abi::{Hid, Object, Status};
 use super::api::Internals;
-use super::{Call, Failed, ok};
+use super::{Call, Failed, Host, ok};
 
 /// A driver's read function: the driver's file, the kind of data, a transfer list, an address, a length and a buffer.
 type Read = unsafe extern "C-unwind" fn(Object, c_int, Hid, u64, usize, *mut u8) -> Status;
@@ -44,10 +44,6 @@ struct FetchedChunk {
 #[derive(Default)]
 pub struct FetchedChunks {
     chunks: RefCell<VecDeque<FetchedChunk>>,
-    /// The pages that a page buffer has loaded for us.
-    pages: RefCell<FxHashSet<Place>>,
-    /// Whether one of them had to be loaded again, so that the buffer is too small to read ahead in.
-    has_lost_page: Cell<bool>,
     /// While we are fetching: our buffer, and the place from which the driver has been asked to fill it.
     fetching: Cell<Option<(*mut u8, Option<Place>)>>,
     /// Whether the driver is reading. Any filter call is then for something that the program does from there.
@@ -89,7 +85,7 @@ impl FetchedChunks {
         (address, len): (u64, usize),
         is_guessed: bool,
     ) -> Result<Option<Arc<Vec<u8>>>, Failed> {
-        if self.has_lost_page.get() || !is_guessed && !self.has_room_for_unguessed(len) {
+        if !is_guessed && !self.has_room_for_unguessed(len) {
             return Ok(None);
         }
         let Ok(mut bytes) = zeros::<u8>(len) else { return Ok(None) };
@@ -107,21 +103,33 @@ impl FetchedChunks {
 
     /// The bytes for a read by the driver, if they have been fetched. HDF5 has passed any that were fetched before.
     fn take(&self, place: Place, len: usize, buffer: *mut u8) -> Option<Arc<Vec<u8>>> {
-        if self.pages.borrow().contains(&place) {
-            self.has_lost_page.set(true);
-        }
         if let Some((ours, asked)) = self.fetching.get() {
-            if ours == buffer {
-                self.fetching.set(Some((ours, asked.or(Some(place)))));
-            } else {
-                self.pages.borrow_mut().insert(place);
-            }
+            self.fetching.set(Some((ours, asked.or((ours == buffer).then_some(place)))));
             return None;
         }
         let mut chunks = self.chunks.try_borrow_mut().ok()?;
         let position = chunks.iter().position(|chunk| chunk.place == place && chunk.bytes.len() == len)?;
         chunks.drain(..=position).next_back().map(|chunk| chunk.bytes)
     }
+}
+
+/// How many chunks may be fetched ahead of HDF5. In a page buffer each may take a page, and so may each that HDF5 reads
+/// meanwhile. Any more would push out pages that must then be read again.
+///
+/// # Safety
+/// This thread must be inside HDF5, and `file` open. The driver copies its settings, which may run the program's code.
+pub(crate) unsafe fn reach(host: &Host, file: Object) -> Option<usize> {
+    let (internals, library) = (host.api.internals.as_ref()?, host.library);
+    let (mut buffer, mut page, unwanted) = (0usize, 0u64, std::ptr::null_mut::<c_uint>());
+    // SAFETY: the caller's promise, and these are the public signatures. The creation list stays the file's.
+    unsafe {
+        let access = ok((internals.H5F_get_access_plist)(file, false)).ok()?;
+        let asked = hdf5!(library, H5Pget_page_buffer_size(access, &raw mut buffer, unwanted, unwanted) -> Status);
+        (internals.H5I_dec_ref)(access);
+        asked.ok()?;
+        hdf5!(library, H5Pget_file_space_page_size((internals.H5F_get_fcpl)(file), &raw mut page) -> Status).ok()?;
+    }
+    if buffer == 0 { Some(usize::MAX) } else { Some(buffer.checked_div(page as usize)? / 2) }
 }
 
 impl Call {

@@ -138,10 +138,16 @@ impl Active<'_> {
                 self.exhausted = self.coming.is_none().then_some(owner);
                 continue;
             };
-            if guarded(|| forecast.wants_stored(&coming.dataset.plan)) != Some(true) {
+            // A driver may run the program's code, which may end the thread. So it is called outside the panic boundary.
+            // SAFETY: the caller's promise.
+            let reach = unsafe { coming.reach(host) };
+            if reach == 0 {
+                self.coming = None;
+                continue;
+            }
+            if guarded(|| forecast.wants_stored(&coming.dataset.plan, reach)) != Some(true) {
                 break;
             }
-            // A driver may run the program's code, which may end the thread. So this is outside the panic boundary.
             // SAFETY: the caller's promise.
             match unsafe { coming.next(host, self.fetched) }? {
                 Some(chunk) => drop(guarded(|| forecast.expect(chunk))),

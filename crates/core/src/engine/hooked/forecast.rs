@@ -248,10 +248,11 @@ impl Forecast {
         !self.own.is_empty() || self.encodes_due.or(self.decodes_due).is_some()
     }
 
-    /// Whether it is time to [expect](Forecast::expect) another stored chunk like those of `plan`.
-    pub fn wants_stored(&mut self, plan: &Plan) -> bool {
+    /// Whether it is time to [expect](Forecast::expect) another stored chunk like those of `plan`. The call's first
+    /// `reach` is the most that are expected at once.
+    pub fn wants_stored(&mut self, plan: &Plan, reach: usize) -> bool {
         let Some(mut state) = self.hooks.lock() else { return false };
-        let depth = || tasks::depth(&state.lane, plan, Direction::Read);
+        let depth = || tasks::depth(&state.lane, plan, Direction::Read).min(reach);
         let is_wanted = *self.decodes_due.get_or_insert_with(depth) > 0 && self.make_room(&mut state, plan);
         if !is_wanted {
             state.lane.send_if_worthwhile();

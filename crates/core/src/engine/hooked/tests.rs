@@ -138,7 +138,7 @@ proptest! {
         let mut forecast = host.forecast(None);
         let mut coming = written.iter().map(|seed| (*seed, host.encoded(&chunk(*seed))));
         for raw in after.iter().map(|seed| chunk(*seed)) {
-            while forecast.wants_stored(&host.dataset.plan) && let Some((seed, stored)) = coming.next() {
+            while forecast.wants_stored(&host.dataset.plan, usize::MAX) && let Some((seed, stored)) = coming.next() {
                 let len = stored.len() - usize::from(seed == 1);
                 let read = Box::new(move |into: &mut [u8]| {
                     into.copy_from_slice(&stored[..len]);
