@@ -120,7 +120,7 @@ impl Coming {
     /// HDF5 must be decoding a chunk for the call that this was made for.
     pub(crate) unsafe fn next(&mut self, host: &Host, fetched: &FetchedChunks) -> Result<Option<StoredChunk>, Failed> {
         let Some(internals) = &host.api.internals else { return Ok(None) };
-        let stage_count = self.dataset.plan.pipeline.stages().len();
+        let pipeline = &self.dataset.plan.pipeline;
         let place = match &mut self.places {
             Places::Found(places) => places.next(),
             Places::Due { header, indices, is_first } => loop {
@@ -128,7 +128,7 @@ impl Coming {
                 // SAFETY: the caller's promise. A dataset that has had a chunk decoded has an index.
                 match unsafe { header.look_up(internals, &index) } {
                     Ok(Some(place)) if !*is_first => break Some(place),
-                    Ok(Some(Place { mask, .. })) => *is_first = mask.trailing_ones() as usize >= stage_count,
+                    Ok(Some(Place { mask, .. })) => *is_first = pipeline.applied(mask).next().is_none(),
                     Ok(None) => {}
                     Err(Failed) if matches!(self.reader, Reader::Driver(_)) => return Err(Failed),
                     Err(Failed) => {

@@ -25,7 +25,8 @@ const RAW_DATA: c_int = 3;
 
 /// The most chunks, and bytes, that may be waiting for HDF5 though they cannot be guessed. They are fetched only to keep
 /// the reads in order: to step over one would make HDF5 go back for it.
-const MAX_UNGUESSED: (usize, usize) = (256, 8 << 20);
+const MAX_UNGUESSED_CHUNKS: usize = 256;
+const MAX_UNGUESSED_BYTES: usize = 8 << 20;
 
 const HOOKS: [Read; 8] = [read::<0>, read::<1>, read::<2>, read::<3>, read::<4>, read::<5>, read::<6>, read::<7>];
 /// The real function behind each hook.
@@ -67,7 +68,7 @@ impl FetchedChunks {
     fn has_room_for_unguessed(&self, len: usize) -> bool {
         let chunks = self.chunks.borrow();
         let lens = chunks.iter().filter(|chunk| !chunk.is_guessed).map(|chunk| chunk.bytes.len());
-        lens.clone().count() < MAX_UNGUESSED.0 && lens.fold(len, usize::saturating_add) <= MAX_UNGUESSED.1
+        lens.clone().count() < MAX_UNGUESSED_CHUNKS && lens.fold(len, usize::saturating_add) <= MAX_UNGUESSED_BYTES
     }
 
     pub fn is_in_driver(&self) -> bool {

@@ -250,7 +250,7 @@ impl Pipeline {
         })
     }
 
-    fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = &Stage> {
+    pub fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = &Stage> {
         self.stages.iter().enumerate().filter(move |(i, _)| mask >> i & 1 == 0).map(|(_, stage)| stage)
     }
 
