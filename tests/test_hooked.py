@@ -321,8 +321,9 @@ def test_chunks_that_skipped_their_filter_are_fetched_ahead_within_a_bound(run, 
 
 @pytest.mark.parametrize("skipped", [np.s_[2::9], np.s_[:28], np.s_[30:31]], ids=["a few", "the first", "one"])
 def test_fetching_ahead_goes_on_in_order_past_chunks_that_skipped_their_filter(run, skipped):
-    starts, leads = run(read_chunks_that_skipped_lzf, 1 << 20, skipped, threads=8).value
-    assert min(leads[30:]) > 0 and starts == sorted(set(starts))
+    starts, leads = run(read_chunks_that_skipped_lzf, 1 << 20, skipped, threads=8, trace="trace.json").value
+    assert min(leads[30:]) > 0 and max(leads) <= 33 and starts == sorted(set(starts))
+    assert spans_on_workers(run, "unfilter") > 0
 
 
 @pytest.mark.parametrize(
