@@ -53,7 +53,7 @@ pub fn bind(state: &mut State, hdf5: &dyn Hdf5, id: Id, handle: Handle) {
             state.engine.share_with_hdf5(id);
         }
     }
-    if first_filter == Some(id::FZ) {
+    if first_filter.is_some_and(|first| state.rules.rounds() || matches!(first, id::FZ | id::ZFP | id::SZ3)) {
         state.datasets[id].marks.get_or_insert_default();
     }
     state.datasets[id].binding = Some(binding);
@@ -112,10 +112,10 @@ fn plan(
     let Chunking { grid, extent, chunk_bytes, allows_direct, filters: specs, fill, allocates_late, .. } =
         hdf5.chunking(handle)?;
     allows_direct?;
-    let marks = state.datasets[id].marks_in_force();
+    let loss = state.datasets[id].loss();
     let may_encode = writable != Err(Reason::ReadOnly);
     let Filters { pipeline, objection, registered } =
-        filters::choose(hdf5, &state.runtime.settings, &specs, chunk_bytes, marks, may_encode)?;
+        filters::choose(hdf5, &state.runtime.settings, &specs, chunk_bytes, loss, may_encode)?;
     if let Some(objection) = objection {
         return Err(objection);
     }

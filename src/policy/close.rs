@@ -45,7 +45,7 @@ impl Closing {
 pub fn dataset(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, is_top_level: bool) -> Closing {
     let Some(id) = state.datasets.id_of(handle) else { return Closing::now(Ok(())) };
     let dataset = &state.datasets[id];
-    let marks = [dataset.marks_in_force().cloned(), dataset.exactness.clone()];
+    let marks = [dataset.loss().map(|loss| loss.marks.clone()), dataset.exactness.clone()];
     let hooking = dataset.hooking.clone().and_then(Result::ok);
     let is_last = dataset.handles().len() == 1;
     let was_kept = dataset.kept.handle().is_some();

@@ -1,9 +1,6 @@
 //! Chooses how each of a dataset's filters runs: our version, its own function on the workers, or not by us at all.
 
-use std::sync::Arc;
-
-use h5jet_core::codec::fz::DatasetMarks;
-use h5jet_core::codec::{Filter, FilterSpec, Foreign, Pipeline, Stage, id};
+use h5jet_core::codec::{Filter, FilterSpec, Foreign, Loss, Pipeline, Stage, id};
 use h5jet_hdf5::{BorrowedFilter, Reason};
 
 use super::Hdf5;
@@ -39,14 +36,14 @@ pub struct RegisteredFilters {
     borrowed: Vec<BorrowedFilter>,
 }
 
-/// Makes the pipeline for a dataset's filters. `marks` are the values that FZ must keep, and `may_encode` is whether
+/// Makes the pipeline for a dataset's filters. `loss` is what a rule allows, and `may_encode` is whether
 /// the pipeline stands in for HDF5's when the program writes.
 pub fn choose(
     hdf5: &dyn Hdf5,
     settings: &Settings,
     specs: &[FilterSpec],
     chunk_bytes: usize,
-    marks: Option<&Arc<DatasetMarks>>,
+    loss: Option<&Loss>,
     may_encode: bool,
 ) -> Result<Filters, Reason> {
     let ids: Vec<_> = specs.iter().map(|spec| spec.id).collect();
@@ -66,7 +63,7 @@ pub fn choose(
         let input = stages.iter().all(|stage| stage.filter.permutes()).then_some(chunk_bytes);
         let mut ours = Filter::new(spec.id, &spec.parameters, input);
         if let Some(Filter::Fz(fz)) = &mut ours {
-            fz.marks_in_force.extend(marks.cloned());
+            fz.marks_in_force.extend(loss.map(|loss| loss.marks.clone()));
         }
         if spec.id == id::BLOSC && may_encode && BLOSC_VARIABLES.iter().any(|name| std::env::var_os(name).is_some()) {
             (ours, objection) = (None, Some(Reason::BloscVariables));
@@ -90,7 +87,7 @@ pub fn choose(
         stages.push(Stage { filter, spec: spec.clone() });
     }
     Ok(Filters {
-        pipeline: Pipeline::new(stages, chunk_bytes),
+        pipeline: Pipeline::new(stages, chunk_bytes).with_loss(loss.cloned()),
         objection,
         registered: RegisteredFilters { ids, borrowed },
     })

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use h5jet_core::Direction;
-use h5jet_core::codec::{FilterSpec, id};
+use h5jet_core::codec::{FilterSpec, Method, id};
 use h5jet_core::engine::{Id, WriteBack};
 
 use h5jet_hdf5::{FileNumber, Handle, Reason, Request};
@@ -42,10 +42,10 @@ fn hooking(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, id: Id, reason: R
     let may_hook = reason.allows_hooks() && state.session.default_list().is_some();
     let hdf5 = hdf5.parallel().filter(|_| may_hook).ok_or(reason)?;
     let dataset = &mut state.datasets[id];
-    let (tally, marks) = (dataset.tally.clone(), dataset.marks_in_force().cloned());
+    let (tally, loss) = (dataset.tally.clone(), dataset.loss().cloned());
     let hooking = dataset.hooking.get_or_insert_with(|| match reason {
         Reason::Virtual => Ok(Hooking::Virtual(Arc::default())),
-        _ => state.hooks.hook(hdf5, handle, tally, marks.as_ref()).map(Hooking::Dataset),
+        _ => state.hooks.hook(hdf5, handle, tally, loss.as_ref()).map(Hooking::Dataset),
     });
     if hooking.is_ok() {
         state.limits.measure_memory(state.hooks.hooks, state.runtime.memory(), state.engine.memory_in_use());
@@ -107,6 +107,9 @@ fn every_dataset(state: &mut State, hdf5: &dyn Hdf5, changes: bool) -> Result<()
     write_back::store(state, hdf5, &ids, write_back_before(changes));
     write_back::check_file(state, hdf5, None)?;
     for id in ids {
+        if changes {
+            skip_checked_filter(state, hdf5, id);
+        }
         let_go(state, hdf5, id, changes);
     }
     Ok(())
@@ -128,22 +131,31 @@ fn let_go(state: &mut State, hdf5: &dyn Hdf5, id: Id, changes: bool) {
     close::release(state, hdf5, id);
 }
 
-/// Keeps FZ exact before HDF5 changes chunks by a route on which we read no marks. FZ could otherwise go by another
-/// dataset's marks.
+/// Keeps a rule's filter exact before HDF5 changes chunks by a route on which we read no marks. FZ could otherwise go by
+/// another dataset's marks, and a checked filter would run unchecked.
 pub fn stop_rounding(state: &mut State, hdf5: &dyn Hdf5, id: Id) {
+    skip_checked_filter(state, hdf5, id);
     let dataset = &state.datasets[id];
     let may_reach_fz = |handle| {
         let _independent = hdf5.independent_metadata(handle);
         let has_fz = |filters: Vec<FilterSpec>| filters.iter().any(|filter| filter.id == id::FZ);
         hdf5.is_virtual(handle) || hdf5.filters(handle).is_ok_and(has_fz)
     };
-    let is_unknown = dataset.marks_in_force().is_none() || state.needs_marks(id);
+    let is_unknown = dataset.loss().is_none() || state.needs_marks(id);
     if state.rules.uses_marks()
         && is_unknown
         && dataset.exactness.is_none()
         && dataset.handle().is_some_and(may_reach_fz)
     {
         state.datasets[id].exactness = Some(h5jet_fz_filter::keep_everything());
+    }
+}
+
+/// Hooks a dataset whose first filter is [checked](Method::Checked). The hook has HDF5 skip that filter.
+pub fn skip_checked_filter(state: &mut State, hdf5: &dyn Hdf5, id: Id) {
+    let is_checked = state.datasets[id].loss().is_some_and(|loss| matches!(loss.method, Method::Checked(_)));
+    if is_checked && let Some(handle) = state.datasets[id].handle() {
+        let _ = hooking(state, hdf5, handle, id, Reason::Lossy);
     }
 }
 

@@ -5,15 +5,17 @@ use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use h5jet_core::codec::fz::Element;
 use h5jet_core::codec::{FilterSpec, Foreign};
 use h5jet_core::engine::{Hooks, Registration};
 use h5jet_core::grid::{Dims, Grid, Lent};
 use h5jet_core::transport::{Broken, Transport};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{
-    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming, Creation,
-    Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Mappings, Medium, Mpi, ObjectAt,
-    OpenSource, Reason, Refilter, Request, Rescue, SourceFile, SourceName, Target, Token, TypeCache, TypeFacts,
+    AttributeValue, BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming,
+    Creation, Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Intent, Mappings, Medium, Mpi,
+    ObjectAt, OpenSource, Reason, Refilter, Request, Rescue, SourceFile, SourceName, Target, Token, TypeCache,
+    TypeFacts,
 };
 
 /// Declares a trait, and implements it for [`Call`]. A method with no body calls `Call`'s own.
@@ -155,6 +157,12 @@ answered_by_call! {
         fn attribute_values(&self, dataset: Handle, name: &CStr) -> Result<Vec<u8>, Failed>;
         fn attribute_name(&self, attribute: Handle) -> String;
         fn attribute_text(&self, attribute: Handle) -> Result<String, Failed>;
+        fn float_and_fill(&self, dataset: Handle) -> Option<(Element, Option<f64>)>;
+        fn has_storage(&self, dataset: Handle) -> bool;
+        fn file_intent(&self, object: ObjectAt) -> Intent;
+        fn attribute_exists(&self, object: ObjectAt, name: &CStr) -> bool;
+        fn add_attribute(&self, object: ObjectAt, name: &CStr, value: AttributeValue) -> Result<(), Failed>;
+        fn remove_attribute(&self, object: ObjectAt, name: &CStr) -> Result<(), Failed>;
         fn prove_guards(&self) -> Result<(), String>;
     }
 }

@@ -1,13 +1,15 @@
 //! Puts in force the [marks](super::rules::missing_values) of a dataset that a rule has made lossy.
 
-use h5jet_core::codec::fz::{DatasetMarks, Marks, Parameters};
+use h5jet_core::codec::fz::DatasetMarks;
+use h5jet_core::codec::{FilterSpec, id};
 use h5jet_core::engine::WriteBack;
 use h5jet_guest::in_default_mode;
 use h5jet_hdf5::Handle;
 
-use super::parts::MarksState;
-use super::rules::missing_values::Reading;
-use super::{Hdf5, State, write_back};
+use super::parts::{Dataset, MarksState};
+use super::rules::labels::History;
+use super::rules::missing_values::{Lossy, Reading};
+use super::{Hdf5, State, hand_over, write_back};
 
 /// Whether a dataset that is being closed has been written, and has had an attribute since. Its marks may have come too
 /// late.
@@ -16,7 +18,29 @@ pub fn need_last_look(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> boo
         return false;
     }
     let Ok(id) = state.datasets.attach(hdf5, handle) else { return false };
-    state.datasets[id].marks_in_force().is_some() && state.needs_marks(id)
+    state.datasets[id].loss().is_some() && state.needs_marks(id)
+}
+
+/// Whether a dataset that is being resized may have a checked filter, and its marks have not been read. HDF5 filters the
+/// chunks that it cuts.
+pub fn need_first_look(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) -> bool {
+    let Ok(id) = state.datasets.attach(hdf5, handle) else { return false };
+    let _independent = hdf5.independent_metadata(handle);
+    let is_checkable = |filters: Vec<FilterSpec>| filters.first().is_some_and(|it| matches!(it.id, id::ZFP | id::SZ3));
+    match &state.datasets[id] {
+        Dataset { marks: Some(marks), .. } if marks.epoch > 0 => false,
+        Dataset { marks: None, binding: Some(_), .. } => false,
+        _ => hdf5.filters(handle).is_ok_and(is_checkable),
+    }
+}
+
+/// What has been done to a dataset since it was opened, as far as its labels depend on that.
+pub fn history(state: &State, handle: Handle) -> History {
+    match state.datasets.id_of(handle).map(|id| &state.datasets[id]) {
+        Some(dataset) if dataset.is_copy => History::Copied,
+        Some(dataset) if dataset.loss().is_some() => History::Written,
+        _ => History::Unwritten,
+    }
 }
 
 /// Keeps a copy's values exact. The values have been rounded already or were to be exact, and the copy's attributes
@@ -30,12 +54,12 @@ pub fn note_copy(state: &mut State, hdf5: &dyn Hdf5, handle: Handle) {
 /// Puts a reading of a dataset's marks in force. If the marks have changed, the held chunks are stored first.
 pub fn set(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, Reading { epoch, mut found, name }: Reading) {
     let Some(id) = state.datasets.id_of(handle) else { return };
-    if let Some((_, marks)) = &mut found {
+    if let Some(Lossy { marks, .. }) = &mut found {
         marks.is_exact |= state.datasets[id].is_copy;
     }
-    let mut in_force = state.datasets[id].marks_in_force().cloned();
-    if let Some((parameters, marks)) = found
-        && in_default_mode(|| in_force.as_ref().is_none_or(|known| known.marks != marks))
+    let mut in_force = state.datasets[id].loss().cloned();
+    if let Some(found) = found
+        && in_default_mode(|| in_force.as_ref().is_none_or(|known| known.marks.marks != found.marks))
     {
         // A plan's marks never change, or a chunk's bytes would depend on when a worker reached it.
         write_back::store(state, hdf5, &[id], WriteBack::All);
@@ -45,22 +69,25 @@ pub fn set(state: &mut State, hdf5: &dyn Hdf5, handle: Handle, Reading { epoch, 
         }
         state.unbind(id);
         state.datasets[id].hooking = None;
-        let new = h5jet_fz_filter::keep_marks(&parameters, marks);
+        let new = found.put_in_force();
         if let Some(earlier) = in_force.replace(new.clone()) {
-            new.inherit(&earlier);
-            if let Some(notice) = in_default_mode(|| came_too_late(&name, &parameters, &new.marks, &earlier)) {
+            new.marks.inherit(&earlier.marks);
+            if let Some(notice) = in_default_mode(|| came_too_late(&name, &found, &earlier.marks)) {
                 state.rules.warn_of_late_mark(&notice);
             }
         }
     }
     state.datasets[id].exactness = None;
     state.datasets[id].marks = Some(MarksState { epoch, in_force });
+    if state.datasets[id].is_shared {
+        hand_over::skip_checked_filter(state, hdf5, id);
+    }
 }
 
 /// What to tell the user, if values that the new marks protect may have been rounded under the earlier ones.
-fn came_too_late(name: &str, parameters: &Parameters, marks: &Marks, earlier: &DatasetMarks) -> Option<String> {
+fn came_too_late(name: &str, Lossy { marks, fz, .. }: &Lossy, earlier: &DatasetMarks) -> Option<String> {
     let missed = |mark: &&f64| earlier.has_missed(**mark);
-    let value = marks.values.iter().filter(missed).find(|value| !parameters.reserves(**value));
+    let value = marks.values.iter().filter(missed).find(|value| !fz.is_some_and(|fz| fz.reserves(**value)));
     let (news, remedy) = match (marks.least.iter().chain(&marks.most).find(missed), value) {
         _ if marks.is_exact && !earlier.marks.is_exact && earlier.has_rounded() => {
             ("made a coordinate".into(), "".into())

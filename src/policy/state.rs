@@ -95,7 +95,7 @@ impl State {
         self.datasets.dirty_in(file, |id| self.engine.is_dirty(id) || self.engine.inherits(id))
     }
 
-    /// Whether a dataset has FZ, and an attribute has been written since its marks were read.
+    /// Whether a dataset may be lossy, and an attribute has been written since its marks were read.
     #[inline]
     pub fn needs_marks(&self, id: Id) -> bool {
         self.datasets[id].marks.as_ref().is_some_and(|marks| marks.epoch != self.rules.attribute_epoch())

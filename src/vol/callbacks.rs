@@ -15,11 +15,12 @@ use h5jet_hdf5::{Handle, ObjectAt};
 use h5jet_loader::{Moment, launch, restore_plugin_path};
 
 use super::connector::Connector;
+use super::hidden_labels;
 use super::operation::{self, Operation};
 use crate::policy::close::{self, Closing};
 use crate::policy::effect::{ChunkCall, DatasetEffect, Effect};
 use crate::policy::rules::create::{self, NewDataset};
-use crate::policy::rules::{as_requested, copies, direct, missing_values};
+use crate::policy::rules::{as_requested, copies, direct, labels, missing_values};
 use crate::policy::{Failure, barrier, marks};
 
 pub type Name = *const c_char;
@@ -141,6 +142,13 @@ pub unsafe fn dataset_specific(
     list: Hid,
     request: Request,
 ) -> Status {
+    let handle = Handle::new(dataset);
+    if (*args).operation == abi::DATASET_SET_EXTENT
+        && connector.rules.has_lossy()
+        && connector.ask(list, |state, call| marks::need_first_look(state, call, handle)) == Some(true)
+    {
+        let _ = refresh_marks(connector, handle, list);
+    }
     let forward = || (connector.native.dataset.specific)(dataset, args, list, request);
     guard(connector, Operation::dataset_specific(args), (dataset, abi::ID_DATASET), list, forward)
 }
@@ -345,7 +353,8 @@ pub unsafe fn object_specific(
     list: Hid,
     request: Request,
 ) -> Status {
-    let forward = || (connector.native.object.specific)(object, at, args, list, request);
+    let specific = || (connector.native.object.specific)(object, at, args, list, request);
+    let forward = || hidden_labels::around_visit(connector, args, list, specific);
     guard(connector, Operation::object_specific(at, args), (object, (*at).object_type), list, forward)
 }
 
@@ -476,7 +485,14 @@ unsafe fn set_comment(
 
 /// Reads a dataset's marks again, for the next write or for a last look.
 pub unsafe fn refresh_marks(connector: &'static Connector, dataset: Handle, list: Hid) -> Result<(), Failure> {
-    let reading = connector.unlocked(list, |call| missing_values::read(connector.rules, call, dataset))?;
+    let history = connector.ask(list, |state, _| marks::history(state, dataset));
+    let reading = connector.unlocked(list, |call| {
+        let reading = missing_values::read(connector.rules, call, dataset);
+        if let (Some(found), Some(history)) = (&reading.found, history) {
+            let _ = labels::update(connector.rules, call, dataset, found, history);
+        }
+        reading
+    })?;
     connector.tell(list, move |state, call| marks::set(state, call, dataset, reading));
     Ok(())
 }

@@ -8,7 +8,7 @@ use h5jet_hdf5::abi::{Args, Class, Hid, Object, Request, Status};
 
 use super::callbacks::{self, Name, Where};
 use super::connector::{AtClose, Connector, SLOTS};
-use super::{boundary, transfer};
+use super::{boundary, hidden_labels, transfer};
 
 macro_rules! for_each_slot {
     ($function:ident) => {
@@ -111,6 +111,17 @@ fn classes_for<const SLOT: usize>(native: Class) -> [Class; 2] {
         parent: Object, at: Where, name: Name, link: Hid, datatype: Hid, space: Hid, creation: Hid, access: Hid,
         list: Hid, request: Request
     ) -> Object);
+    class.attribute.create = entry!(hidden_labels::create, (
+        object: Object, at: Where, name: Name, datatype: Hid, space: Hid, creation: Hid, access: Hid, list: Hid,
+        request: Request
+    ) -> Object);
+    class.attribute.open = entry!(hidden_labels::open, (
+        object: Object, at: Where, name: Name, access: Hid, list: Hid, request: Request
+    ) -> Object);
+    class.attribute.get = entry!(hidden_labels::get, operation);
+    class.attribute.specific = entry!(hidden_labels::specific, operation at);
+    class.attribute.optional = entry!(hidden_labels::optional, operation);
+    class.object.get = entry!(hidden_labels::object_get, operation at);
     class.file.create = entry!(callbacks::file_create, (
         name: Name, flags: c_uint, creation: Hid, access: Hid, list: Hid, request: Request
     ) -> Object);

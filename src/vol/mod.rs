@@ -11,6 +11,7 @@ mod callbacks;
 mod class;
 mod connector;
 mod fork;
+mod hidden_labels;
 mod hooked;
 mod loading;
 mod operation;

@@ -43,7 +43,8 @@ impl DatasetMarks {
         self.widen(*earlier.span.lock().unwrap_or_else(PoisonError::into_inner));
     }
 
-    fn widen(&self, [low, high]: [f64; 2]) {
+    /// Takes note that values strictly inside this range may have changed.
+    pub fn widen(&self, [low, high]: [f64; 2]) {
         let mut span = self.span.lock().unwrap_or_else(PoisonError::into_inner);
         *span = [span[0].min(low), span[1].max(high)];
     }

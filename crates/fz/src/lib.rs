@@ -19,6 +19,7 @@ mod parameters;
 mod planes;
 mod predict;
 mod quantise;
+pub mod round;
 #[doc(hidden)]
 pub mod trial;
 mod word;

@@ -10,16 +10,18 @@
 use std::borrow::Cow;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use h5jet_guest::in_default_mode;
 
 use crate::kernels::Kernels;
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
-use crate::{BLOCK, FzError, Parameters, with_room};
+use crate::{BLOCK, Element, FzError, Parameters, with_room};
 
 /// The number of values in a group. Values are looked at one by one only in a group that has a value near a mark.
-const GROUP: usize = 64;
+pub const GROUP: usize = 64;
 /// The fewest values that count as an axis. A shorter run of ordered values may be chance.
 const SHORTEST_AXIS: usize = 3;
+const ANYWHERE: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 /// What is known of a dataset's values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +56,39 @@ impl Marks {
         }
         self.is_exact |= other.is_exact;
         self.may_be_axis |= other.may_be_axis;
+    }
+
+    /// The range of a little-endian chunk, unless some of its values must be exact: a mark, one that is not finite, an
+    /// axis, or an extreme that lies further from the others than they do from each other, as a late mark would.
+    pub fn range_without_any(&self, element: Element, raw: &[u8]) -> Option<[f64; 2]> {
+        fn range<W: Word>(marks: &Marks, values: &[W::Bytes]) -> Option<[f64; 2]> {
+            let is_marked = marks.is_exact
+                || any::<W>(values, |value| !value.is_finite())
+                || marks.values.iter().any(|mark| any::<W>(values, |value| value == *mark))
+                || marks.may_be_axis && is_ordered::<W>(values);
+            let [lowest, highest] = ends_within::<W>(values, ANYWHERE, &[]);
+            let [low, high] = ends_within::<W>(values, [lowest, highest], &[]);
+            let has_outlier = lowest < highest && (low - lowest).max(highest - high) > high - low;
+            (!is_marked && !has_outlier).then_some([lowest, highest])
+        }
+        in_default_mode(|| match element.is_double {
+            true => range::<u64>(self, cast_slice(raw)),
+            false => range::<u32>(self, cast_slice(raw)),
+        })
+    }
+
+    /// Whether each value of the little-endian chunk `new` is within the bound of its value in `raw`, and would be
+    /// treated alike.
+    pub fn allow_all(&self, element: Element, raw: &[u8], new: &[u8], bound: f64) -> bool {
+        fn allow_all<W: Word>(marks: &Marks, values: &[W::Bytes], news: &[W::Bytes], bound: f64) -> bool {
+            let mut pairs = values.iter().zip(news).map(|(value, new)| (W::load(*value), W::load(*new)));
+            // The difference may be rounded, so it must be strictly less.
+            pairs.all(|(value, new)| (value - new).abs() < bound && marks.allow(value, new))
+        }
+        in_default_mode(|| match element.is_double {
+            true => allow_all::<u64>(self, cast_slice(raw), cast_slice(new), bound),
+            false => allow_all::<u32>(self, cast_slice(raw), cast_slice(new), bound),
+        })
     }
 
     /// Whether a reader would treat `value` and `new` alike.
@@ -122,8 +157,7 @@ pub fn protect<'a, W: Word>(
     let [bound, _, _, fill, sentinel] = quantiser.constants();
     let reserved = [fill, sentinel].into_iter().chain(marks.values.iter().copied()).filter(|mark| !mark.is_nan());
     let reserved: Vec<f64> = reserved.collect();
-    let outer = ends_within::<W>(values, [f64::NEG_INFINITY, f64::INFINITY], &reserved);
-    let [low, high] = ends_within::<W>(values, outer, &reserved);
+    let [low, high] = inner_ends::<W>(values, &reserved);
     input.span = (low < high).then_some([low, high]);
     for start in (0..parameters.len).step_by(GROUP) {
         let group = &cast_slice::<_, W::Bytes>(&input.raw)[start..parameters.len.min(start + GROUP)];
@@ -137,7 +171,7 @@ pub fn protect<'a, W: Word>(
             if rounded == value || value.is_nan() {
                 continue;
             }
-            let inside = if low <= value && value <= high { rounded.clamp(low, high) } else { value };
+            let inside = if low < value && value < high { rounded.clamp(low, high) } else { value };
             let new = if marks.allow(value, inside) { inside } else { value };
             input.exact[position / 8] |= u8::from(new != rounded) << (position % 8);
             if new != rounded && new != value {
@@ -163,6 +197,12 @@ fn any<W: Word>(values: &[W::Bytes], test: impl Fn(f64) -> bool) -> bool {
     found
 }
 
+/// The second lowest and the second highest of the finite values that are not `reserved`.
+#[inline(always)]
+pub fn inner_ends<W: Word>(values: &[W::Bytes], reserved: &[f64]) -> [f64; 2] {
+    ends_within::<W>(values, ends_within::<W>(values, ANYWHERE, reserved), reserved)
+}
+
 /// The lowest and the highest value that lie strictly between `above` and `below` and are not `reserved`. With no such
 /// value, the lowest is infinite and the highest is below it. Zero does not count: it is always exact, and may be only
 /// a chunk's padding.
@@ -183,7 +223,8 @@ fn ends_within<W: Word>(values: &[W::Bytes], [above, below]: [f64; 2], reserved:
 }
 
 /// Whether the values only rise or only fall, apart from a run at the end such as the padding of a chunk.
-fn is_ordered<W: Word>(values: &[W::Bytes]) -> bool {
+#[inline(always)]
+pub fn is_ordered<W: Word>(values: &[W::Bytes]) -> bool {
     let used = values.iter().rposition(|value| Some(value) != values.last()).map_or(0, |last| last + 1);
     let steps = || values[..used].windows(2).map(|pair| (W::load(pair[0]), W::load(pair[1])));
     used >= SHORTEST_AXIS && (steps().all(|(this, next)| this <= next) || steps().all(|(this, next)| this >= next))

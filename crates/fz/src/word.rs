@@ -28,6 +28,8 @@ pub trait Word:
     fn load(bytes: Self::Bytes) -> f64;
     /// Rounds a value to the float's own precision.
     fn store(value: f64) -> Self::Bytes;
+    /// Chooses between two floats without a branch.
+    fn choose(is_first: bool, first: Self::Bytes, second: Self::Bytes) -> Self::Bytes;
     /// The code as a signed number.
     fn value(self) -> f64;
     fn truncate(wide: u64) -> Self;
@@ -60,6 +62,11 @@ macro_rules! word {
             #[inline(always)]
             fn store(value: f64) -> Self::Bytes {
                 (value as $float).to_le_bytes()
+            }
+            #[inline(always)]
+            fn choose(is_first: bool, first: Self::Bytes, second: Self::Bytes) -> Self::Bytes {
+                let mask = Self::from(is_first).wrapping_neg();
+                (Self::from_le_bytes(first) & mask | Self::from_le_bytes(second) & !mask).to_le_bytes()
             }
             #[inline(always)]
             fn value(self) -> f64 {

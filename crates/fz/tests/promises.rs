@@ -182,3 +182,12 @@ fn parameters_are_checked() {
         assert!(Parameters::parse(&changed).is_err(), "{at}");
     }
 }
+
+#[test]
+fn the_two_extremes_at_each_end_are_kept_whichever_way_they_would_round() {
+    for offset in 0..20 {
+        let ends = [-999.9, -888.8, 777.7, 999.9].map(|end: f32| f64::from(end + offset as f32 / 10.0));
+        let values: Vec<_> = ends.into_iter().chain((0..96).map(|i| f64::from(i * 37 % 96) / 7.0)).collect();
+        assert_eq!(through(&plain(1.0, SINGLE, &[100]), &Marks::default(), &values)[..4], ends);
+    }
+}

@@ -1,19 +1,102 @@
-//! Reads attributes.
+//! Reads, adds and removes attributes.
 
-use std::ffi::{CStr, c_char};
-use std::ptr::null_mut;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::{null, null_mut};
 
-use super::abi::{self, Hid, Location};
+use h5jet_loader::datatype::LITTLE_ENDIAN_INT;
+use h5jet_loader::hdf5;
+
+use super::abi::{self, Args, Hid, Location, Status};
 use super::call::{Owned, word};
 use super::file::read_name;
-use super::{Call, Failed, Handle, ok};
+use super::{Call, Failed, Handle, ObjectAt, ok};
 
 /// The most elements in an attribute that we read.
 const MAX_ELEMENTS: i64 = 64;
 /// The largest string type that we read, in bytes.
 const MAX_TEXT: usize = 1 << 16;
 
+/// The value of an attribute that we add.
+#[derive(Clone, Copy)]
+pub enum AttributeValue<'a> {
+    Text(&'a str),
+    Integer(i32),
+}
+
+/// An index of attributes and a direction in it, as the one word that they are in a callback's arguments.
+#[derive(Clone, Copy)]
+pub struct AttributeOrder(pub usize);
+
 impl Call {
+    /// # Safety
+    /// `words` must be what the operation expects.
+    unsafe fn attribute_specific(&self, object: ObjectAt, operation: c_int, words: &[usize]) -> Result<(), Failed> {
+        let (specific, mut args) = (self.native().attribute.specific, Args::new(operation, words));
+        // SAFETY: the object is open, and the rest is the caller's promise.
+        ok(unsafe { specific(object.handle.object(), object.location, &mut args, self.list, null_mut()) }).map(drop)
+    }
+
+    /// The type of an id.
+    pub fn kind_of(&self, id: Hid) -> c_int {
+        // SAFETY: it accepts any id.
+        unsafe { (self.api().H5Iget_type)(id) }
+    }
+
+    pub fn attribute_exists(&self, object: ObjectAt, name: &CStr) -> bool {
+        let mut exists = false;
+        // SAFETY: these are the fields of the operation's argument.
+        unsafe { self.attribute_specific(object, abi::ATTRIBUTE_EXISTS, &[name.as_ptr() as usize, word(&mut exists)]) }
+            .is_ok_and(|()| exists)
+    }
+
+    pub fn remove_attribute(&self, object: ObjectAt, name: &CStr) -> Result<(), Failed> {
+        // SAFETY: the operation takes only the name.
+        unsafe { self.attribute_specific(object, abi::ATTRIBUTE_DELETE, &[name.as_ptr() as usize]) }
+    }
+
+    /// The names of all of an object's attributes.
+    pub fn attribute_names(&self, object: ObjectAt, order: AttributeOrder) -> Result<Vec<CString>, Failed> {
+        unsafe extern "C" fn note(_: Hid, name: *const c_char, _: *const c_void, names: *mut Vec<CString>) -> Status {
+            // SAFETY: HDF5 gives a name, and the pointer that it was given.
+            unsafe { (*names).push(CStr::from_ptr(name).into()) };
+            0
+        }
+        let mut names = Vec::<CString>::new();
+        let words = [order.0, 0, note as *const () as usize, word(&mut names)];
+        // SAFETY: these are the fields of the operation's argument, with no position to start at.
+        unsafe { self.attribute_specific(object, abi::ATTRIBUTE_ITERATE, &words) }.map(|()| names)
+    }
+
+    /// Gives an object a new attribute, in the form that netCDF gives its own.
+    pub fn add_attribute(&self, object: ObjectAt, name: &CStr, value: AttributeValue) -> Result<(), Failed> {
+        let (library, class, api) = (self.host.library, &self.native().attribute, self.api());
+        // SAFETY: each argument has the type that HDF5 declares, and the bytes are one element of the datatype.
+        unsafe {
+            let (datatype, rank, bytes) = match value {
+                AttributeValue::Text(text) => {
+                    (hdf5!(library, H5Tcreate(abi::TYPE_STRING, text.len()) -> Hid), 0, text.as_bytes().to_vec())
+                }
+                AttributeValue::Integer(number) => {
+                    let (encoded, len) = (LITTLE_ENDIAN_INT.as_ptr(), LITTLE_ENDIAN_INT.len());
+                    let decoded = hdf5!(library, H5Tdecode2(encoded, len) -> Hid);
+                    (decoded.or_else(|_| hdf5!(library, H5Tdecode(encoded) -> Hid)), 1, number.to_le_bytes().into())
+                }
+            };
+            let datatype = self.own(datatype.or(Err(Failed))?)?;
+            let space = self.own((api.H5Screate_simple)(rank, &1, null()))?;
+            let (parent, at, name) = (object.handle.object(), object.location, name.as_ptr());
+            let create = |creation| {
+                library.with_list(abi::ATTRIBUTE_ACCESS_LIST, |access| {
+                    Ok((class.create)(parent, at, name, datatype.id, space.id, creation, access, self.list, null_mut()))
+                })
+            };
+            let attribute = library.with_list(abi::ATTRIBUTE_CREATION_LIST, create).ok();
+            let attribute = attribute.filter(|attribute| !attribute.is_null()).ok_or(Failed)?;
+            let written = (class.write)(attribute, datatype.id, bytes.as_ptr() as _, self.list, null_mut());
+            ok((class.close)(attribute, self.list, null_mut()).min(written)).map(drop)
+        }
+    }
+
     /// Lends `work` one of a dataset's attributes. Fails if the dataset has no attribute of that name.
     fn with_attribute<T>(
         &self,

@@ -10,6 +10,7 @@ use super::dataset::Creation;
 use super::file::{escaped, read_name};
 use super::{Call, Failed, Handle, ok};
 use h5jet_core::codec::FilterSpec;
+use h5jet_core::codec::fz::Element;
 use h5jet_core::grid::Dims;
 
 /// How a creation list has a dataset's elements stored.
@@ -27,15 +28,15 @@ pub struct TypeFacts {
     pub size: usize,
     /// Whether an element is only its own bytes, with nothing that points elsewhere.
     pub is_plain: bool,
-    /// Whether the type is an IEEE float of 32 or 64 bits.
-    pub is_float: bool,
+    /// The kind of float, if the type is an IEEE float of 32 or 64 bits.
+    pub float: Option<Element>,
 }
 
 /// An object as a callback names it: a handle, and a location that is the handle's own object or a way from there.
 #[derive(Clone, Copy)]
 pub struct ObjectAt<'a> {
-    handle: Handle,
-    location: &'a Location,
+    pub(crate) handle: Handle,
+    pub(crate) location: &'a Location,
 }
 
 impl<'a> ObjectAt<'a> {
@@ -63,8 +64,12 @@ impl Call {
     /// Describes one of the program's datatypes, which stays open.
     pub fn type_facts(&self, id: Hid) -> Result<TypeFacts, Failed> {
         let datatype = ManuallyDrop::new(self.own(id)?);
-        let is_float = self.number(id).is_some_and(|number| number.is_float());
-        Ok(TypeFacts { size: datatype.type_size(), is_plain: datatype.is_plain_type()?, is_float })
+        let size = datatype.type_size();
+        let float = self.number(id).filter(|number| number.is_float()).map(|number| Element {
+            is_double: size == 8,
+            is_big_endian: number.swapped != cfg!(target_endian = "big"),
+        });
+        Ok(TypeFacts { size, is_plain: datatype.is_plain_type()?, float })
     }
 
     /// Copies a creation list. The copy is closed when it is dropped.

@@ -8,6 +8,7 @@ use super::abi::{self, Args, Hid, Location, MAX_RANK, ObjectInfo};
 use super::call::{Owned, word};
 use super::file::read_name;
 use super::{Call, Failed, FileNumber, Handle, Isolated, ok};
+use h5jet_core::codec::fz::Element;
 use h5jet_core::codec::{FilterSpec, chunk_bytes};
 use h5jet_core::engine::Fill;
 use h5jet_core::grid::{Dims, Grid};
@@ -143,8 +144,8 @@ impl Call {
         self.own(args.words[0] as Hid)
     }
 
-    /// Whether an unchunked dataset has storage of its own, which a virtual one has not.
-    pub(crate) fn has_storage(&self, dataset: Handle) -> bool {
+    /// Whether a dataset has storage of its own, which a virtual one has not.
+    pub fn has_storage(&self, dataset: Handle) -> bool {
         let mut size = 0u64;
         // SAFETY: the dataset is open, and the operation stores one size.
         unsafe {
@@ -174,6 +175,19 @@ impl Call {
     /// A dataset's filters, in the order in which they encode.
     pub fn filters(&self, dataset: Handle) -> Result<Vec<FilterSpec>, Failed> {
         self.creation(dataset)?.filters()
+    }
+
+    /// The kind of a dataset's floats, and the fill value if the program chose one. Returns none for any other type.
+    pub fn float_and_fill(&self, dataset: Handle) -> Option<(Element, Option<f64>)> {
+        let (datatype, list) = (self.datatype(dataset).ok()?, self.creation(dataset).ok()?);
+        let element = self.type_facts(datatype.id).ok()?.float?;
+        if list.get(self.api().H5Pfill_value_defined).ok()? != abi::FILL_CHOSEN {
+            return Some((element, None));
+        }
+        let mut bytes = [0u8; 8];
+        // SAFETY: the buffer has room for either kind of float.
+        ok(unsafe { (self.api().H5Pget_fill_value)(list.0.id, datatype.id, bytes.as_mut_ptr().cast()) }).ok()?;
+        Some((element, Some(h5jet_guest::in_default_mode(|| element.value(&bytes[..element.size()])))))
     }
 
     /// Describes a chunked dataset, or says why it has no filters that we could run.

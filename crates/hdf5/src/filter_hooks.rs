@@ -214,6 +214,7 @@ unsafe fn run(
             let call = is_plain.then_some(FilterCall { id, parameters, function, owner, direction, input })?;
             let mut state = hooks.lock()?;
             let answer = state.answer(scope.as_mut().map(|scope| &mut *scope.forecast), &call)?;
+            given = answer.declines.then_some(0);
             state.take_output(|output| given = put_output(output, len, size, buffer));
             Some(answer)
         });

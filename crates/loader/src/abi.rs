@@ -91,6 +91,7 @@ constants! {
     DRIVER_MPI: c_uint = 0x100, H5FD_FEAT_HAS_MPI;
     DRIVER_IN_MEMORY: c_uint = 0x400, H5FD_FEAT_ALLOW_FILE_IMAGE;
     INFO_BASIC: c_uint = 1, H5O_INFO_BASIC;
+    INFO_ATTRIBUTES: c_uint = 4, H5O_INFO_NUM_ATTRS;
 
     COPY_FOLLOWS_SOFT_LINKS: c_uint = 2, H5O_COPY_EXPAND_SOFT_LINK_FLAG;
     COPY_FOLLOWS_EXTERNAL_LINKS: c_uint = 4, H5O_COPY_EXPAND_EXT_LINK_FLAG;
@@ -100,9 +101,17 @@ constants! {
     BY_INDEX: c_int = 2, H5VL_OBJECT_BY_IDX;
     BY_TOKEN: c_int = 3, H5VL_OBJECT_BY_TOKEN;
 
+    ATTRIBUTE_GET_INFO: c_int = 1, H5VL_ATTR_GET_INFO;
     ATTRIBUTE_GET_NAME: c_int = 2, H5VL_ATTR_GET_NAME;
     ATTRIBUTE_GET_SPACE: c_int = 3, H5VL_ATTR_GET_SPACE;
     ATTRIBUTE_GET_TYPE: c_int = 5, H5VL_ATTR_GET_TYPE;
+    ATTRIBUTE_DELETE: c_int = 0, H5VL_ATTR_DELETE;
+    ATTRIBUTE_DELETE_BY_INDEX: c_int = 1, H5VL_ATTR_DELETE_BY_IDX;
+    ATTRIBUTE_EXISTS: c_int = 2, H5VL_ATTR_EXISTS;
+    ATTRIBUTE_ITERATE: c_int = 3, H5VL_ATTR_ITER;
+    ATTRIBUTE_RENAME: c_int = 4, H5VL_ATTR_RENAME;
+    ATTRIBUTE_ITERATE_OLD: c_int = 0, H5VL_NATIVE_ATTR_ITERATE_OLD;
+    BY_CREATION_ORDER: c_int = 1, H5_INDEX_CRT_ORDER;
 
     DATASET_GET_ACCESS_LIST: c_int = 0, H5VL_DATASET_GET_DAPL;
     DATASET_GET_CREATION_LIST: c_int = 1, H5VL_DATASET_GET_DCPL;
@@ -171,10 +180,11 @@ constants! {
     OBJECT_NATIVE_INFO: c_int = 5, H5VL_NATIVE_OBJECT_GET_NATIVE_INFO;
 }
 
-/// This and the next three are classes of property lists, as `H5Pencode` numbers them. No public header has them.
+/// This and the next four are classes of property lists, as `H5Pencode` numbers them. No public header has them.
 pub const FILE_ACCESS_LIST: u8 = 4;
 pub const CREATION_LIST: u8 = 5;
 pub const TRANSFER_LIST: u8 = 7;
+pub const ATTRIBUTE_CREATION_LIST: u8 = 14;
 pub const ATTRIBUTE_ACCESS_LIST: u8 = 18;
 /// The version of `H5Z_class2_t`, which every HDF5 takes.
 pub const FILTER_CLASS: c_int = 1;
@@ -190,6 +200,7 @@ pub struct Args {
 
 /// `H5VL_loc_params_t`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Location {
     pub object_type: c_int,
     pub by: c_int,
@@ -203,13 +214,14 @@ impl Location {
 
 /// `H5O_info2_t`.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct ObjectInfo {
     pub file: c_ulong,
     pub token: [u8; 16],
     pub kind: c_int,
     pub links: c_uint,
-    pub rest: [i64; 5],
+    pub times: [i64; 4],
+    pub attributes: u64,
 }
 
 /// `H5E_error2_t`.
@@ -269,12 +281,13 @@ pub struct FilterClass {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AttributeClass {
-    pub create: UnusedCallback,
+    pub create: unsafe extern "C-unwind" fn(Object, Where, Name, Hid, Hid, Hid, Hid, Hid, Request) -> Object,
     pub open: unsafe extern "C-unwind" fn(Object, Where, Name, Hid, Hid, Request) -> Object,
     pub read: unsafe extern "C-unwind" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub write: unsafe extern "C-unwind" fn(Object, Hid, Object, Hid, Request) -> Status,
     pub get: Operate,
-    pub specific_optional: [UnusedCallback; 2],
+    pub specific: OperateAt,
+    pub optional: Operate,
     pub close: Close,
 }
 

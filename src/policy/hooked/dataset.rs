@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use h5jet_core::codec::fz::DatasetMarks;
-use h5jet_core::codec::{MAX_CHUNK_BYTES, id};
+use h5jet_core::codec::{Loss, MAX_CHUNK_BYTES, id};
 use h5jet_core::engine::{Fill, Help, HookedDataset, Hooks, NativeCache, Plan, Registration};
 use h5jet_core::meter::Tally;
 use h5jet_hdf5::{ChunkCache, Chunking, Handle, Reason};
@@ -63,19 +62,19 @@ impl HostHooks {
         HostHooks { runtime, hooks: Box::leak(Box::new(Hooks::new(runtime.pool.clone(), runtime.meters.clone()))) }
     }
 
-    /// Hooks a chunked dataset's filters, or says why they cannot be hooked. `marks` are the values that FZ must keep.
+    /// Hooks a chunked dataset's filters, or says why they cannot be hooked. `loss` is what a rule allows.
     pub fn hook(
         self,
         hdf5: &dyn Hookable,
         dataset: Handle,
         tally: Arc<Tally>,
-        marks: Option<&Arc<DatasetMarks>>,
+        loss: Option<&Loss>,
     ) -> Result<Hooked, Reason> {
         let _independent = hdf5.independent_metadata(dataset).ok_or(Reason::QueryFailed)?;
         let Chunking { grid, chunk_bytes, allows_direct, is_plain, filters: specs, fill, allocates_late, .. } =
             hdf5.chunking(dataset)?;
         let Filters { pipeline, objection, .. } =
-            filters::choose(hdf5, &self.runtime.settings, &specs, chunk_bytes, marks, true)?;
+            filters::choose(hdf5, &self.runtime.settings, &specs, chunk_bytes, loss, true)?;
         if pipeline.capacity() > 2 * MAX_CHUNK_BYTES {
             return Err(Reason::ChunkTooLarge);
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use h5jet_core::codec::Loss;
 use h5jet_core::codec::fz::DatasetMarks;
 use h5jet_core::engine::Id;
 use h5jet_core::meter::{Meters, Tally};
@@ -43,7 +44,7 @@ pub struct Dataset {
     pub thrashing: ThrashDetector,
     /// What the hooks can do for the dataset, or why they can do nothing. It is none until the first forwarded call.
     pub hooking: Option<Result<Hooking, Reason>>,
-    /// The dataset's marks. Only a dataset whose first filter is FZ has any.
+    /// The dataset's marks. Only a dataset that a rule may have made lossy has any.
     pub marks: Option<MarksState>,
     /// Marks that keep everything exact, held once HDF5 may filter chunks for the dataset whose marks we have not read.
     pub exactness: Option<Arc<DatasetMarks>>,
@@ -51,13 +52,13 @@ pub struct Dataset {
     pub is_copy: bool,
 }
 
-/// What is known of the values that FZ must keep in a dataset.
+/// What is known of the values that a lossy rule must keep in a dataset.
 #[derive(Default)]
 pub struct MarksState {
     /// The count of attribute writes at which the marks were read, or zero if they have not been.
     pub epoch: u64,
-    /// The marks, if a rule gave the dataset its filter.
-    pub in_force: Option<Arc<DatasetMarks>>,
+    /// The marks and the method, if a rule has made the dataset lossy.
+    pub in_force: Option<Loss>,
 }
 
 impl Dataset {
@@ -92,7 +93,7 @@ impl Dataset {
         self.binding.as_ref().and_then(Binding::bound).is_some_and(|bound| bound.plan.pipeline.compressor().is_some())
     }
 
-    pub fn marks_in_force(&self) -> Option<&Arc<DatasetMarks>> {
+    pub fn loss(&self) -> Option<&Loss> {
         self.marks.as_ref()?.in_force.as_ref()
     }
 

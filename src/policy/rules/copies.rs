@@ -31,7 +31,8 @@ pub fn inherit(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) -
         let list = hdf5.borrow_creation(list).ok()?;
         let label = list.label()?;
         let is_same = label.lines().next()? == filters_line(&list)? && !hdf5.is_mpi(dataset, abi::ID_DATASET).ok()?;
-        let record = Record::parse(&label)?;
+        // Any attributes that the copy gets are the program's own.
+        let record = Record { attributes: Vec::new(), ..Record::parse(&label)? };
         if is_same && Record::of(rules, hdf5, dataset).is_none() { Some(record) } else { None }
     };
     let Some(record) = record() else { return false };

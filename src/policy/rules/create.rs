@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_int};
 
-use h5jet_core::codec::{FilterSpec, chunk_bytes, id};
+use h5jet_core::codec::{FilterSpec, Method, chunk_bytes, id};
 use h5jet_core::grid::{Dims, volume};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{Creation, Failed, Handle, ObjectAt, StorageLayout, TypeFacts};
 
-use super::{Record, Rules, coordinates, forms, record};
+use super::{Record, Rules, coordinates, forms, labels, record};
 use crate::policy::hdf5::Metadata;
 use crate::runtime::report::rules::{ALREADY, KEPT, RuleOutcome};
 use crate::runtime::settings::rules::Rule;
@@ -59,7 +59,7 @@ pub fn attempt(
     let path = new.name.and_then(|name| hdf5.path_of(new.parent, new.parent_kind, name));
     let datatype = hdf5.type_facts(new.datatype).ok()?;
     let shown = path.as_deref().unwrap_or("a dataset with no name");
-    let must_stay_exact = if !datatype.is_float {
+    let must_stay_exact = if datatype.float.is_none() {
         Some("not of 32- or 64-bit floats")
     } else if shown.contains("/_i_") {
         // Queries compare an index's values with the table's own.
@@ -104,6 +104,8 @@ pub fn attempt(
                 warn(format_args!(
                     "cannot record that a rule changed {shown}; its chunks must not be written directly"
                 ));
+            } else if rule.is_lossy() && labels::add_first(hdf5, dataset).is_err() {
+                warn(format_args!("cannot give {shown} the attribute that says that a rule has made it lossy"));
             }
             Ok(dataset)
         };
@@ -177,6 +179,15 @@ fn prepare<'c>(
     let chunk_bytes = chunk_bytes(&chunk, datatype.size).filter(|bytes| *bytes > 0);
     let chunk_bytes = chunk_bytes.ok_or(Obstacle::Unsuitable("with chunks over 1 GiB"))?;
 
+    if rule.lossy.as_ref().is_some_and(|step| matches!(step.method, Method::Checked(_))) {
+        let rank = chunk.iter().filter(|len| **len > 1).count();
+        require((1..=4).contains(&rank), "with chunks of one value, or of over four dimensions")?;
+        require(datatype.float.is_some_and(|float| !float.is_big_endian), "big-endian")?;
+        // HDF5 would pass chunks of the fill value through the filter, unchecked.
+        let fills_ahead = layout == StorageLayout::Chunked && (list.allocates_early()? || list.allocates_late()?);
+        require(!fills_ahead, "allocated before it is written")?;
+    }
+
     let foreign = "with filters of its own that h5jet cannot undo";
     require(asked.iter().all(FilterSpec::has_all_parameters), foreign)?;
     let complete = |filter: &FilterSpec| record::completed(filter, datatype.size, chunk_bytes);
@@ -188,7 +199,7 @@ fn prepare<'c>(
         _ => Some(filters),
     };
     let filters = filters.ok_or(Obstacle::Unsuitable("with filters whose chunks could pass for the rule's"))?;
-    require(filters != asked, ALREADY)?;
+    require(filters != asked || rule.is_lossy(), ALREADY)?;
     if let Some(missing) = filters.iter().find(|filter| !hdf5.has_filter(filter.id)) {
         let name = id::name(missing.id);
         return Err(Obstacle::Fault(format!("this HDF5 lacks the {name} filter; add its folder to HDF5_PLUGIN_PATH")));
@@ -197,7 +208,7 @@ fn prepare<'c>(
     list.set_filters(&filters)?;
     let asked = (layout == StorageLayout::Chunked).then_some(completed);
     let given = filters.iter().map(|f| f.id).collect();
-    Ok((list, Record { rule: rule.text.clone(), asked, given }))
+    Ok((list, Record { rule: rule.text.clone(), asked, given, attributes: Vec::new() }))
 }
 
 /// Chooses a chunk's shape: whole rows, then whole planes, and so on, since that is the order in which a contiguous

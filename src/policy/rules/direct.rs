@@ -68,11 +68,10 @@ fn write(
     let index =
         grid.chunk_at(&chunk.origin, &extent).ok_or(Refused("the offset is not that of a chunk within the extent"))?;
     let bytes = chunk_bytes(&grid.chunk, element_bytes).ok_or(Refused("the chunk is too large"))?;
-    let marks = missing_values::find(rules, hdf5, dataset)
-        .map(|(parameters, marks)| h5jet_fz_filter::keep_marks(&parameters, marks));
+    let loss = missing_values::find(rules, hdf5, dataset).map(|lossy| lossy.put_in_force());
     let mut real = None;
     if !given.is_empty() {
-        let chosen = filters::choose(hdf5, &rules.runtime.settings, given, bytes, marks.as_ref(), false);
+        let chosen = filters::choose(hdf5, &rules.runtime.settings, given, bytes, loss.as_ref(), false);
         let usable = chosen.and_then(|chosen| chosen.objection.map_or(Ok(chosen.pipeline), Err));
         real = Some(usable.map_err(|reason| Refused(reason.key()))?);
     }

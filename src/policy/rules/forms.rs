@@ -61,7 +61,8 @@ pub fn with_checksum(
     let plain = FilterSpec::new(id::FLETCHER32, false, Vec::new());
     let checksum = [theirs.unwrap_or(&plain).clone()];
     // These filters need a whole chunk of elements.
-    let can_follow = !rule.iter().any(|filter| matches!(filter.id, id::FZ | id::BITSHUFFLE | id::BLOSC));
+    let can_follow =
+        !rule.iter().any(|filter| matches!(filter.id, id::FZ | id::ZFP | id::SZ3 | id::BITSHUFFLE | id::BLOSC));
     let candidates = [
         (theirs.is_none() || rule.iter().any(|filter| is_checksum(&filter))).then(|| rule.to_vec()),
         Some([rule, &checksum].concat()),

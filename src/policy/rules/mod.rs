@@ -9,6 +9,7 @@ pub mod copies;
 pub mod create;
 pub mod direct;
 mod forms;
+pub mod labels;
 pub mod missing_values;
 mod record;
 mod shared;

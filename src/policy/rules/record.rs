@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Rules;
 use crate::policy::failure::{Failure, RuleConflict};
 use crate::policy::hdf5::Metadata;
+use crate::runtime::settings::{self, rules::Rule};
 
 const PREFIX: &str = "h5jet ";
 
@@ -20,6 +21,9 @@ pub struct Record {
     pub asked: Option<Vec<FilterSpec>>,
     /// The ids of the filters that the dataset was given.
     pub given: Vec<u32>,
+    /// The names of the [attributes](super::labels) that we have given the dataset.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<String>,
 }
 
 /// The record's encoding of a [`FilterSpec`].
@@ -49,6 +53,11 @@ impl Record {
 
     pub(super) fn parse(comment: &str) -> Option<Record> {
         serde_json::from_str(comment.lines().last()?.strip_prefix(PREFIX)?).ok()
+    }
+
+    /// The rule that the record gives the text of.
+    pub(super) fn parsed_rule(&self) -> Option<Rule> {
+        settings::rules::parse(&self.rule).ok()?.pop()
     }
 
     /// The failure of a call that the change has made impossible.

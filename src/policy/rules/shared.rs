@@ -16,6 +16,8 @@ pub struct Rules {
     pub runtime: &'static Runtime,
     /// The names that datasets' attributes have given as their coordinates or bounds.
     coordinates: Mutex<BTreeSet<String>>,
+    has_lossy: bool,
+    rounds: bool,
     has_labelled: AtomicBool,
     uses_marks: AtomicBool,
     attribute_epoch: AtomicU64,
@@ -25,11 +27,15 @@ pub struct Rules {
 
 impl Rules {
     pub fn new(runtime: &'static Runtime) -> Rules {
+        let list = runtime.settings.rules();
+        let has_lossy = list.iter().any(Rule::is_lossy);
         Rules {
+            has_lossy,
+            rounds: list.iter().any(|rule| rule.rounding().is_some()),
             runtime,
             coordinates: Mutex::default(),
             has_labelled: false.into(),
-            uses_marks: runtime.settings.rules().iter().any(Rule::is_lossy).into(),
+            uses_marks: has_lossy.into(),
             attribute_epoch: 1.into(),
             late_warnings: 0.into(),
             has_warned_of_nameless: false.into(),
@@ -38,6 +44,16 @@ impl Rules {
 
     pub fn list(&self) -> &'static [Rule] {
         self.runtime.settings.rules()
+    }
+
+    #[inline]
+    pub fn has_lossy(&self) -> bool {
+        self.has_lossy
+    }
+
+    /// Whether any rule has a `round` step.
+    pub fn rounds(&self) -> bool {
+        self.rounds
     }
 
     /// Whether there is a lossy rule, or any dataset's marks have been read.

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use h5jet_core::codec::{FilterSpec, fz, id};
+use h5jet_core::codec::round::Precision;
+use h5jet_core::codec::{FilterSpec, Method, fz, id};
 use wildmatch::WildMatch;
 
 use super::Parsed;
@@ -11,8 +12,11 @@ const MAX_RULES: usize = 256;
 const MAX_RULE_BYTES: usize = 1024;
 const MAX_FILTERS: usize = 8;
 const FORM: &str = "rules such as /temp*=fz:abs=0.01;/*=shuffle+zstd:3, each a pattern, =, and filters";
-const FILTERS: &str = "filters from fz, shuffle, deflate, zstd, lz4, lzf, bzip2, bitshuffle, blosc and fletcher32, \
-                       with + between them; or none, or keep";
+const FILTERS: &str = "filters from round, fz, zfp, sz3, shuffle, deflate, zstd, lz4, lzf, bzip2, bitshuffle, blosc and \
+                       fletcher32, with + between them; or none, or keep";
+const ROUND: &str = "round first, with one of abs=0.01 (finite and above zero), bits=9 (1 to 52) and digits=3 (1 to 15): \
+                     round:abs=0.01, or round:bits=9,sentinel=-999+shuffle+zstd";
+const CHECKED: &str = "zfp or sz3 first, with a bound that is finite and above zero: zfp:abs=0.01";
 const FZ: &str = "fz first, with a bound that is finite and above zero: fz:abs=0.01, or fz:abs=0.01,zstd,sentinel=-999";
 
 /// A pattern for datasets' paths, and the filters that the matching datasets get.
@@ -23,11 +27,25 @@ pub struct Rule {
     pattern: WildMatch,
     /// The filters to give; none for a rule that keeps the program's filters.
     pub filters: Option<Vec<FilterSpec>>,
+    pub lossy: Option<LossyStep>,
+}
+
+/// The first step of a lossy rule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LossyStep {
+    pub method: Method,
+    /// A value that neither changes nor appears.
+    pub sentinel: Option<f64>,
 }
 
 impl Rule {
     pub fn is_lossy(&self) -> bool {
-        self.filters.iter().flatten().any(|filter| filter.id == id::FZ)
+        self.lossy.is_some()
+    }
+
+    /// The precision that the rule rounds to, if its first step is `round`.
+    pub fn rounding(&self) -> Option<Precision> {
+        if let Method::Round(precision) = self.lossy.as_ref()?.method { Some(precision) } else { None }
     }
 
     pub fn matches_all(&self) -> bool {
@@ -64,17 +82,18 @@ pub fn parse(value: &str) -> Parsed<Vec<Rule>> {
 fn rule(text: &str) -> Parsed<Rule> {
     let (pattern, filters) = text.split_once('=').ok_or(FORM)?;
     let (pattern, filters) = (pattern.trim(), filters.trim().to_ascii_lowercase());
-    if pattern.is_empty() || pattern.eq_ignore_ascii_case("fz:abs") {
+    // Without a pattern, the first = is that of the step's option.
+    let lacks_pattern = pattern.to_ascii_lowercase().split_once(':').is_some_and(|(name, key)| {
+        lossy_form(name.trim()).is_some() && matches!(key.trim(), "abs" | "bits" | "digits")
+    });
+    if pattern.is_empty() || lacks_pattern {
         return Err(FORM);
     }
-    let filters = match filters.as_str() {
-        "keep" => None,
-        "none" => Some(Vec::new()),
-        _ => Some(split_filters(&filters).into_iter().map(filter).collect::<Parsed<Vec<_>>>()?),
+    let (lossy, filters) = match filters.as_str() {
+        "keep" => (None, None),
+        "none" => (None, Some(Vec::new())),
+        _ => steps(&filters).map(|(lossy, filters)| (lossy, Some(filters)))?,
     };
-    if filters.iter().flatten().skip(1).any(|filter| filter.id == id::FZ) {
-        return Err(FZ);
-    }
     let ids: Vec<_> = filters.iter().flatten().map(|filter| filter.id).collect();
     // HDF5 would fill in the parameters of only the first of two.
     if ids.len() > MAX_FILTERS || (1..ids.len()).any(|i| ids[..i].contains(&ids[i])) {
@@ -85,7 +104,40 @@ fn rule(text: &str) -> Parsed<Rule> {
         return Err("bitshuffle before any other filter");
     }
     let anywhere = if pattern.starts_with(['/', '*']) { "" } else { "*/" };
-    Ok(Rule { text: text.into(), pattern: WildMatch::new(&format!("{anywhere}{pattern}")), filters })
+    Ok(Rule { text: text.into(), pattern: WildMatch::new(&format!("{anywhere}{pattern}")), filters, lossy })
+}
+
+/// Parses the steps of a rule. Only the first can be lossy.
+fn steps(text: &str) -> Parsed<(Option<LossyStep>, Vec<FilterSpec>)> {
+    let mut steps = split_filters(text);
+    let (name, options) = name_and_options(steps[0]);
+    let (mut lossy, mut filters) = (None, Vec::new());
+    if let Some(form) = lossy_form(name) {
+        let (step, filter) = lossy_step(name, &options).ok_or(form)?;
+        steps.remove(0);
+        if filter.is_none() && steps.is_empty() {
+            steps = vec!["shuffle", "deflate"];
+        }
+        (lossy, filters) = (Some(step), filter.into_iter().collect());
+    }
+    for step in steps {
+        filters.push(filter(step)?);
+    }
+    Ok((lossy, filters))
+}
+
+fn name_and_options(step: &str) -> (&str, Vec<&str>) {
+    let (name, rest) = step.split_once(':').unwrap_or((step, ""));
+    (name.trim(), rest.split([':', ',']).map(str::trim).filter(|option| !option.is_empty()).collect())
+}
+
+/// How the lossy step of this name is to be written; none for any other name.
+fn lossy_form(name: &str) -> Option<&'static str> {
+    match id::parse(name) {
+        Some(id::FZ) => Some(FZ),
+        Some(id::ZFP | id::SZ3) => Some(CHECKED),
+        _ => (name == "round").then_some(ROUND),
+    }
 }
 
 /// Splits a rule's filters at each `+` that is not part of a number.
@@ -102,9 +154,11 @@ fn split_filters(text: &str) -> Vec<&str> {
 }
 
 fn filter(text: &str) -> Parsed<FilterSpec> {
-    let (name, rest) = text.split_once(':').unwrap_or((text, ""));
-    let options: Vec<_> = rest.split([':', ',']).map(str::trim).filter(|option| !option.is_empty()).collect();
-    let id = match name.trim() {
+    let (name, options) = name_and_options(text);
+    if let Some(form) = lossy_form(name) {
+        return Err(form);
+    }
+    let id = match name {
         "gzip" | "zlib" => id::DEFLATE,
         name => id::parse(name).ok_or(FILTERS)?,
     };
@@ -123,7 +177,6 @@ fn filter(text: &str) -> Parsed<FilterSpec> {
         (id::BLOSC, _) => {
             blosc(&options).ok_or("blosc lz4, lz4hc, blosclz, zlib or zstd, and a level up to 9: blosc:zstd:5")?
         }
-        (id::FZ, _) => fz(&options).ok_or(FZ)?.keeping_extremes().words().into(),
         _ => return Err(FILTERS),
     };
     // LZF and Blosc fail on data that does not compress.
@@ -152,14 +205,21 @@ fn blosc(options: &[&str]) -> Option<Vec<u32>> {
     Some(vec![0, 0, 0, 0, level(rest, 1..=9, 5)?, 1, CODECS.iter().find(|(known, _)| known == name)?.1])
 }
 
-fn fz(options: &[&str]) -> Option<fz::Options> {
+/// Parses a lossy step, and makes its filter if it has one.
+fn lossy_step(name: &str, options: &[&str]) -> Option<(LossyStep, Option<FilterSpec>)> {
     // Fortran writes 1d-3.
     let number = |text: &str| text.replace('d', "e").parse::<f64>().ok();
-    let (mut bound, mut zstd, mut sentinel) = (None, None, None);
+    let count = |text: &str, most| text.parse().ok().filter(|count| (1..=most).contains(count));
+    let (mut precision, mut zstd, mut sentinel) = (None, None, None);
     for option in options {
         let (key, value) = option.split_once('=').unwrap_or((option, "on"));
         let repeated = match (key.trim(), value.trim()) {
-            ("abs", value) => bound.replace(number(value)?).is_some(),
+            ("abs", value) => {
+                let bound = number(value).filter(|bound| bound.is_finite() && *bound > 0.0)?;
+                precision.replace(Precision::Absolute(bound)).is_some()
+            }
+            ("bits", value) => precision.replace(Precision::Bits(count(value, 52)?)).is_some(),
+            ("digits", value) => precision.replace(Precision::Digits(count(value, 15)?)).is_some(),
             ("sentinel", value) => sentinel.replace(number(value)?).is_some(),
             ("zstd", value) => zstd.replace(super::switch(value).map(u32::from).or(value.parse()).ok()?).is_some(),
             _ => return None,
@@ -168,7 +228,26 @@ fn fz(options: &[&str]) -> Option<fz::Options> {
             return None;
         }
     }
-    fz::Options::new(bound?, zstd.unwrap_or(0), sentinel).ok()
+    let halves = |bound: f64| [bound.to_bits() as u32, (bound.to_bits() >> 32) as u32];
+    let (method, filter) = match (id::parse(name), precision?, zstd) {
+        (None, precision, None) => (Method::Round(precision), None),
+        (Some(id::FZ), Precision::Absolute(bound), _) => {
+            let words = fz::Options::new(bound, zstd.unwrap_or(0), sentinel).ok()?.keeping_extremes().words();
+            (Method::Fz(bound), Some(FilterSpec::new(id::FZ, false, words.into())))
+        }
+        (Some(id), Precision::Absolute(bound), None) => {
+            // SZ3's errors can be as large as its bound, and the check wants them smaller.
+            let ([low, high], [less_low, less_high]) = (halves(bound), halves(bound * (1.0 - 1.0 / 1024.0)));
+            // These are ZFP's accuracy mode and SZ3's absolute mode. A chunk that fails the check skips the filter.
+            let words = match id {
+                id::ZFP => vec![3, 0, low, high, 0, 0],
+                _ => vec![0, less_high, less_low, 0, 0, 0, 0, 0, 0],
+            };
+            (Method::Checked(bound), Some(FilterSpec::new(id, true, words)))
+        }
+        _ => return None,
+    };
+    Some((LossyStep { method, sentinel: sentinel.filter(|sentinel| !sentinel.is_nan()) }, filter))
 }
 
 #[cfg(test)]
@@ -194,6 +273,36 @@ mod tests {
         let expected = fz::Options::new(0.01, 1, Some(1e20)).unwrap().words();
         for text in ["x=fz:abs=0.01,zstd,sentinel=1e+20+gzip", "x=FZ: sentinel = +1D20 :zstd=true:abs=.1e-1+zlib:4"] {
             assert_eq!(filters(text), [(id::FZ, expected.into()), (id::DEFLATE, vec![4])], "{text}");
+        }
+    }
+
+    #[test]
+    fn rounding_alone_is_followed_by_shuffle_and_deflate() {
+        let rounding = |text: &str| parse(text).unwrap()[0].rounding();
+        assert_eq!(rounding("x=round:abs=1d-2"), Some(Precision::Absolute(0.01)));
+        assert_eq!(rounding(" x = Round : Bits = 9 + ZSTD\r\n"), Some(Precision::Bits(9)));
+        assert_eq!(rounding("x=round:sentinel=-999,digits=3"), Some(Precision::Digits(3)));
+        assert_eq!(filters("x=round:abs=1e+1"), [(id::SHUFFLE, vec![]), (id::DEFLATE, vec![4])]);
+        assert_eq!(filters("x=round:bits=9+zstd"), [(id::ZSTD, vec![3])]);
+    }
+
+    #[test]
+    fn a_lossy_step_comes_first_and_has_one_bound() {
+        let options =
+            ["", ":abs=0", ":abs=inf", ":bits=0", ":bits=53", ":bits=9.5", ":digits=16", ":abs=1,bits=9", ":9"];
+        for text in options.map(|options| format!("x=round{options}")) {
+            assert_eq!(parse(&text).err(), Some(ROUND), "{text}");
+        }
+        for (text, expected) in [
+            ("x=shuffle+round:bits=9", ROUND),
+            ("x=round:abs=1,zstd", ROUND),
+            ("x=round:abs=1+fz:abs=1", FZ),
+            ("x=round:abs=1+none", FILTERS),
+            ("x=zfp:bits=9", CHECKED),
+            ("x=deflate+sz3:abs=1", CHECKED),
+            ("Round:Bits=9", FORM),
+        ] {
+            assert_eq!(parse(text).err(), Some(expected), "{text}");
         }
     }
 

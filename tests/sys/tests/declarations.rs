@@ -54,7 +54,7 @@ fn constants_and_arguments_are_those_of_the_headers() {
     let offsets = offsets! {
         ChunkRead = "H5VL_native_dataset_chunk_read_t" { mask = "filters", buffer = "buf", size = "buf_size" }
         ChunkWrite<usize> = "H5VL_native_dataset_chunk_write_t" { mask = "filters", size = "size", buffer = "buf" }
-        ObjectInfo = "H5O_info2_t" { file = "fileno", token = "token", links = "rc" }
+        ObjectInfo = "H5O_info2_t" { file = "fileno", token = "token", links = "rc", attributes = "num_attrs" }
         ErrorRecord = "H5E_error2_t" { function = "func_name", description = "desc" }
         FilterClass = "H5Z_class3_t" {
             id = "id", encodes = "encoder_present", name = "name", function = "filter", features = "feature_flags"
@@ -64,7 +64,8 @@ fn constants_and_arguments_are_those_of_the_headers() {
         Class = "H5VL_class_t" {
             value = "value", name = "name", initialize = "initialize",
             attribute.open = "attr_cls.open", attribute.read = "attr_cls.read", attribute.get = "attr_cls.get",
-            attribute.write = "attr_cls.write", attribute.close = "attr_cls.close",
+            attribute.create = "attr_cls.create", attribute.specific = "attr_cls.specific",
+            attribute.optional = "attr_cls.optional", attribute.write = "attr_cls.write", attribute.close = "attr_cls.close",
             terminate = "terminate", dataset.create = "dataset_cls.create", dataset.open = "dataset_cls.open",
             dataset.read = "dataset_cls.read", dataset.write = "dataset_cls.write", dataset.get = "dataset_cls.get",
             dataset.specific = "dataset_cls.specific", dataset.optional = "dataset_cls.optional", dataset.close = "dataset_cls.close",
@@ -83,6 +84,12 @@ fn constants_and_arguments_are_those_of_the_headers() {
         ("offsetof(H5VL_loc_by_idx_t, lapl_id)", 24),
         ("offsetof(H5VL_file_get_name_args_t, file_name_len)", 24),
         ("offsetof(H5VL_attr_get_name_args_t, attr_name_len)", 56),
+        ("offsetof(H5VL_loc_by_idx_t, n)", 16),
+        ("offsetof(H5VL_attr_get_info_args_t, attr_name)", 40),
+        ("offsetof(H5VL_attr_delete_by_idx_args_t, n)", 8),
+        ("offsetof(H5VL_attr_iterate_args_t, op_data)", 24),
+        ("offsetof(H5VL_native_attr_iterate_old_t, op_data)", 24),
+        ("offsetof(H5VL_object_visit_args_t, op_data)", 24),
         ("offsetof(H5VL_native_file_get_vfd_handle_t, file_handle)", 8),
     ];
     let mut source = "#include <hdf5.h>\n#include <H5FDdevelop.h>\n#include <stddef.h>\n".to_owned();

@@ -9,6 +9,7 @@ mod filter;
 mod fletcher32;
 mod foreign;
 pub mod id;
+mod loss;
 mod lz4;
 mod lzf;
 mod parts;
@@ -28,6 +29,8 @@ use error::{CORRUPT, FilterError, INCOMPRESSIBLE, NO_MEMORY, NO_ROOM, TOO_LONG, 
 pub use filter::Filter;
 pub use foreign::{Foreign, ForeignFunction};
 pub use h5jet_fz_codec as fz;
+pub use h5jet_fz_codec::round;
+pub use loss::{Loss, Method};
 use parts::{PART, in_parts};
 pub use pipeline::{Chunk, MAX_CHUNK_BYTES, Pipeline, chunk_bytes};
 pub use spec::FilterSpec;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Context, Error, Filter, PART, Stage};
+use super::{Context, Error, Filter, Loss, Method, PART, Stage};
 use crate::memory::Buffer;
 use crate::meter::Activity;
 use crate::pool::Team;
@@ -31,6 +31,11 @@ impl Chunk {
         Chunk { bytes, mask: u32::MAX, next: 0 }
     }
 
+    /// A raw chunk that is to skip the first stage.
+    pub fn past_first(bytes: Buffer) -> Chunk {
+        Chunk { next: 1, ..Chunk::raw(bytes) }
+    }
+
     pub fn stored(bytes: Buffer, mask: u32) -> Chunk {
         Chunk { bytes, mask, next: usize::MAX }
     }
@@ -52,6 +57,8 @@ pub struct Pipeline {
     capacity: usize,
     /// The positions from the first compressing stage to the last. They are kept, since every call asks for them.
     costly: Range<usize>,
+    /// What a rule has us do before the first stage, or around it.
+    loss: Option<Loss>,
 }
 
 impl Pipeline {
@@ -75,7 +82,18 @@ impl Pipeline {
             (Some(first), Some(last)) => first..last + 1,
             _ => 0..0,
         };
-        Pipeline { stages, chunk_bytes, capacity, costly }
+        Pipeline { stages, chunk_bytes, capacity, costly, loss: None }
+    }
+
+    /// The pipeline that also does what a lossy rule asks.
+    pub fn with_loss(self, loss: Option<Loss>) -> Pipeline {
+        Pipeline { loss: loss.filter(|loss| !matches!(loss.method, Method::Fz(_))), ..self }
+    }
+
+    /// Whether the first stage is [checked](Method::Checked). A chunk that holds values which have been through that
+    /// stage must skip it, or errors would add up.
+    pub fn is_checked(&self) -> bool {
+        matches!(self.loss, Some(Loss { method: Method::Checked(_), .. }))
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -144,7 +162,7 @@ impl Pipeline {
             Filter::Zfp(_) => 1,
             _ => 0,
         };
-        self.stages.iter().map(chunks).max().unwrap_or(0) * self.capacity
+        (self.stages.iter().map(chunks).max().unwrap_or(0) + usize::from(self.is_checked())) * self.capacity
     }
 
     /// Whether our own encoder deflates the chunks.
@@ -154,13 +172,14 @@ impl Pipeline {
 
     /// Whether a chunk may come back with other values.
     pub fn is_lossy(&self) -> bool {
-        self.any(|filter| !filter.is_lossless())
+        self.loss.is_some() || self.any(|filter| !filter.is_lossless())
     }
 
-    /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not.
+    /// Whether a chunk that has been decoded may lose more when it is encoded again. FZ does not, and a checked stage is
+    /// skipped then.
     pub fn loses_each_pass(&self) -> bool {
-        let after_fz = usize::from(matches!(self.stages[0].filter, Filter::Fz(_)));
-        self.stages[after_fz..].iter().any(|stage| !stage.filter.is_lossless())
+        let safe = usize::from(self.is_checked() || matches!(self.stages[0].filter, Filter::Fz(_)));
+        self.stages[safe..].iter().any(|stage| !stage.filter.is_lossless())
     }
 
     pub fn has_fz(&self) -> bool {
@@ -169,7 +188,7 @@ impl Pipeline {
 
     /// Whether a chunk may be stored with a mask.
     pub fn may_skip(&self) -> bool {
-        self.stages.iter().any(Stage::may_skip)
+        self.is_checked() || self.stages.iter().any(Stage::may_skip)
     }
 
     /// Whether the first stage takes about as long as a copy, and so can take the place of the copy.
@@ -195,12 +214,15 @@ impl Pipeline {
     }
 
     /// Runs only the first stage. If that fails, the chunk is copied as it is, and [`Pipeline::encode`] meets the
-    /// failure.
+    /// failure. A chunk that a rule makes lossy is only copied too.
     pub fn begin(&self, context: Context, raw: &[u8], mut into: Buffer) -> Chunk {
+        if self.loss.is_some() {
+            return self.load(context.team, raw, into);
+        }
         let _span = context.team.tracer().span(Activity::Filter);
         match self.stages[0].apply(context, raw, &mut into) {
             Ok(true) => Chunk { bytes: into, mask: !1, next: 1 },
-            Ok(false) => Chunk { next: 1, ..self.load(context.team, raw, into) },
+            Ok(false) => Chunk::past_first(self.load(context.team, raw, into).bytes),
             Err(_) => self.load(context.team, raw, into),
         }
     }
@@ -209,7 +231,11 @@ impl Pipeline {
     pub fn encode(&self, context: Context, chunk: &mut Chunk, mut spare: Buffer) -> Result<(), Error> {
         let _span = context.team.tracer().span(Activity::Filter);
         while let Some(stage) = self.stages.get(chunk.next) {
-            if stage.apply(context, &chunk.bytes, &mut spare)? {
+            let is_applied = match self.loss.as_ref().filter(|_| chunk.next == 0) {
+                Some(loss) => loss.apply(context, stage, &mut chunk.bytes, &mut spare)?,
+                None => stage.apply(context, &chunk.bytes, &mut spare)?,
+            };
+            if is_applied {
                 std::mem::swap(&mut chunk.bytes, &mut spare);
                 chunk.mask &= !(1 << chunk.next);
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ahead::{Pattern, ReadAheadScore};
 use super::budget::Budget;
@@ -33,6 +33,8 @@ pub(super) struct DatasetState {
     pub(super) has_cached: bool,
     /// Whether HDF5's own cache may hold written chunks of the dataset.
     pub(super) is_shared: bool,
+    /// The partial chunks that began as stored ones, if the pipeline [is checked](crate::codec::Pipeline::is_checked).
+    pub(super) reopened: FxHashSet<Dims>,
 }
 
 /// One host's chunks.
@@ -137,6 +139,7 @@ impl Engine {
                 plan,
                 pattern: Pattern::default(),
                 claimed: 0,
+                reopened: FxHashSet::default(),
                 finished: 0,
                 fruitless_looks: 0,
                 absences: 0,

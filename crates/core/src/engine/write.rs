@@ -370,9 +370,16 @@ impl Engine {
         let mut acknowledged = self.partials.get(id, &key.1).is_some();
         if !acknowledged {
             let is_hole = self.cache.is_hole(id, &key.1);
-            let raw = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
-                Some(Ok(raw)) => raw,
-                _ => self.base(store, plan, &key, is_hole || piece.covers)?,
+            let earlier = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
+                Some(Ok(raw)) => Some(raw),
+                _ => self.stored_raw(store, plan, &key, is_hole || piece.covers)?,
+            };
+            if earlier.is_some() && plan.pipeline.is_checked() {
+                self.dataset(id).reopened.insert(key.1.clone());
+            }
+            let raw = match earlier {
+                Some(raw) => raw,
+                None => self.blank(plan)?,
             };
             acknowledged = self.write_queue.take(&key).is_some();
             self.partials.put(key.clone(), raw, plan.cost, acknowledged || is_rewritten);
@@ -393,12 +400,20 @@ impl Engine {
         Ok(gathered?)
     }
 
-    /// What an uncached chunk holds before a write.
-    fn base(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key, is_blank: bool) -> Result<Buffer, Error> {
+    /// What an uncached chunk holds before a write; none if it is absent, or is not wanted.
+    fn stored_raw(
+        &mut self,
+        store: &mut dyn Store,
+        plan: &Plan,
+        key: &Key,
+        is_blank: bool,
+    ) -> Result<Option<Buffer>, Error> {
         self.trim_clean(plan.cost);
-        if !is_blank && let Some(stored) = self.fetch(store, plan, key)? {
-            return plan.decode(plan.context(self.lane.team()), &self.buffers, stored);
-        }
+        let stored = if is_blank { None } else { self.fetch(store, plan, key)? };
+        stored.map(|stored| plan.decode(plan.context(self.lane.team()), &self.buffers, stored)).transpose()
+    }
+
+    fn blank(&mut self, plan: &Plan) -> Result<Buffer, Error> {
         let mut raw = self.buffers.take(plan.capacity())?;
         raw.set_len(plan.bytes());
         plan.blank(&mut raw);

@@ -126,8 +126,9 @@ impl Engine {
     pub(super) fn queue(&mut self, key: Key, raw: Buffer, acknowledged: bool) {
         let (plan, buffers) = (self.plan(key.0), self.buffers.clone());
         let cost = plan.cost;
+        let is_second_pass = plan.pipeline.is_checked() && self.dataset(key.0).reopened.remove(&key.1);
         let task = tasks::submit(&mut self.lane, &plan.clone(), Direction::Write, move |context| {
-            let mut chunk = Chunk::raw(raw);
+            let mut chunk = if is_second_pass { Chunk::past_first(raw) } else { Chunk::raw(raw) };
             let Ok((_lease, [spare])) = plan.lease(&buffers) else { return Ok(chunk) };
             // An unfinished chunk is tried again as it is stored, and any error is met there.
             Ok(if plan.encode(context, &mut chunk, spare).is_ok() { chunk.compact() } else { chunk })

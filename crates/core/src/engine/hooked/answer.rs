@@ -21,6 +21,8 @@ pub struct Answer {
     direction: Direction,
     input_len: usize,
     is_uncompressed: bool,
+    /// Whether the filter is to fail, so that HDF5 skips it.
+    pub declines: bool,
 }
 
 impl HookState {
@@ -30,13 +32,19 @@ impl HookState {
         let last = std::mem::take(&mut self.last_call);
         let mut place = self.place(forecast.as_deref(), call)?;
         let plan = place.entry.dataset.plan.clone();
+        // Nothing tells whether the chunk has been through the filter before.
+        let declines = call.direction == Direction::Write
+            && place.position == 0
+            && plan.pipeline.is_checked()
+            && place.stage().spec.is_optional();
         let stores_uncompressed = forecast.as_ref().is_some_and(|forecast| forecast.stores_uncompressed);
         let mut is_uncompressed = last.is_uncompressed && place.position > 0;
         let mut found = last.ahead.filter(|(next, _)| next.fits(call) && last.output.as_deref() == Some(call.input));
         drop(last.output);
         let mut was_guessed = found.is_some();
         // The real filter would round as the program has set the processor to.
-        let is_usable = place.entry.dataset.help != Help::Timing
+        let is_usable = !declines
+            && place.entry.dataset.help != Help::Timing
             && (!plan.pipeline.is_lossy() || FloatMode::current().is_default());
         if is_usable && found.is_none() && in_order(&plan, call.direction).next() == Some(place.position) {
             found = self.take_guess(forecast.as_deref_mut(), call, &place);
@@ -62,7 +70,7 @@ impl HookState {
         // What a chunk of the wrong size means is for the real filter and HDF5 to decide.
         let is_right = |output: &Buffer| !is_raw || output.len() == dataset.plan.bytes();
         self.last_call.is_due = self.last_call.output.as_ref().is_some_and(is_right);
-        Some(Answer { direction: call.direction, input_len: call.input.len(), place, is_uncompressed })
+        Some(Answer { direction: call.direction, input_len: call.input.len(), place, is_uncompressed, declines })
     }
 
     /// Lends `give` the output of the last answer, unless the real filter is to run.

@@ -128,7 +128,9 @@ impl Forecast {
         let mut depth = 0;
         for (number, DatasetCall { dataset, source }) in self.parts.iter().enumerate() {
             let (plan, entry) = (&dataset.plan, &dataset.entry);
-            let can_guess = !plan.pipeline.costly().is_empty() && (is_exclusive || !plan.pipeline.has_fz());
+            let can_guess = !plan.pipeline.costly().is_empty()
+                && !plan.pipeline.is_checked()
+                && (is_exclusive || !plan.pipeline.has_fz());
             let Some(source) = source.as_ref().filter(|_| can_guess) else { continue };
             for piece in source.pieces() {
                 if state.guesses.has_written(entry.id) && state.guesses.remove_chunk(entry.id, &piece.index) {
