@@ -74,6 +74,10 @@ def build(name):
     return found if version.startswith(series) else pytest.skip(f"no HDF5 {name}: {HOW}, or put its h5cc on PATH")
 
 
+def debians(path, package):
+    return path if Path(path).exists() else pytest.skip(f"no {path}: install Debian 12's {package}")
+
+
 def package(name):
     return Path(importlib.util.find_spec(name).origin).parent
 

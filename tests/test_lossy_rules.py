@@ -6,6 +6,8 @@ import pytest
 from test_compress import FZ, PLUGIN_ALONE, filters_of, survey
 
 WILDCARD = "/*=fz:abs=0.01"
+# Both keep to 0.01 on these values.
+EACH_STEP = pytest.mark.parametrize("step", ["fz:abs=0.01", "round:abs=0.01", "round:bits=13"])
 
 
 def rough(*shape, low=-50, high=50):
@@ -63,12 +65,13 @@ def assert_same_masks(found, expected):
         assert 0 < np.abs(found[name] - values).max() <= 0.01, name
 
 
+@EACH_STEP
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_netcdf_masks_the_same_values(run, when, dtype):
+def test_netcdf_masks_the_same_values(run, when, dtype, step):
     names = list(marked_variables())[: 4 if when == "after" else None]
     run.stock(write_marked, names, when, dtype)
-    expected, outcome = run.stock(read_masked), run(write_marked, names, when, dtype, compress=WILDCARD)
+    expected, outcome = run.stock(read_masked), run(write_marked, names, when, dtype, compress=f"/*={step}")
     assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
     assert outcome.stderr == "" and all(outcome.row(f"/{name}")["chunks_encoded"] >= 5 for name in names)
 
@@ -88,11 +91,12 @@ def test_a_later_run_without_rules_keeps_the_marks_too(run, route):
     assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
 
 
-def test_a_mark_that_comes_late_and_lies_among_the_values_is_reported_with_a_remedy_that_works(run):
+@EACH_STEP
+def test_a_mark_that_comes_late_and_lies_among_the_values_is_reported_with_a_remedy_that_works(run, step):
     run.stock(write_marked, ["amid"], "after")
-    expected, outcome = run.stock(read_masked), run(write_marked, ["amid"], "after", compress=WILDCARD)
+    expected, outcome = run.stock(read_masked), run(write_marked, ["amid"], "after", compress=f"/*={step}")
     remedy = outcome.stderr.split(" add ")[1].split()[0]
-    assert run(write_marked, ["amid"], "after", compress=WILDCARD + remedy).stderr == ""
+    assert run(write_marked, ["amid"], "after", compress=f"/*={step}{remedy}").stderr == ""
     assert_same_masks(run(read_masked, **PLUGIN_ALONE).value, expected)
 
 
@@ -129,9 +133,10 @@ def write_grid():
         (f"lat=fz:abs=0.01;/y=fz:abs=0.01;phi=fz:abs=0.01;temp=keep;{WILDCARD}", {"lat", "y", "phi", "latent_heat"}),
     ],
 )
-def test_only_a_rule_that_names_a_coordinate_changes_it(run, rules, changed):
+@pytest.mark.parametrize("name", ["fz", "round"])
+def test_only_a_rule_that_names_a_coordinate_changes_it(run, rules, changed, name):
     run.stock(write_grid)
-    expected, outcome = run.stock(read_masked), run(write_grid, compress=rules)
+    expected, outcome = run.stock(read_masked), run(write_grid, compress=rules.replace("fz", name))
     found = run(read_masked, **PLUGIN_ALONE).value
     assert {name for name in expected if not np.array_equal(found[name], expected[name])} == changed
     assert outcome.report["rules"][-1]["left_alone"]["a coordinate, bound, time or index"] > 0
@@ -184,13 +189,14 @@ def test_marks_survive_where_hdf5_runs_the_filter_by_itself(run, route, has_neig
     assert FZ in filters and np.array_equal(found == np.float32(7.77), values[: len(found)] == np.float32(7.77))
 
 
-def test_a_dataset_that_becomes_a_coordinate_after_it_was_rounded_is_named(run):
+@EACH_STEP
+def test_a_dataset_that_becomes_a_coordinate_after_it_was_rounded_is_named(run, step):
     def job():
         with h5py.File("x.h5", "w") as file:
             file.create_dataset("unsorted", data=rough(5000)).make_scale()
             file.create_dataset("sorted", data=np.sort(rough(5000))).make_scale()
 
-    (line,) = run(job, compress=WILDCARD).stderr.splitlines()
+    (line,) = run(job, compress=f"/*={step}").stderr.splitlines()
     assert "/unsorted was made a coordinate" in line and line.endswith("put /unsorted=keep first")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import test_hooked
 import test_virtual
+from hosts import debians
 from ranks import Job
 from support import H5JET, ROOT
 
@@ -25,10 +26,6 @@ def old(request, monkeypatch):
     found = hosts.build(request.param)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(found.lib))
     return found
-
-
-def debians(path, package):
-    return path if Path(path).exists() else pytest.skip(f"no {path}: install Debian 12's {package}")
 
 
 def assert_hooked(outcome, name="/x", file=""):

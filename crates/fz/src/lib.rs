@@ -3,6 +3,8 @@
 //! What a value decodes to depends on that value and the parameters alone, and decodes to itself in turn. So errors
 //! never add up, however often a chunk is rewritten. [`Marks`] keep some values nearer still. The thread must be in the
 //! default floating-point mode.
+//!
+//! [`round`] is the lossy step that needs no filter. It is here as it shares FZ's marks.
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]

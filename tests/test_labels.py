@@ -1,0 +1,105 @@
+"""The attributes that say that a rule has made a dataset lossy, and that the writing program does not meet."""
+
+import h5py
+import numpy as np
+import pytest
+from test_lossy_rules import rough
+
+BITS, NETCDFS = "/*=round:bits=9", "_QuantizeBitRoundNumberOfSignificantBits"
+NINE_BITS = b"relative error at most 0.0009765625 (9 mantissa bits)"
+
+
+def attributes(path="x.h5"):
+    with h5py.File(path) as file:
+        return {name: {key: np.ravel(it)[0] for key, it in x.attrs.items()} for name, x in file.items()}
+
+
+def test_each_lossy_dataset_gives_its_bound_and_no_other_has_a_label(run):
+    def write():
+        import hdf5plugin  # noqa: F401
+
+        with h5py.File("x.h5", "w") as file:
+            for name in ("fz", "zfp", "sz3", "abs", "bits", "digits", "lossless"):
+                file.create_dataset(name, data=rough(90, 90))
+            (axis := file.create_dataset("axial", (90, 90), "f4")).attrs["axis"] = "X"
+            axis[...] = rough(90, 90)
+
+    rules = "fz=fz:abs=.5;zfp=zfp:abs=2;sz3=sz3:abs=1e-7;a*=round:abs=0.01;bits=round:bits=9;digits=round:digits=3"
+    assert run(write, compress=f"{rules};/*=gzip").stderr == ""
+    assert run.stock(attributes) == {
+        "fz": {"h5jet_lossy": b"absolute error at most 0.5"},
+        "zfp": {"h5jet_lossy": b"absolute error at most 2.0"},
+        "sz3": {"h5jet_lossy": b"absolute error at most 1e-7"},
+        "abs": {"h5jet_lossy": b"absolute error at most 0.01"},
+        "bits": {"h5jet_lossy": NINE_BITS, NETCDFS: 9},
+        "digits": {"h5jet_lossy": b"relative error at most 0.00048828125 (3 significant digits)", NETCDFS: 10},
+        "lossless": {},
+        "axial": {"axis": "X"},
+    }
+    assert run(attributes, compress=BITS).value == run.stock(attributes)
+
+
+@pytest.mark.parametrize("count", [0, 3, 12])
+def test_no_call_on_attributes_shows_a_label_to_the_program_that_is_writing(run, build, tmp_path, count):
+    program = build.compile("attributes.c", tmp_path)
+    expected = run.command(program, count, connector=False).stdout
+    outcome = run.command(program, count, compress=BITS)
+    assert (outcome.stdout, outcome.stderr) == (expected, "") and outcome.total("chunks_encoded") > 0
+    assert run.stock(attributes) == {"x": {"h5jet_lossy": NINE_BITS, NETCDFS: 9}}
+
+
+@pytest.mark.parametrize("track_order", [False, True])
+def test_a_program_that_copies_labels_gets_its_own_back_and_the_new_bound_stands_beside_them(run, track_order):
+    def copy(track_order):
+        with h5py.File("x.h5") as old, h5py.File("new.h5", "w") as new:
+            x = new.create_dataset("x", data=old["x"][...], track_order=track_order)
+            x.attrs.update(old["x"].attrs)
+            return {key: np.ravel(it)[0] for key, it in x.attrs.items()}
+
+    def write():
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("x", data=rough(90, 90))
+
+    run(write, compress=BITS)
+    copied = run.like_stock(copy, track_order, compress="/*=round:bits=3").value
+    assert copied == {"h5jet_lossy": NINE_BITS, NETCDFS: 9}
+    newer = {"h5jet_lossy_2": b"relative error at most 0.0625 (3 mantissa bits)"}
+    assert run.stock(attributes, "new.h5") == {"x": copied | newer}
+
+
+@pytest.mark.parametrize("declares", ["as it appends", "in between"])
+def test_netcdf_does_not_round_a_mark_that_comes_after_its_attribute(run, declares):
+    def step(mode, declares, appends):
+        import netCDF4
+
+        with netCDF4.Dataset("x.nc", mode) as file:
+            if mode == "w":
+                file.createDimension("row", None), file.createDimension("n", 5000)
+                file.createVariable("x", "f4", ("row", "n"))
+            if declares:
+                file["x"].missing_value = np.float32(-999.9)
+            if appends:
+                file["x"][len(file["x"])] = np.where(rough(5000) < 0, -999.9, rough(5000))
+            return file["x"].ncattrs(), file["x"][:].count()
+
+    run(step, "w", False, True, compress=BITS)
+    assert run.stock(step, "r", False, False)[0] == ["h5jet_lossy", NETCDFS]
+    if declares == "in between":
+        run(step, "a", True, False, compress=BITS)
+        _, valid = run.stock(step, "a", False, True)
+    else:
+        names, valid = run(step, "a", True, True, compress=BITS).value
+        assert names == ["missing_value"]
+    assert valid == 2 * np.sum(rough(5000) >= 0)
+
+
+def test_a_dataset_that_is_written_under_swmr_has_its_label(run):
+    def write():
+        with h5py.File("x.h5", "w", libver="latest") as file:
+            x = file.create_dataset("x", (9, 900), "f4", chunks=(1, 900))
+            file.swmr_mode = True
+            x[...] = rough(9, 900)
+            return list(x.attrs)
+
+    assert run(write, compress="/*=fz:abs=1").value == []
+    assert run.stock(attributes) == {"x": {"h5jet_lossy": b"absolute error at most 1.0"}}
