@@ -15,6 +15,7 @@ mod body;
 mod chunk;
 mod escapes;
 mod filter;
+mod float;
 mod kernels;
 mod marks;
 mod parameters;

@@ -12,16 +12,16 @@ use std::borrow::Cow;
 use bytemuck::{cast_slice, cast_slice_mut};
 use h5jet_guest::in_default_mode;
 
+use crate::float::Float;
 use crate::kernels::Kernels;
 use crate::quantise::Quantiser;
 use crate::word::{Word, swap};
 use crate::{BLOCK, Element, FzError, Parameters, with_room};
 
 /// The number of values in a group. Values are looked at one by one only in a group that has a value near a mark.
-pub const GROUP: usize = 64;
+const GROUP: usize = 64;
 /// The fewest values that count as an axis. A shorter run of ordered values may be chance.
 const SHORTEST_AXIS: usize = 3;
-const ANYWHERE: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 /// What is known of a dataset's values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,8 +66,7 @@ impl Marks {
                 || any::<W>(values, |value| !value.is_finite())
                 || marks.values.iter().any(|mark| any::<W>(values, |value| value == *mark))
                 || marks.may_be_axis && is_ordered::<W>(values);
-            let [lowest, highest] = ends_within::<W>(values, ANYWHERE, &[]);
-            let [low, high] = ends_within::<W>(values, [lowest, highest], &[]);
+            let [lowest, low, high, highest] = extremes::<W>(values, &[]);
             let has_outlier = lowest < highest && (low - lowest).max(highest - high) > high - low;
             (!is_marked && !has_outlier).then_some([lowest, highest])
         }
@@ -197,29 +196,46 @@ fn any<W: Word>(values: &[W::Bytes], test: impl Fn(f64) -> bool) -> bool {
     found
 }
 
-/// The second lowest and the second highest of the finite values that are not `reserved`.
+/// The second lowest and the second highest of the [`extremes`]. With under three such values, the first is infinite and
+/// the second is below it.
 #[inline(always)]
 pub fn inner_ends<W: Word>(values: &[W::Bytes], reserved: &[f64]) -> [f64; 2] {
-    ends_within::<W>(values, ends_within::<W>(values, ANYWHERE, reserved), reserved)
+    let [_, low, high, _] = extremes::<W>(values, reserved);
+    if low <= high { [low, high] } else { [f64::INFINITY, f64::NEG_INFINITY] }
 }
 
-/// The lowest and the highest value that lie strictly between `above` and `below` and are not `reserved`. With no such
-/// value, the lowest is infinite and the highest is below it. Zero does not count: it is always exact, and may be only
-/// a chunk's padding.
+/// The two lowest and the two highest of the finite values that are not `reserved`, in rising order. Where there are too
+/// few, the low ones are infinite and the high ones below any value. Zero does not count: it is always exact, and may be
+/// only a chunk's padding.
 #[inline(always)]
-fn ends_within<W: Word>(values: &[W::Bytes], [above, below]: [f64; 2], reserved: &[f64]) -> [f64; 2] {
-    let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
+fn extremes<W: Word>(values: &[W::Bytes], reserved: &[f64]) -> [f64; 4] {
+    let [bottom, zero, top] = [f64::NEG_INFINITY, 0.0, f64::INFINITY].map(W::Float::narrow);
+    let [mut lowest, mut low, mut high, mut highest] = [top, top, bottom, bottom];
     // The usual reserved value is a fill value that a whole region has, and is best passed over by the quick test.
-    let first = reserved.first().copied().unwrap_or(f64::NAN);
+    let first = W::Float::narrow(reserved.first().copied().unwrap_or(f64::NAN));
+    let counts = |value| (bottom < value) & (value < top) & (value != first) & (value != zero);
     for group in values.chunks(GROUP) {
-        let counts = |value: f64| (above < value) & (value < below) & (value != first) & (value != 0.0);
-        if any::<W>(group, |value| counts(value) & ((value < low) | (value > high))) {
-            for value in group.iter().map(|bytes| W::load(*bytes)).filter(|it| counts(*it) && !reserved.contains(it)) {
-                (low, high) = (low.min(value), high.max(value));
+        let mut has_news = false;
+        for value in group.iter().copied().map(W::Float::read) {
+            has_news |= counts(value) & ((value < low) & (value != lowest) | (value > high) & (value != highest));
+        }
+        for value in group.iter().copied().map(W::Float::read).take_while(|_| has_news) {
+            if (low <= value && value <= high) || !counts(value) || reserved.contains(&value.into()) {
+                continue;
+            }
+            if value < lowest {
+                (lowest, low) = (value, lowest);
+            } else if lowest < value && value < low {
+                low = value;
+            }
+            if value > highest {
+                (highest, high) = (value, highest);
+            } else if highest > value && value > high {
+                high = value;
             }
         }
     }
-    [low, high]
+    [lowest, low, high, highest].map(Into::into)
 }
 
 /// Whether the values only rise or only fall, apart from a run at the end such as the padding of a chunk.

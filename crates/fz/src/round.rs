@@ -4,12 +4,13 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use h5jet_guest::in_default_mode;
 
-use crate::marks::{GROUP, inner_ends, is_ordered};
+use crate::float::Float;
+use crate::marks::{inner_ends, is_ordered};
 use crate::word::{Word, swap};
 use crate::{Element, Marks};
 
-/// The bits of a double's fraction.
-const FRACTION: u32 = f64::MANTISSA_DIGITS - 1;
+/// The number of values that are rounded before the marks are seen to.
+const GROUP: usize = 512;
 
 /// How much of each value is kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,7 +69,7 @@ fn widest<T>(work: impl FnOnce() -> T) -> T {
 }
 
 impl Rounding {
-    /// `fill` is the dataset's fill value, if it was given one and `marks` lack it.
+    /// `fill` is the dataset's fill value, if it was given one and `marks` lack it. Each mark must be of the element's type.
     pub fn new(precision: Precision, element: Element, fill: Option<f64>, mut marks: Marks) -> Rounding {
         marks.values.extend(fill.filter(|fill| !fill.is_nan()));
         Rounding { precision, element, marks }
@@ -118,74 +119,50 @@ impl Rounding {
 
     #[inline(always)]
     fn round_within<W: Word>(&self, raw: &mut [u8], span: [f64; 2]) {
-        let values = cast_slice_mut(raw);
+        let (values, span) = (cast_slice_mut::<_, W::Bytes>(raw), span.map(W::Float::narrow));
         match (self.precision, self.precision.bits()) {
             (Precision::Absolute(bound), _) => {
-                let adder = adder_for(bound);
-                self.round_each::<W>(values, span, |value| to_multiple(value, adder));
+                let adder = W::Float::adder_for(bound);
+                self.round_each(values, span, |value| value.to_multiple(adder));
             }
-            (_, Some(bits @ ..FRACTION)) => self.round_each::<W>(values, span, |value| to_bits(value, bits)),
+            (_, Some(bits)) if bits < W::Float::FRACTION => {
+                self.round_each(values, span, |value| value.to_fewer_bits(bits));
+            }
             _ => {}
         }
     }
 
     /// Rounds the values that lie strictly inside the span, and none past it. So nothing overflows, and no NaN or
-    /// infinity is touched.
+    /// infinity is touched. A value that stays keeps its very bits, such as the sign of a zero.
     #[inline(always)]
-    fn round_each<W: Word>(&self, values: &mut [W::Bytes], [low, high]: [f64; 2], round: impl Fn(f64) -> f64) {
+    fn round_each<F: Float<Bytes: Copy>>(&self, values: &mut [F::Bytes], [low, high]: [F; 2], round: impl Fn(F) -> F) {
         let Marks { values: reserved, least, most, .. } = &self.marks;
+        let mut olds = [F::default(); GROUP];
         for group in values.chunks_mut(GROUP) {
-            let (mut olds, mut news) = ([0.0; GROUP], [0.0; GROUP]);
-            for ((bytes, old), new) in group.iter().zip(&mut olds).zip(&mut news) {
-                *old = W::load(*bytes);
+            for (bytes, old) in group.iter_mut().zip(&mut olds) {
+                *old = F::read(*bytes);
                 let rounded = round(*old);
                 let raised = if rounded < low { low } else { rounded };
-                let clamped = if raised > high { high } else { raised };
-                *new = if (low < *old) & (*old < high) { clamped } else { *old };
+                let new = if raised > high { high } else { raised };
+                *bytes = if (low < *old) & (*old < high) & (new != *old) { new } else { *old }.bytes();
             }
-            for mark in reserved {
-                undo_if(&olds, &mut news, |old, new| (old == *mark) | (new == *mark));
+            for mark in reserved.iter().copied().map(F::narrow) {
+                undo_if(&olds, group, |old, new| (old == mark) | (new == mark));
             }
-            for limit in least {
-                undo_if(&olds, &mut news, |old, new| (old < *limit) != (new < *limit));
+            for limit in least.iter().copied().map(F::narrow) {
+                undo_if(&olds, group, |old, new| (old < limit) != (new < limit));
             }
-            for limit in most {
-                undo_if(&olds, &mut news, |old, new| (old > *limit) != (new > *limit));
-            }
-            // A value that stays keeps its very bits, such as a NaN's payload or the sign of a zero.
-            for ((bytes, old), new) in group.iter_mut().zip(olds).zip(news) {
-                *bytes = W::choose(new.partial_cmp(&old).is_some_and(|order| order.is_ne()), W::store(new), *bytes);
+            for limit in most.iter().copied().map(F::narrow) {
+                undo_if(&olds, group, |old, new| (old > limit) != (new > limit));
             }
         }
     }
 }
 
 #[inline(always)]
-fn undo_if(olds: &[f64; GROUP], news: &mut [f64; GROUP], is_wrong: impl Fn(f64, f64) -> bool) {
-    for (old, new) in olds.iter().zip(news) {
-        *new = if is_wrong(*old, *new) { *old } else { *new };
+fn undo_if<F: Float<Bytes: Copy>>(olds: &[F], news: &mut [F::Bytes], is_wrong: impl Fn(F, F) -> bool) {
+    for (old, bytes) in olds.iter().zip(news) {
+        let new = F::read(*bytes);
+        *bytes = if is_wrong(*old, new) { *old } else { new }.bytes();
     }
-}
-
-/// The power of two above which doubles lie one step apart, where the step is the largest within twice the bound.
-fn adder_for(bound: f64) -> f64 {
-    const TWO_STEPS: f64 = (2u64 << FRACTION) as f64;
-    // Twice this power is still finite.
-    let scaled = (bound * TWO_STEPS).min(f64::MAX / 4.0);
-    f64::from_bits(scaled.to_bits() >> FRACTION << FRACTION)
-}
-
-/// Rounds to the nearest multiple of the step, and a tie to the even one. A zero has no sign, which would be noise.
-#[inline(always)]
-fn to_multiple(value: f64, adder: f64) -> f64 {
-    if value.abs() < adder { ((value.abs() + adder) - adder).copysign(value) + 0.0 } else { value }
-}
-
-/// Rounds to the nearest value with so many bits after the leading one, and a tie to the even one. A subnormal double
-/// stays, as its leading one is elsewhere.
-#[inline(always)]
-fn to_bits(value: f64, bits: u32) -> f64 {
-    let (word, dropped) = (value.to_bits(), FRACTION - bits);
-    let nudged = word.wrapping_add((1 << (dropped - 1)) - 1 + (word >> dropped & 1));
-    if value.abs() < f64::MIN_POSITIVE { value } else { f64::from_bits(nudged >> dropped << dropped) }
 }

@@ -4,6 +4,8 @@ use std::ops::{BitOr, Shl, Shr};
 
 use bytemuck::Pod;
 
+use crate::float::Float;
+
 /// The constant that, when added, rounds a number to the nearest integer and leaves that integer in the sum's low bits.
 pub const ROUNDER: f64 = (3u64 << 51) as f64;
 
@@ -12,6 +14,7 @@ pub trait Word:
 {
     /// The float, little-endian.
     type Bytes: Pod + Eq + AsMut<[u8]>;
+    type Float: Float<Bytes = Self::Bytes>;
     const ZERO: Self;
     /// The word that stands for a value that has no code.
     const ESCAPE: Self;
@@ -28,8 +31,6 @@ pub trait Word:
     fn load(bytes: Self::Bytes) -> f64;
     /// Rounds a value to the float's own precision.
     fn store(value: f64) -> Self::Bytes;
-    /// Chooses between two floats without a branch.
-    fn choose(is_first: bool, first: Self::Bytes, second: Self::Bytes) -> Self::Bytes;
     /// The code as a signed number.
     fn value(self) -> f64;
     fn truncate(wide: u64) -> Self;
@@ -45,6 +46,7 @@ macro_rules! word {
     ($word:ty, $float:ty, [$limit:expr, $reach:expr, $bound:expr], |$code:ident| $value:expr) => {
         impl Word for $word {
             type Bytes = [u8; size_of::<$word>()];
+            type Float = $float;
             const ZERO: Self = 0;
             const ESCAPE: Self = 1 << (Self::BITS - 1);
             const LIMIT: f64 = (1u64 << $limit) as f64;
@@ -62,11 +64,6 @@ macro_rules! word {
             #[inline(always)]
             fn store(value: f64) -> Self::Bytes {
                 (value as $float).to_le_bytes()
-            }
-            #[inline(always)]
-            fn choose(is_first: bool, first: Self::Bytes, second: Self::Bytes) -> Self::Bytes {
-                let mask = Self::from(is_first).wrapping_neg();
-                (Self::from_le_bytes(first) & mask | Self::from_le_bytes(second) & !mask).to_le_bytes()
             }
             #[inline(always)]
             fn value(self) -> f64 {
