@@ -50,14 +50,16 @@ def test_a_chunk_that_the_filter_would_spoil_is_stored_exactly(run, name, number
     values[1:6, 7, 7] = [np.nan, np.inf, 1e20, 277.7, -999.9]
     values[6] = np.maximum(values[6] - 80, 200) + 1e-4
     values[7] *= 1e30
-    run(write, values, compress=f"/*={name}:abs=0.1+deflate").assert_accelerated()
+    values = np.concatenate([values, [(values[0] - 258) * 5e37, np.full_like(values[0], 123456.7)]])
+    run(write, values, compress=f"/*={name}:abs=0.1").assert_accelerated()
     _, found, filtered = run.stock(stored)
     assert filtered[:6] == [True] + [False] * 5 and np.array_equal(found[1:6], values[1:6], equal_nan=True)
     assert np.abs(found[6:] - values[6:]).max() <= 0.1 and found[6].min() >= 200
+    assert np.array_equal(found[8:], values[8:])
 
 
 @EACH
-@pytest.mark.parametrize("way", ["flushed", "reopened", "hooked", "shrunk", "shrunk later", "virtual"])
+@pytest.mark.parametrize("way", ["flushed", "rewritten", "reopened", "hooked", "shrunk", "shrunk later", "virtual"])
 def test_no_value_passes_through_the_filter_twice(run, name, number, way):
     def write(way):
         def read_again():
@@ -74,6 +76,10 @@ def test_no_value_passes_through_the_filter_twice(run, name, number, way):
             x = (file := h5py.File("x.h5", "a"))["x"]
         if way.startswith("shrunk"):
             x.resize((8, 50, 80))
+        elif way == "rewritten":
+            for _ in range(4):
+                x[...] = np.concatenate([x[:, :40], values[:, 40:]], axis=1)
+                file.flush()
         elif way == "virtual":
             layout = h5py.VirtualLayout(values.shape, "f4")
             layout[:] = h5py.VirtualSource(".", "x", values.shape)

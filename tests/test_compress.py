@@ -311,6 +311,15 @@ def test_a_fortran_program_gives_a_file_that_the_plugin_alone_reads_within_the_b
     outcome = run.command(program, compress="/temp*=fz:abs=0.01")
     outcome.assert_accelerated("/temperature")
     assert outcome.stderr == "" and filters_of(run, "simulation.h5") == {"temperature": [FZ, 3]}
+
+    def remove_label():
+        import h5py
+
+        with h5py.File("simulation.h5", "a") as file:
+            del file["temperature"].attrs["h5jet_lossy"]
+
+    # This h5diff cannot be told to pass over an attribute.
+    run.stock(remove_label)
     run.command(hosts.build("1.10").bin / "h5diff", "-d", 0.01, "stock.h5", "simulation.h5", **PLUGIN_ALONE)
 
 
@@ -333,7 +342,9 @@ def test_a_netcdf_script_gives_a_file_that_the_plugin_alone_reads_within_the_bou
         import netCDF4
 
         with netCDF4.Dataset("x.nc") as file:
-            assert file["temp"].dimensions == ("time", "lat", "lon") and file["temp"].ncattrs() == ["_FillValue"]
+            assert file["temp"].dimensions == ("time", "lat", "lon") and set(file["temp"].ncattrs()) - {
+                "h5jet_lossy"
+            } == {"_FillValue"}
             return [file[name][:] for name in ("time", "temp", "g/temp_mean")]
 
     run.stock(write)

@@ -160,6 +160,3 @@ def test_a_netcdf_scripts_file_has_the_same_masks_and_coordinates_for_debians_nc
     for is_masked in (lambda values: values == np.float32(-99.9), lambda values: values > np.float32(33.3)):
         assert np.array_equal(is_masked(salt), is_masked(stock)) and is_masked(salt).any()
     assert re.findall(r"(\w+):h5jet_lossy", header) == ["sea", "salt"]
-    # netCDF would round salt's missing_value in a later append, if that had netCDF's attribute.
-    bits = {"abs=0.05": [], "bits=9": [("sea", "9")], "digits=3": [("sea", "10")]}[option]
-    assert re.findall(r"(\w+):_QuantizeBitRoundNumberOfSignificantBits = (\d+)", header) == bits

@@ -12,10 +12,9 @@ use h5jet_core::grid::{Dims, Grid, Lent};
 use h5jet_core::transport::{Broken, Transport};
 use h5jet_hdf5::abi::Hid;
 use h5jet_hdf5::{
-    AttributeValue, BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming,
-    Creation, Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Intent, Mappings, Medium, Mpi,
-    ObjectAt, OpenSource, Reason, Refilter, Request, Rescue, SourceFile, SourceName, Target, Token, TypeCache,
-    TypeFacts,
+    BorrowedFilter, BoxLoan, Call, ChunkCache, ChunkError, ChunkIndex, ChunkToStore, Chunking, Coming, Creation,
+    Failed, FileNumber, FileSelection, Handle, Identity, IndependentMetadata, Intent, Mappings, Medium, Mpi, ObjectAt,
+    OpenSource, Reason, Refilter, Request, Rescue, SourceFile, SourceName, Target, Token, TypeCache, TypeFacts,
 };
 
 /// Declares a trait, and implements it for [`Call`]. A method with no body calls `Call`'s own.
@@ -161,7 +160,7 @@ answered_by_call! {
         fn has_storage(&self, dataset: Handle) -> bool;
         fn file_intent(&self, object: ObjectAt) -> Intent;
         fn attribute_exists(&self, object: ObjectAt, name: &CStr) -> bool;
-        fn add_attribute(&self, object: ObjectAt, name: &CStr, value: AttributeValue) -> Result<(), Failed>;
+        fn add_text_attribute(&self, object: ObjectAt, name: &CStr, text: &str) -> Result<(), Failed>;
         fn remove_attribute(&self, object: ObjectAt, name: &CStr) -> Result<(), Failed>;
         fn prove_guards(&self) -> Result<(), String>;
     }

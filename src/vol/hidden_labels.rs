@@ -41,10 +41,10 @@ impl Owner {
         ObjectAt::new(self.handle, &self.location)
     }
 
-    unsafe fn hidden(&self) -> Vec<CString> {
+    unsafe fn hidden(&self) -> Option<CString> {
         let Owner { connector, list, .. } = *self;
         if !connector.rules.has_lossy() {
-            return Vec::new();
+            return None;
         }
         connector.unlocked(list, |call| labels::hidden(connector.rules, call, self.at())).unwrap_or_default()
     }
@@ -52,19 +52,16 @@ impl Owner {
     /// The name to give native in place of the program's.
     unsafe fn name(&self, name: Name) -> Name {
         let wanted = CStr::from_ptr(name);
-        let is_hidden = labels::may_be_named(wanted) && self.hidden().iter().any(|label| **label == *wanted);
+        let is_hidden = labels::may_be_named(wanted) && self.hidden().as_deref() == Some(wanted);
         if is_hidden { ABSENT.as_ptr() } else { name }
     }
 
     /// The position among all attributes of the one that the program counts as at `position`.
     unsafe fn position(&self, order: usize, position: usize) -> usize {
-        let hidden = self.hidden();
-        if hidden.is_empty() {
-            return position;
-        }
+        let Some(hidden) = self.hidden() else { return position };
         let names = self.connector.unlocked(self.list, |call| call.attribute_names(self.at(), AttributeOrder(order)));
         let Ok(Ok(names)) = names else { return position };
-        (0..names.len()).filter(|real| !hidden.contains(&names[*real])).nth(position).unwrap_or(names.len())
+        position.saturating_add(names.iter().take(position.saturating_add(1)).any(|name| *name == hidden).into())
     }
 
     /// The location to give native in place of the program's, which may be an attribute's by index.
@@ -77,8 +74,10 @@ impl Owner {
 
     unsafe fn make_way(&self, name: Name) {
         let name = CStr::from_ptr(name);
-        if self.connector.rules.has_lossy() && labels::may_be_in_the_way_of(name) {
-            let _ = self.connector.unlocked(self.list, |call| labels::make_way(call, self.at(), name));
+        if self.connector.rules.has_lossy() && labels::may_be_named(name) {
+            let _ = self
+                .connector
+                .unlocked(self.list, |call| labels::make_way(self.connector.rules, call, self.at(), name));
         }
     }
 
@@ -86,13 +85,10 @@ impl Owner {
     unsafe fn iterate<Position: Copy + Into<u64> + TryFrom<usize>>(
         &self,
         (order, words): (usize, *mut [usize; 4]),
-        skip_labels: *const (),
+        skip_label: *const (),
         forward: impl FnOnce() -> Status,
     ) -> Status {
-        let hidden = self.hidden();
-        if hidden.is_empty() {
-            return forward();
-        }
+        let Some(hidden) = self.hidden() else { return forward() };
         let [_, place, function, data] = *words;
         let place = place as *mut Position;
         let first = place.as_ref().map_or(0, |first| (*first).into() as usize);
@@ -103,7 +99,7 @@ impl Owner {
         };
         set(if first == 0 { 0 } else { self.position(order, first) });
         let mut iteration = Iteration { hidden, function, data, seen: 0 };
-        ((*words)[2], (*words)[3]) = (skip_labels as usize, &raw mut iteration as usize);
+        ((*words)[2], (*words)[3]) = (skip_label as usize, &raw mut iteration as usize);
         let status = forward();
         set(first + iteration.seen);
         status
@@ -112,7 +108,7 @@ impl Owner {
 
 /// The program's function and data in an iteration, and how many attributes it has been given.
 struct Iteration {
-    hidden: Vec<CString>,
+    hidden: CString,
     function: usize,
     data: usize,
     seen: usize,
@@ -120,19 +116,19 @@ struct Iteration {
 
 impl Iteration {
     unsafe fn shows(&mut self, name: Name) -> bool {
-        let shows = self.hidden.iter().all(|label| **label != *CStr::from_ptr(name));
+        let shows = *self.hidden != *CStr::from_ptr(name);
         self.seen += usize::from(shows);
         shows
     }
 }
 
-unsafe extern "C-unwind" fn skip_labels(id: Hid, name: Name, info: *const c_void, own: &mut Iteration) -> Status {
+unsafe extern "C-unwind" fn skip_label(id: Hid, name: Name, info: *const c_void, own: &mut Iteration) -> Status {
     let function =
         transmute::<usize, unsafe extern "C-unwind" fn(Hid, Name, *const c_void, usize) -> Status>(own.function);
     if own.shows(name) { function(id, name, info, own.data) } else { 0 }
 }
 
-unsafe extern "C-unwind" fn skip_labels_old(id: Hid, name: Name, own: &mut Iteration) -> Status {
+unsafe extern "C-unwind" fn skip_label_old(id: Hid, name: Name, own: &mut Iteration) -> Status {
     let function = transmute::<usize, unsafe extern "C-unwind" fn(Hid, Name, usize) -> Status>(own.function);
     if own.shows(name) { function(id, name, own.data) } else { 0 }
 }
@@ -210,7 +206,7 @@ pub unsafe fn specific(
             *names = owner.name(*names);
             owner.make_way(*names.add(1));
         }
-        abi::ATTRIBUTE_ITERATE => return owner.iterate::<u64>((*words, words.cast()), skip_labels as _, forward),
+        abi::ATTRIBUTE_ITERATE => return owner.iterate::<u64>((*words, words.cast()), skip_label as _, forward),
         _ => {}
     }
     forward()
@@ -230,7 +226,7 @@ pub unsafe fn optional(
     let words = *words(args) as *mut [usize; 4];
     let kind = connector.unlocked(list, |call| call.kind_of((*words)[0] as Hid)).unwrap_or_default();
     let owner = Owner::new(connector, object, &Location { object_type: kind, ..Location::DATASET }, list);
-    owner.iterate::<c_uint>((abi::BY_CREATION_ORDER as usize, words), skip_labels_old as _, forward)
+    owner.iterate::<c_uint>((abi::BY_CREATION_ORDER as usize, words), skip_label_old as _, forward)
 }
 
 pub unsafe fn object_get(
@@ -247,30 +243,30 @@ pub unsafe fn object_get(
     }
     let (fields, info) = (*words(args).cast::<c_uint>(), *words(args).add(1) as *mut ObjectInfo);
     if fields & abi::INFO_ATTRIBUTES != 0 && (*info).attributes > 0 {
-        (*info).attributes -= count_hidden(connector, object, &*at, list) as u64;
+        (*info).attributes -= u64::from(hides_label(connector, object, &*at, list));
     }
     status
 }
 
-/// Counts the hidden labels of an object, whose location may be a link's by index. That gives no comment, so such an
+/// Whether an object has a hidden label. Its location may be a link's by index. That gives no comment, so such an
 /// object is opened.
-unsafe fn count_hidden(connector: &'static Connector, object: Object, at: &Location, list: Hid) -> usize {
+unsafe fn hides_label(connector: &'static Connector, object: Object, at: &Location, list: Hid) -> bool {
     if at.by != abi::BY_INDEX {
-        return Owner::new(connector, object, at, list).hidden().len();
+        return Owner::new(connector, object, at, list).hidden().is_some();
     }
     let mut info = ObjectInfo::default();
     let mut args = Args::new(abi::OBJECT_GET_INFO, &[abi::INFO_BASIC as usize, &raw mut info as usize]);
     if (connector.native.object.get)(object, at, &mut args, list, null_mut()) < 0 || info.kind != abi::OBJECT_IS_DATASET
     {
-        return 0;
+        return false;
     }
     let dataset = (connector.native.object.open)(object, at, &mut 0, list, null_mut());
     if dataset.is_null() {
-        return 0;
+        return false;
     }
-    let count = Owner::new(connector, dataset, &Location::DATASET, list).hidden().len();
+    let hides = Owner::new(connector, dataset, &Location::DATASET, list).hidden().is_some();
     (connector.native.dataset.close)(dataset, list, null_mut());
-    count
+    hides
 }
 
 /// Forwards an `object specific` call. If it is a visit, the program's function is given the counts of [`object_get`].

@@ -41,13 +41,11 @@ static void look(hid_t file, hid_t dataset) {
     unsigned at = 0;
     int count = 0;
     while (H5Aiterate1(dataset, &at, show_old, &count) > 0) printf(" (%u)", at);
-    const char *labels[] = {"h5jet_lossy", "_QuantizeBitRoundNumberOfSignificantBits"};
-    for (int i = 0; i < 2; i++) {
-        H5A_info_t info;
-        printf(" %d %d", H5Aexists(dataset, labels[i]), H5Aopen_by_name(file, "x", labels[i], H5P_DEFAULT, H5P_DEFAULT) < 0);
-        printf(" %d", H5Aget_info_by_name(file, "x", labels[i], &info, H5P_DEFAULT));
-        printf(" %d %d\n", H5Adelete(dataset, labels[i]), H5Arename(dataset, labels[i], "other"));
-    }
+    const char *label = "h5jet_lossy";
+    H5A_info_t info;
+    printf(" %d %d", H5Aexists(dataset, label), H5Aopen_by_name(file, "x", label, H5P_DEFAULT, H5P_DEFAULT) < 0);
+    printf(" %d", H5Aget_info_by_name(file, "x", label, &info, H5P_DEFAULT));
+    printf(" %d %d\n", H5Adelete(dataset, label), H5Arename(dataset, label, "other"));
 }
 
 int main(int, char **arguments) {
@@ -59,12 +57,12 @@ int main(int, char **arguments) {
     OK(H5Pset_attr_creation_order(list, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED));
     hid_t space = OK(H5Screate_simple(2, (hsize_t[]){60, 70}, NULL));
     hid_t dataset = OK(H5Dcreate2(file, "x", H5T_NATIVE_FLOAT, space, H5P_DEFAULT, list, H5P_DEFAULT));
-    for (int i = 0; i <= count; i++) {
-        /* The labels then lie among the program's attributes, by name and by age. */
-        if (i == count / 2) OK(H5Dwrite(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
+    OK(H5Dwrite(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
+    for (int i = 0; i < count; i++) {
+        /* By name, the label lies among these. */
         char name[] = {"zAc"[i % 3], 'a' + i, 0};
         hid_t own = OK(H5Screate_simple(1, (hsize_t[]){i + 1}, NULL));
-        if (i < count) OK(H5Aclose(OK(H5Acreate2(dataset, name, H5T_NATIVE_INT, own, H5P_DEFAULT, H5P_DEFAULT))));
+        OK(H5Aclose(OK(H5Acreate2(dataset, name, H5T_NATIVE_INT, own, H5P_DEFAULT, H5P_DEFAULT))));
     }
     look(file, dataset);
     OK(H5Dclose(dataset));

@@ -58,12 +58,14 @@ impl Marks {
         self.may_be_axis |= other.may_be_axis;
     }
 
-    /// The range of a little-endian chunk, unless some of its values must be exact: a mark, one that is not finite, an
+    /// The range of a little-endian chunk, unless some of its values must be exact: a mark, a NaN, one near infinity, an
     /// axis, or an extreme that lies further from the others than they do from each other, as a late mark would.
     pub fn range_without_any(&self, element: Element, raw: &[u8]) -> Option<[f64; 2]> {
         fn range<W: Word>(marks: &Marks, values: &[W::Bytes]) -> Option<[f64; 2]> {
+            // SZ3 crashes if the range overflows.
+            let huge = if size_of::<W>() == 4 { f32::MAX.into() } else { f64::MAX } / 1024.0;
             let is_marked = marks.is_exact
-                || any::<W>(values, |value| !value.is_finite())
+                || any::<W>(values, |value| value.is_nan() | (value.abs() > huge))
                 || marks.values.iter().any(|mark| any::<W>(values, |value| value == *mark))
                 || marks.may_be_axis && is_ordered::<W>(values);
             let [lowest, low, high, highest] = extremes::<W>(values, &[]);

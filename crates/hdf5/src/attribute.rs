@@ -1,9 +1,8 @@
 //! Reads, adds and removes attributes.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
-use h5jet_loader::datatype::LITTLE_ENDIAN_INT;
 use h5jet_loader::hdf5;
 
 use super::abi::{self, Args, Hid, Location, Status};
@@ -16,18 +15,32 @@ const MAX_ELEMENTS: i64 = 64;
 /// The largest string type that we read, in bytes.
 const MAX_TEXT: usize = 1 << 16;
 
-/// The value of an attribute that we add.
-#[derive(Clone, Copy)]
-pub enum AttributeValue<'a> {
-    Text(&'a str),
-    Integer(i32),
-}
-
 /// An index of attributes and a direction in it, as the one word that they are in a callback's arguments.
 #[derive(Clone, Copy)]
 pub struct AttributeOrder(pub usize);
 
+/// How a file is open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Write,
+    /// For writing while others read, when no attribute may be added or removed.
+    SwmrWrite,
+    /// Read-only, on an MPI driver, or in a way that HDF5 does not tell.
+    Other,
+}
+
 impl Call {
+    /// How the file of an object's handle is open.
+    pub fn file_intent(&self, object: ObjectAt) -> Intent {
+        let file = self.file_of(object.handle, object.location.object_type).ok();
+        let file = file.filter(|file| !self.driver_has(*file, abi::DRIVER_MPI));
+        match file.and_then(|file| self.file_get::<c_uint>(file, abi::FILE_GET_INTENT).ok()) {
+            Some(intent) if intent & abi::INTENT_SWMR_WRITE != 0 => Intent::SwmrWrite,
+            Some(intent) if intent & abi::INTENT_WRITE != 0 => Intent::Write,
+            _ => Intent::Other,
+        }
+    }
+
     /// # Safety
     /// `words` must be what the operation expects.
     unsafe fn attribute_specific(&self, object: ObjectAt, operation: c_int, words: &[usize]) -> Result<(), Failed> {
@@ -68,22 +81,12 @@ impl Call {
     }
 
     /// Gives an object a new attribute, in the form that netCDF gives its own.
-    pub fn add_attribute(&self, object: ObjectAt, name: &CStr, value: AttributeValue) -> Result<(), Failed> {
+    pub fn add_text_attribute(&self, object: ObjectAt, name: &CStr, text: &str) -> Result<(), Failed> {
         let (library, class, api) = (self.host.library, &self.native().attribute, self.api());
-        // SAFETY: each argument has the type that HDF5 declares, and the bytes are one element of the datatype.
+        // SAFETY: each argument has the type that HDF5 declares, and the text is one element of the datatype.
         unsafe {
-            let (datatype, rank, bytes) = match value {
-                AttributeValue::Text(text) => {
-                    (hdf5!(library, H5Tcreate(abi::TYPE_STRING, text.len()) -> Hid), 0, text.as_bytes().to_vec())
-                }
-                AttributeValue::Integer(number) => {
-                    let (encoded, len) = (LITTLE_ENDIAN_INT.as_ptr(), LITTLE_ENDIAN_INT.len());
-                    let decoded = hdf5!(library, H5Tdecode2(encoded, len) -> Hid);
-                    (decoded.or_else(|_| hdf5!(library, H5Tdecode(encoded) -> Hid)), 1, number.to_le_bytes().into())
-                }
-            };
-            let datatype = self.own(datatype.or(Err(Failed))?)?;
-            let space = self.own((api.H5Screate_simple)(rank, &1, null()))?;
+            let datatype = self.own(hdf5!(library, H5Tcreate(abi::TYPE_STRING, text.len()) -> Hid).or(Err(Failed))?)?;
+            let space = self.own((api.H5Screate_simple)(0, null(), null()))?;
             let (parent, at, name) = (object.handle.object(), object.location, name.as_ptr());
             let create = |creation| {
                 library.with_list(abi::ATTRIBUTE_ACCESS_LIST, |access| {
@@ -92,7 +95,7 @@ impl Call {
             };
             let attribute = library.with_list(abi::ATTRIBUTE_CREATION_LIST, create).ok();
             let attribute = attribute.filter(|attribute| !attribute.is_null()).ok_or(Failed)?;
-            let written = (class.write)(attribute, datatype.id, bytes.as_ptr() as _, self.list, null_mut());
+            let written = (class.write)(attribute, datatype.id, text.as_ptr() as _, self.list, null_mut());
             ok((class.close)(attribute, self.list, null_mut()).min(written)).map(drop)
         }
     }

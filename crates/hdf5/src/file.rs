@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use super::Reason;
 use super::call::word;
-use super::{Call, Failed, Handle, ObjectAt, abi, ok};
+use super::{Call, Failed, Handle, abi, ok};
 
 /// HDF5's number for an open file, which is the same for every handle to that file and is never reused.
 pub type FileNumber = c_ulong;
@@ -20,28 +20,7 @@ pub enum Medium {
     Unknown,
 }
 
-/// How a file is open.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Intent {
-    Write,
-    /// For writing while others read, when no attribute may be added or removed.
-    SwmrWrite,
-    /// Read-only, on an MPI driver, or in a way that HDF5 does not tell.
-    Other,
-}
-
 impl Call {
-    /// How the file of an object's handle is open.
-    pub fn file_intent(&self, object: ObjectAt) -> Intent {
-        let file = self.file_of(object.handle, object.location.object_type).ok();
-        let file = file.filter(|file| !self.driver_has(*file, abi::DRIVER_MPI));
-        match file.and_then(|file| self.file_get::<c_uint>(file, abi::FILE_GET_INTENT).ok()) {
-            Some(intent) if intent & abi::INTENT_SWMR_WRITE != 0 => Intent::SwmrWrite,
-            Some(intent) if intent & abi::INTENT_WRITE != 0 => Intent::Write,
-            _ => Intent::Other,
-        }
-    }
-
     /// The file of an object whose type of id is `kind`. The handle is valid for as long as the object is open.
     pub fn file_of(&self, object: Handle, kind: c_int) -> Result<Handle, Failed> {
         if self.host.native.is_none() {
@@ -53,7 +32,7 @@ impl Call {
         if file.is_null() { Err(Failed) } else { Ok(Handle(file as usize)) }
     }
 
-    fn file_get<T: Default>(&self, file: Handle, operation: c_int) -> Result<T, Failed> {
+    pub(crate) fn file_get<T: Default>(&self, file: Handle, operation: c_int) -> Result<T, Failed> {
         let mut value = T::default();
         // SAFETY: both operations that use this store one `T`.
         unsafe { self.operate(self.native().file.get, file.object(), operation, &[word(&mut value)]) }?;

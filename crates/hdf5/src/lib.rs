@@ -44,14 +44,14 @@ mod space;
 mod types;
 
 pub use api::NEEDED;
-pub use attribute::{AttributeOrder, AttributeValue};
+pub use attribute::{AttributeOrder, Intent};
 pub use call::{Call, Isolated};
 pub use chunks::{ChunkError, ChunkIndex, ChunkToStore};
 pub use coming::Coming;
 pub use creation::{ObjectAt, StorageLayout, TypeFacts};
 pub use dataset::{ChunkCache, Chunking, Creation, Identity};
 pub use discover::{RELINK, Unsupported, discover, discover_wrapped};
-pub use file::{FileNumber, Intent, Medium};
+pub use file::{FileNumber, Medium};
 pub use filter_hooks::{HookScope, SharedWrite};
 pub use slices::{SliceSpaces, Slices};
 pub use sources::{Mappings, OpenSource, SourceFile, SourceMapping, SourceName, is_closing_source};

@@ -2,9 +2,6 @@
 
 use crate::abi;
 
-/// The encoding of `H5T_STD_I32LE`, whose id a static HDF5 may not export.
-pub const LITTLE_ENDIAN_INT: [u8; 14] = [3, 0, 0x10, 8, 0, 0, 4, 0, 0, 0, 0, 0, 32, 0];
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum NumberClass {
     Signed,

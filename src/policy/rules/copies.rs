@@ -32,7 +32,7 @@ pub fn inherit(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle, list: Hid) -
         let label = list.label()?;
         let is_same = label.lines().next()? == filters_line(&list)? && !hdf5.is_mpi(dataset, abi::ID_DATASET).ok()?;
         // Any attributes that the copy gets are the program's own.
-        let record = Record { attributes: Vec::new(), ..Record::parse(&label)? };
+        let record = Record { label: None, ..Record::parse(&label)? };
         if is_same && Record::of(rules, hdf5, dataset).is_none() { Some(record) } else { None }
     };
     let Some(record) = record() else { return false };

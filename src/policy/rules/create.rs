@@ -104,7 +104,7 @@ pub fn attempt(
                 warn(format_args!(
                     "cannot record that a rule changed {shown}; its chunks must not be written directly"
                 ));
-            } else if rule.is_lossy() && labels::add_first(hdf5, dataset).is_err() {
+            } else if rule.is_lossy() && labels::add(hdf5, ObjectAt::dataset(dataset)).is_err() {
                 warn(format_args!("cannot give {shown} the attribute that says that a rule has made it lossy"));
             }
             Ok(dataset)
@@ -208,7 +208,7 @@ fn prepare<'c>(
     list.set_filters(&filters)?;
     let asked = (layout == StorageLayout::Chunked).then_some(completed);
     let given = filters.iter().map(|f| f.id).collect();
-    Ok((list, Record { rule: rule.text.clone(), asked, given, attributes: Vec::new() }))
+    Ok((list, Record { rule: rule.text.clone(), asked, given, label: None }))
 }
 
 /// Chooses a chunk's shape: whole rows, then whole planes, and so on, since that is the order in which a contiguous

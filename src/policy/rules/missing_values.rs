@@ -15,16 +15,10 @@ use super::{Record, Rules, coordinates};
 use crate::policy::hdf5::Metadata;
 use crate::runtime::settings::rules::LossyStep;
 
-/// The attributes that give marks.
-pub(super) const MARK_ATTRIBUTES: [&CStr; 5] =
-    [c"_FillValue", c"missing_value", c"valid_min", c"valid_max", c"valid_range"];
-
 /// How a rule has made a dataset lossy, and what it must keep.
 pub struct Lossy {
     pub method: Method,
     pub element: Element,
-    /// The fill value that the dataset was created with, if it was given one.
-    pub fill: Option<f64>,
     pub fz: Option<Parameters>,
     pub marks: Marks,
 }
@@ -94,7 +88,8 @@ pub fn find(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Lossy
         let numbers = bytes.chunks_exact(element.size()).map(|bytes| element.value(bytes));
         in_default_mode(|| numbers.filter(|number| !number.is_nan()).collect::<Vec<_>>())
     };
-    let [fill_value, missing, least, most, range] = MARK_ATTRIBUTES.map(numbers);
+    let [fill_value, missing, least, most, range] =
+        [c"_FillValue", c"missing_value", c"valid_min", c"valid_max", c"valid_range"].map(numbers);
     let narrow = |value: f64| if element.is_double { value } else { in_default_mode(|| f64::from(value as f32)) };
     // FZ has these two among its parameters.
     let reserved = [fill, step.sentinel.map(narrow)].into_iter().flatten().filter(|it| fz.is_none() && !it.is_nan());
@@ -105,7 +100,7 @@ pub fn find(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Lossy
         is_exact: is_wildcard && coordinates::is_declared_as_one(rules, hdf5, dataset),
         may_be_axis: is_wildcard && hdf5.extents(dataset).ok()?.1.iter().filter(|len| **len > 1).count() <= 1,
     };
-    Some(Lossy { method: step.method, element, fill, fz, marks })
+    Some(Lossy { method: step.method, element, fz, marks })
 }
 
 /// Whether this run's rules would round a dataset as it has been rounded. No filter says that it is to be, so a run that

@@ -21,9 +21,9 @@ pub struct Record {
     pub asked: Option<Vec<FilterSpec>>,
     /// The ids of the filters that the dataset was given.
     pub given: Vec<u32>,
-    /// The names of the [attributes](super::labels) that we have given the dataset.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attributes: Vec<String>,
+    /// The name of the [attribute](super::labels) that we have given the dataset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 /// The record's encoding of a [`FilterSpec`].

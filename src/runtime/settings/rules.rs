@@ -16,7 +16,8 @@ const FILTERS: &str = "filters from round, fz, zfp, sz3, shuffle, deflate, zstd,
                        fletcher32, with + between them; or none, or keep";
 const ROUND: &str = "round first, with one of abs=0.01 (finite and above zero), bits=9 (1 to 52) and digits=3 (1 to 15): \
                      round:abs=0.01, or round:bits=9,sentinel=-999+shuffle+zstd";
-const CHECKED: &str = "zfp or sz3 first, with a bound that is finite and above zero: zfp:abs=0.01";
+const CHECKED: &str = "zfp or sz3 first, with a bound that is finite and above zero, and no filter after it but \
+                       fletcher32: zfp:abs=0.01";
 const FZ: &str = "fz first, with a bound that is finite and above zero: fz:abs=0.01, or fz:abs=0.01,zstd,sentinel=-999";
 
 /// A pattern for datasets' paths, and the filters that the matching datasets get.
@@ -123,7 +124,14 @@ fn steps(text: &str) -> Parsed<(Option<LossyStep>, Vec<FilterSpec>)> {
     for step in steps {
         filters.push(filter(step)?);
     }
-    Ok((lossy, filters))
+    match lossy.as_ref().map(|step| step.method) {
+        // With a compressor after it, a chunk could keep its size when it came to skip the filter, and so its old mask.
+        Some(Method::Checked(_)) if filters[1..].iter().any(|filter| filter.id != id::FLETCHER32) => Err(CHECKED),
+        Some(Method::Round(_)) if filters.iter().all(|filter| matches!(filter.id, id::SHUFFLE | id::FLETCHER32)) => {
+            Err("round alone, or a filter after it that compresses: round:bits=9+shuffle+zstd")
+        }
+        _ => Ok((lossy, filters)),
+    }
 }
 
 fn name_and_options(step: &str) -> (&str, Vec<&str>) {
@@ -300,10 +308,12 @@ mod tests {
             ("x=round:abs=1+none", FILTERS),
             ("x=zfp:bits=9", CHECKED),
             ("x=deflate+sz3:abs=1", CHECKED),
+            ("x=zfp:abs=1+deflate", CHECKED),
             ("Round:Bits=9", FORM),
         ] {
             assert_eq!(parse(text).err(), Some(expected), "{text}");
         }
+        assert!(parse("x=round:bits=9+shuffle").is_err());
     }
 
     #[test]

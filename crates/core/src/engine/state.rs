@@ -33,7 +33,7 @@ pub(super) struct DatasetState {
     pub(super) has_cached: bool,
     /// Whether HDF5's own cache may hold written chunks of the dataset.
     pub(super) is_shared: bool,
-    /// The partial chunks that began as stored ones, if the pipeline [is checked](crate::codec::Pipeline::is_checked).
+    /// The partial chunks that replace stored ones, if the pipeline [is checked](crate::codec::Pipeline::is_checked).
     pub(super) reopened: FxHashSet<Dims>,
 }
 

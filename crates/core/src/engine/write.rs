@@ -198,8 +198,15 @@ impl Engine {
             let is_rewritten = held.is_some_and(|chunk| chunk.rewritten);
             let is_rewritten = is_rewritten || !is_held && self.was_just_finished(&key);
             let stays = call.holding.absorbs() && (is_rewritten || !call.through && (is_queued || is_held));
+            // Even a chunk that is covered may get values that the program has read from it.
+            let is_second_pass =
+                plan.pipeline.is_checked() && !is_held && (is_queued || store.size(id, &key.1)?.is_some());
+            if is_second_pass {
+                self.dataset(id).reopened.insert(key.1.clone());
+            }
+            let must_skip = plan.pipeline.is_checked() && self.dataset(id).reopened.contains(&key.1);
             // What a lossy filter has been given must be read back through it, so it is never kept raw.
-            if piece.covers && (!stays || plan.pipeline.is_lossy()) {
+            if piece.covers && !must_skip && (!stays || plan.pipeline.is_lossy()) {
                 self.note_finished(&key);
                 if width == 1 || is_queued || is_held {
                     self.lend(call, key, piece, is_queued || is_held)?;
@@ -370,16 +377,9 @@ impl Engine {
         let mut acknowledged = self.partials.get(id, &key.1).is_some();
         if !acknowledged {
             let is_hole = self.cache.is_hole(id, &key.1);
-            let earlier = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
-                Some(Ok(raw)) => Some(raw),
-                _ => self.stored_raw(store, plan, &key, is_hole || piece.covers)?,
-            };
-            if earlier.is_some() && plan.pipeline.is_checked() {
-                self.dataset(id).reopened.insert(key.1.clone());
-            }
-            let raw = match earlier {
-                Some(raw) => raw,
-                None => self.blank(plan)?,
+            let raw = match self.cache.take(&key).map(|bytes| bytes.finish(&mut self.lane)) {
+                Some(Ok(raw)) => raw,
+                _ => self.base(store, plan, &key, is_hole || piece.covers)?,
             };
             acknowledged = self.write_queue.take(&key).is_some();
             self.partials.put(key.clone(), raw, plan.cost, acknowledged || is_rewritten);
@@ -400,20 +400,12 @@ impl Engine {
         Ok(gathered?)
     }
 
-    /// What an uncached chunk holds before a write; none if it is absent, or is not wanted.
-    fn stored_raw(
-        &mut self,
-        store: &mut dyn Store,
-        plan: &Plan,
-        key: &Key,
-        is_blank: bool,
-    ) -> Result<Option<Buffer>, Error> {
+    /// What an uncached chunk holds before a write.
+    fn base(&mut self, store: &mut dyn Store, plan: &Plan, key: &Key, is_blank: bool) -> Result<Buffer, Error> {
         self.trim_clean(plan.cost);
-        let stored = if is_blank { None } else { self.fetch(store, plan, key)? };
-        stored.map(|stored| plan.decode(plan.context(self.lane.team()), &self.buffers, stored)).transpose()
-    }
-
-    fn blank(&mut self, plan: &Plan) -> Result<Buffer, Error> {
+        if !is_blank && let Some(stored) = self.fetch(store, plan, key)? {
+            return plan.decode(plan.context(self.lane.team()), &self.buffers, stored);
+        }
         let mut raw = self.buffers.take(plan.capacity())?;
         raw.set_len(plan.bytes());
         plan.blank(&mut raw);
