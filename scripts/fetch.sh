@@ -20,6 +20,7 @@ for name; do
     hdf5-mpi-1.12) packages=('hdf5=1.12.2=mpi_mpich*') ;;
     hdf5-openmpi) packages=('hdf5=1.14.6=mpi_openmpi*') ;;
     netcdf) packages=(libnetcdf=4.9.3) ;;
+    climate) packages=(cdo=2.5.0 nco=5.3.6 'hdf5=1.14.6=nompi*') ;;
     fortran) packages=(gfortran) ;;
     shells) packages=(fish lua tcsh tk) ;;
     *) echo "$name is not a tool that $0 knows." >&2 && exit 2 ;;

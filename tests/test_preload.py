@@ -35,8 +35,10 @@ def test_it_needs_only_libc_and_exports_only_its_entry_points():
     # The rest are parts of glibc.
     assert set(re.findall(r"NEEDED.*\[(.*?)[.-]", read("--dynamic"))) <= {"libc", "ld", "libpthread", "libdl"}
     assert sorted(re.findall(r"(?:GLOBAL|WEAK) +DEFAULT +\d+ (\S+)", read("--dyn-syms"))) == [
+        "_Exit",
         "__asan_default_options",
         "__gmon_start__",
+        "_exit",
         "getenv",
         "h5jet_preload_connector",
         "h5jet_preload_watch",

@@ -8,9 +8,10 @@ import sys
 import zlib
 
 import h5py
+import hosts
 import numpy as np
 import pytest
-from support import environment
+from support import H5JET, environment
 
 
 def write(chunk=1 << 16, name="x", **options):
@@ -47,9 +48,11 @@ def test_a_dataset_that_is_only_read_has_sizes_too(run):
     "case, settings, advice",
     [
         ("good", {}, []),
+        ("unshuffled", {}, [r"without shuffle: `h5jet advise x\.h5` .*\(/x\)"]),
+        ("unshuffled", {"compress": "x=deflate:1"}, []),
         ("good", {"threads": 1}, ["Only one core"]),
         ("tiny", {}, [r"Chunks of 800 B are too small.*\(/x\)"]),
-        ("plain", {}, ["Nothing was accelerated. The datasets listed have no filters"]),
+        ("plain", {}, ["Nothing was accelerated. The datasets listed have no filters", "without filters.*advise"]),
         ("blosc2", {}, ["Nothing was accelerated.$", "cannot run on other threads"]),
         ("idle", {}, ["Nothing was accelerated.*doctor"]),
         ("columns", {"memory": "1M"}, ["did not fit in memory.*raise H5JET_MEMORY"]),
@@ -57,23 +60,54 @@ def test_a_dataset_that_is_only_read_has_sizes_too(run):
 )
 def test_advice_is_given_only_where_the_user_can_act(run, case, settings, advice):
     def program(case):
+        shuffled = {"shuffle": True, "compression": "gzip"}
         if case == "columns":
             with h5py.File("x.h5", "w") as f:
-                f.create_dataset("x", (40, 1 << 16), "u1", chunks=(1, 1 << 16), compression="gzip")[:, 0] = 1
+                f.create_dataset("x", (40, 1 << 16), "u1", chunks=(1, 1 << 16), **shuffled)[:, 0] = 1
         elif case != "idle":
             from hdf5plugin import Blosc2
 
-            write(**{"tiny": {"chunk": 100}, "plain": {"compression": None}, "blosc2": Blosc2()}.get(case, {}))
+            cases = {"good": shuffled, "tiny": {"chunk": 100, **shuffled}, "plain": {"compression": None}}
+            write(**{**cases, "unshuffled": {}, "blosc2": Blosc2()}[case])
 
     found = run(program, case, **settings).report["advice"]
     assert len(found) == len(advice) and all(map(re.search, advice, found)), found
+
+
+@pytest.mark.parametrize("name", ["it's $a `file`.h5", "-x.h5", "new\nline", "deleted"])
+def test_advise_is_suggested_for_the_file_with_most_unfiltered_data(run, name):
+    def program(name):
+        with h5py.File("less.h5", "w") as f:
+            f.create_dataset("small", data=np.arange(1000))
+            f.create_dataset("x", data=np.arange(1 << 17))
+        with h5py.File(name, "w") as f:
+            x = f.create_dataset("frames", (0, 512), "f8", maxshape=(None, 512))
+            for i in range(600):
+                x.resize(i + 1, 0)
+                x[i] = i
+        if name == "deleted":
+            os.remove(name)
+
+    outcome = run(program, name)
+    assert [row["unfiltered_bytes"] for row in outcome.report["datasets"]] == [8000, 1 << 20, 600 * 4096]
+    word = re.fullmatch(r".* filters: `h5jet advise (.*)` .*\(/frames and 1 more\)\.", outcome.report["advice"][-1])[1]
+    expected = {"-x.h5": "./-x.h5", "new\nline": "FILE", "deleted": "FILE"}.get(name, name)
+    assert run.plain("sh", "-c", f"printf %s, {word}").stdout == f"{expected},"
+
+
+def test_unfiltered_bytes_are_counted_on_an_old_hdf5(run):
+    with h5py.File(run.folder / "x.h5", "w", libver=("earliest", "v110")) as f:
+        f.create_dataset("x", data=np.arange(1 << 18), compression="gzip")
+    repack = hosts.build("1.10").bin / "h5repack"
+    outcome = run.command(H5JET, "run", repack, "-f", "NONE", "x.h5", "y.h5", connector=False)
+    assert outcome.row(file="y.h5")["unfiltered_bytes"] == 2 << 20 and "advise y.h5" in outcome.report["advice"][-1]
 
 
 def test_reports_of_ranks_are_merged(run, h5jet, tmp_path):
     name = b'a"\n\x1b[2J\xff\xe2\x80\xae'
     for _ in range(3):
         run(write, 1 << 16, name, report="rank-%p.json", threads=2)
-    title, _, row = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
+    title, _, row, _ = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
     assert title.startswith("h5jet: 3 processes, 6 threads")
     assert re.match(r'  x\.h5:/a"\\n\\u\{1b\}\[2J\\xff\\u\{202e\} +deflate +12\.0 MiB .* 3/3 ', row)
 

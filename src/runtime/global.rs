@@ -12,7 +12,7 @@ use tracing_subscriber::layer::SubscriberExt;
 
 use super::exit_status::DamagedFiles;
 use super::helpers::Helpers;
-use super::report::{self, DISABLED, Recorder, Report};
+use super::report::{self, DISABLED, Journal, Recorder, Report};
 use super::settings::{ReportTo, Settings, cpus};
 use super::trace::TraceFile;
 use super::{room, stderr, threads};
@@ -128,7 +128,8 @@ impl Runtime {
             meters.start_detail();
         }
         let pool = Pool::new(settings.threads, PoolOptions { tracer, free_address_space: Some(room::address_space) });
-        let report = Arc::new(Recorder::new(meters.clone(), &settings.compress));
+        let journal = Journal::new(&settings, &meters, &pool).map(|journal| &*Box::leak(Box::new(journal)));
+        let report = Arc::new(Recorder::new(meters.clone(), &settings.compress, journal));
         let warned = report.clone();
         let services = Services {
             pool: pool.clone(),
@@ -158,7 +159,9 @@ impl Runtime {
     pub fn start(&self, watch_forks: fn()) {
         self.started.get_or_init(|| {
             stderr::start();
-            if self.settings.report.as_ref().is_some_and(report::ends_on_stderr) {
+            self.report.join_job();
+            let is_reported = self.report.journal.is_some_and(|journal| journal.is_reported(false));
+            if !is_reported && self.settings.report.as_ref().is_some_and(report::ends_on_stderr) {
                 stderr::hold();
             }
             watch_forks();
@@ -256,7 +259,13 @@ impl Runtime {
             self.report.warn_of_idle_rules();
         }
         if let (Some(destination), Some(started)) = (&settings.report, self.started.get()) {
-            report::emit(&self.report_now(), destination, *started, is_forked);
+            let (report, journal) = (self.report_now(), self.report.journal);
+            if let Some((journal, device)) = journal.zip(report.device.as_ref().filter(|_| !is_forked)) {
+                journal.note_device(device);
+            }
+            if !journal.is_some_and(|journal| journal.is_reported(report.datasets.is_empty())) {
+                report::emit(&report, destination, *started, is_forked);
+            }
         }
     }
 }

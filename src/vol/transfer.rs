@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use h5jet_core::Direction;
 
-use h5jet_core::meter::{Activity, Tally};
+use h5jet_core::meter::{Activity, Count, Tally};
 use h5jet_hdf5::abi::{self, Hid, Object, Status};
 use h5jet_hdf5::{Handle, Request};
 
@@ -125,7 +125,12 @@ unsafe fn through_our_handle(connector: &'static Connector, call: &IoArguments) 
     if call.count == 1 {
         match connector.ask(call.list, |state, hdf5| shortcut::attempt(state, hdf5, &mut call.request(0))).flatten() {
             Some(Shortcut::Done) => return Ok(0),
-            Some(Shortcut::Forward(tally)) => return Ok(timed(tally, || call.forward_all())),
+            Some(Shortcut::Forward(tally)) => {
+                if let Some(tally) = &tally {
+                    count_bytes(connector, &call.request(0), tally, call.list);
+                }
+                return Ok(timed(tally, || call.forward_all()));
+            }
             Some(Shortcut::Hooked(tally, dataset, reason)) => {
                 let hooked = HookedCall::quick(connector.filter_hooks, &dataset, &call.request(0), reason);
                 return Ok(timed(tally, || call.forward_hooked(connector, hooked, &[0])));
@@ -166,6 +171,9 @@ unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Resul
             }
             Step::Forward(Forward { parts, probing, then }) => {
                 let (tally, positions) = (&parts[0].tally, parts.iter().map(|part| part.position).collect::<Few<_>>());
+                for part in parts.iter().filter(|part| part.reason.is_unfiltered()) {
+                    count_bytes(connector, &requests[part.position], &part.tally, list);
+                }
                 let mut status = tally.timed(|| {
                     let forward = || call.forward(&positions, None);
                     if parts.iter().all(|part| matches!(part.hooking, Hooking::Nothing)) {
@@ -191,6 +199,15 @@ unsafe fn take_steps(connector: &'static Connector, call: &IoArguments) -> Resul
                 connector.with(list, |state, hdf5| transfer::run(state, hdf5, &mut requests, then))?
             }
         };
+    }
+}
+
+/// Counts, for the report, the bytes of a write that is forwarded. The dataset must not be virtual, which the
+/// policy does not find out while h5jet is disabled.
+#[inline]
+unsafe fn count_bytes(connector: &'static Connector, request: &Request, tally: &Tally, list: Hid) {
+    if request.is_write() && connector.runtime.report.has_rows() && !connector.runtime.settings.disable {
+        let _ = connector.unlocked(list, |hdf5| tally.add(Count::ForwardedBytes, hdf5.request_bytes(request) as usize));
     }
 }
 

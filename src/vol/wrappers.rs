@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use h5jet_core::Direction;
-use h5jet_core::meter::Activity;
+use h5jet_core::meter::{Activity, Count};
 use h5jet_hdf5::abi::{Hid, Object, Status};
 use h5jet_hdf5::{Call, Handle, Host, Request, discover_wrapped};
 use h5jet_loader::{Library, Version};
@@ -184,6 +184,9 @@ impl Wrapped {
         let may_cover = request.is_write() && matches!(part.hooking, Hooking::Dataset(_));
         let elements = if may_cover { hdf5.request_elements(request) } else { None };
         part.hooking.count(&part.tally, request.direction(), part.reason);
+        if request.is_write() && self.hooks.runtime.report.has_rows() && part.reason.is_unfiltered() {
+            part.tally.add(Count::ForwardedBytes, hdf5.request_bytes(request) as usize);
+        }
         let call = if part.hooking.is_quick(request.is_write(), elements) {
             let Hooking::Dataset(hooked) = &part.hooking else { return Some((part, None)) };
             Some(HookedCall::quick(self.hooks, hooked, request, part.reason))

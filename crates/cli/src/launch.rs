@@ -29,12 +29,18 @@ pub struct LaunchOptions {
     /// Let idle MPI ranks compress for busy ones: node, or all to reach other nodes too [default: off]
     #[arg(long, value_name = "REACH", value_parser = ranks)]
     ranks: Option<String>,
-    /// At exit, print a table on stderr, or write JSON to FILE; %p in it is the process id
+    /// At exit, print a table on stderr, or write JSON to FILE; %p in it gives a file for each process id
     #[arg(long, value_name = "FILE", require_equals = true, num_args = 0..=1, default_missing_value = "stderr")]
     report: Option<PathBuf>,
     /// Write a timeline for Perfetto to FILE; %p in it is the process id
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+}
+
+impl LaunchOptions {
+    pub fn asks_for_report(&self) -> bool {
+        self.report.is_some()
+    }
 }
 
 fn threads(text: &str) -> Result<usize, CommandError> {

@@ -5,6 +5,8 @@
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod collector;
+mod companion;
 #[cfg(feature = "device")]
 mod devices;
 mod doctor;

@@ -6,13 +6,13 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use h5jet::runtime::report::{DISABLED, Report, with_process_id};
+use h5jet::runtime::report::{DISABLED, Report, job, with_process_id};
 use h5jet::runtime::settings::{ReportTo, Settings};
 use h5jet::runtime::stderr::{print, warn};
 
-use crate::CommandError;
 use crate::launch::{self, LaunchOptions, Variables};
 use crate::survey::Survey;
+use crate::{CommandError, collector};
 
 /// Replaces this process with the program. Returns only if the program could not be started.
 pub fn run(options: &LaunchOptions, command: &[OsString]) -> Result<u8, CommandError> {
@@ -77,8 +77,23 @@ fn switch_on(options: &LaunchOptions, settings: &Settings, program: &OsStr) -> R
         if std::env::var_os("H5JET_PROGRESS").is_none_or(|value| value.is_empty()) {
             variables.push(("H5JET_PROGRESS", "on".into()));
         }
+        if let Some(destination) = &settings.report
+            && survey.program.is_some()
+            && starts_job(options, settings, destination)
+        {
+            variables.extend(collector::start(destination, &settings.jobs));
+        }
     }
     Ok(variables)
+}
+
+/// Whether the program's processes are to get one report of their own. They do not if each has its file, or if the
+/// setting was only inherited from a job that they are part of.
+fn starts_job(options: &LaunchOptions, settings: &Settings, destination: &ReportTo) -> bool {
+    let is_for_each = matches!(destination, ReportTo::File(pattern) if with_process_id(pattern) != *pattern);
+    let is_inherited =
+        !options.asks_for_report() && settings.jobs.iter().any(|name| job::reports_to(name, destination));
+    !is_for_each && !is_inherited
 }
 
 /// Finds out now, and not after the work, that a file cannot be written. The file is given the contents `empty`, so

@@ -44,6 +44,11 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether the reason is that there is nothing to filter.
+    pub fn is_unfiltered(self) -> bool {
+        matches!(self, Reason::NotChunked | Reason::NoFilters)
+    }
+
     /// Whether a call that is left to HDF5 for this reason may take the hooked route.
     pub fn allows_hooks(self) -> bool {
         use Reason::*;

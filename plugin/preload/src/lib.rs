@@ -8,6 +8,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod connector;
+mod ending;
 mod environment;
 
 use std::arch::naked_asm;
@@ -27,6 +28,7 @@ static WATCHES_ALL: AtomicBool = AtomicBool::new(false);
 static AT_START: extern "C" fn() = {
     extern "C" fn at_start() {
         keeping_errors(environment::find_next_getenv);
+        keeping_errors(ending::watch);
         HAS_STARTED.store(true, Relaxed);
         // An HDF5 from before 1.14 must be wrapped before its first read or write. Later ones have ".so.3" in their names.
         if any_hdf5(&|name, _| !name.windows(5).any(|part| part == b".so.3")) && environment::allows_h5jet() {

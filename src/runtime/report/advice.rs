@@ -1,15 +1,23 @@
 //! What the user could change, as the figures show it.
 
+use std::path::Path;
+
+use h5jet_core::codec::id;
 use h5jet_hdf5::Reason;
 
 use super::row::Row;
 use super::units::size;
+use crate::runtime::stderr::printable;
 
 /// The chunk size below which HDF5's own work on each chunk, which only one thread can do, is a large share of the
 /// time.
 const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
+/// Less data than this is not worth making smaller.
+const MUCH_DATA: u64 = 1 << 20;
+/// The filters that do not reorder bytes or look at values, and so gain from a shuffle before them.
+const BYTEWISE: [u32; 7] = [id::DEFLATE, id::ZSTD, id::LZ4, id::LZF, id::LZO, id::BZIP2, id::FLETCHER32];
 
 /// The notice in the report of a process that was left alone.
 pub const DISABLED: &str = "H5JET_DISABLE is on: unset it to use h5jet.";
@@ -29,15 +37,18 @@ const REMEDIES: [(Reason, &str); 9] = [
     (Reason::UntestedHdf5, "This HDF5 is newer than h5jet, and failed its test: look for a newer h5jet"),
 ];
 
-/// The advice that a report's rows and notices call for. `has_one_core` is whether each process had only one thread.
-pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<String> {
+/// The advice that a report's rows and notices call for. `has_one_core` is whether each process had only one thread,
+/// and `is_of_job` whether the report covers workers too.
+pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool, is_of_job: bool) -> Vec<String> {
     let mut advice = Vec::new();
     if !rows.iter().any(Row::is_accelerated) {
         let why = if notices.iter().any(|notice| notice == DISABLED) {
             ""
+        } else if rows.is_empty() && is_of_job {
+            " No read or write was seen in this job. `h5jet doctor PROGRAM` may say why."
         } else if rows.is_empty() {
-            " No read or write was seen in this process. If it was not workers that did them, \
-             `h5jet doctor PROGRAM` may say why."
+            " No read or write was seen in this process. `h5jet run --report` counts workers too, and \
+             `h5jet doctor PROGRAM` may give another cause."
         } else if rows
             .iter()
             .all(|row| row.filters.is_empty() && !row.forwarded_because.contains_key(Reason::Virtual.key()))
@@ -76,5 +87,36 @@ pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool) -> Vec<Strin
     for (reason, remedy) in REMEDIES {
         about(&|row| row.forwarded_because.contains_key(reason.key()), &|_| remedy.into());
     }
+    advice.extend(on_size(rows));
     advice
+}
+
+/// The bytes that were written to a dataset with no shuffle, if no rule chose that.
+fn unshuffled_bytes(row: &Row) -> u64 {
+    let is_bytewise = |name: &String| id::parse(name).is_some_and(|id| BYTEWISE.contains(&id));
+    let applies = row.rule.is_none() && !row.file.is_empty() && row.filters.iter().all(is_bytewise);
+    if applies { row.raw_bytes.saturating_add(row.unfiltered_bytes) } else { 0 }
+}
+
+/// Suggests `h5jet advise` for the file of the largest dataset that was stored unfiltered or unshuffled.
+fn on_size(rows: &[Row]) -> Option<String> {
+    let found: Vec<_> = rows.iter().filter(|row| unshuffled_bytes(row) >= MUCH_DATA).collect();
+    let largest = found.iter().rev().max_by_key(|row| unshuffled_bytes(row))?;
+    let lack = if largest.filters.is_empty() { "filters" } else { "shuffle" };
+    let others = if found.len() > 1 { format!(" and {} more", found.len() - 1) } else { String::new() };
+    let file = as_argument(&largest.file).unwrap_or("FILE".into());
+    Some(format!(
+        "Data was stored without {lack}: `h5jet advise {file}` shows what would make it smaller ({}{others}).",
+        largest.name
+    ))
+}
+
+/// A file's name as a word of a shell command. Returns none if the name does not lead to a file from here, as when the
+/// program was in another folder or had a Python file object.
+fn as_argument(name: &str) -> Option<String> {
+    if !Path::new(name).is_file() || printable(name) != name {
+        return None;
+    }
+    let name = if name.starts_with('-') { &format!("./{name}") } else { name };
+    Some(shlex::try_quote(name).ok()?.into())
 }

@@ -2,6 +2,10 @@
 
 mod advice;
 mod device;
+pub mod job;
+mod journal;
+mod ledger;
+mod merge;
 mod output;
 mod recorder;
 mod row;
@@ -12,6 +16,8 @@ mod units;
 
 pub use advice::DISABLED;
 pub use device::DeviceRow;
+pub use journal::Journal;
+pub use merge::JobReport;
 pub use output::{emit, ends_on_stderr, with_process_id};
 pub use recorder::Recorder;
 pub use row::Subject;

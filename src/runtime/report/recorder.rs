@@ -7,16 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use h5jet_core::meter::{Meters, Tally};
 use parking_lot::Mutex;
 
-use super::row::{LOCK_TIMEOUT, Row, Subject};
+use super::journal::Journal;
+use super::row::{Figures, LOCK_TIMEOUT, MAX_ROWS, OTHERS, Row, Subject};
 use super::rules::{RuleOutcome, RuleRow};
 use super::summary::Report;
 use crate::runtime::settings::rules::Rule;
 use crate::runtime::stderr;
-
-/// Datasets past this many share one row, which bounds the report's memory. Datasets that could be accelerated are
-/// counted apart from the rest, so that thousands of small unfiltered ones cannot crowd them out.
-const MAX_ROWS: usize = 4096;
-const OTHERS: &str = "(other datasets)";
 
 pub struct Recorder {
     meters: Arc<Meters>,
@@ -26,6 +22,8 @@ pub struct Recorder {
     rules: Mutex<Vec<RuleRow>>,
     /// Whether the process has created a file or a dataset. A process that only reads has no use for rules.
     has_written: AtomicBool,
+    /// The copy of the figures that the job's report is made from, if the process is part of a job.
+    pub journal: Option<&'static Journal>,
 }
 
 #[derive(Default)]
@@ -37,10 +35,27 @@ struct Rows {
 }
 
 impl Recorder {
-    pub fn new(meters: Arc<Meters>, rules: &[Rule]) -> Recorder {
+    pub fn new(meters: Arc<Meters>, rules: &[Rule], journal: Option<&'static Journal>) -> Recorder {
         let blank = |rule: &Rule| RuleRow { rule: rule.text.clone(), lossy: rule.is_lossy(), ..RuleRow::default() };
         let rules = Mutex::new(rules.iter().map(blank).collect());
-        Recorder { meters, rows: Mutex::default(), notices: Mutex::default(), rules, has_written: false.into() }
+        Recorder {
+            meters,
+            rows: Mutex::default(),
+            notices: Mutex::default(),
+            rules,
+            has_written: false.into(),
+            journal,
+        }
+    }
+
+    /// Lets the job know of this process and its rules, even if it goes on to do nothing.
+    pub fn join_job(&self) {
+        if let Some(journal) = self.journal {
+            journal.join();
+            for row in copy_of(&self.rules) {
+                journal.note_rule(&row);
+            }
+        }
     }
 
     /// Whether datasets get rows. They do not by default, as finding a dataset's name can search its whole file.
@@ -51,7 +66,7 @@ impl Recorder {
 
     /// The figures that the report shows for `subject`.
     pub fn tally(&self, subject: Subject) -> Arc<Tally> {
-        self.rows.lock().tally(subject, &self.meters)
+        self.rows.lock().tally(subject, &self.meters, self.journal)
     }
 
     /// Records a notice that concerns no one dataset, unless it has been recorded already.
@@ -59,6 +74,9 @@ impl Recorder {
         let mut notices = self.notices.lock();
         if !notices.iter().any(|known| known == text) {
             notices.push(text.into());
+            if let Some(journal) = self.journal {
+                journal.note_notice(text);
+            }
         }
     }
 
@@ -71,7 +89,11 @@ impl Recorder {
     /// Counts what the rule at this position did with a dataset. Returns how often the rule has now had this outcome.
     pub fn count_rule(&self, rule: usize, outcome: RuleOutcome) -> u64 {
         let Some(mut rows) = self.rules.try_lock_for(LOCK_TIMEOUT) else { return 0 };
-        rows[rule].count(outcome)
+        let times = rows[rule].count(outcome);
+        if let Some(journal) = self.journal {
+            journal.note_rule(&rows[rule]);
+        }
+        times
     }
 
     /// Takes note that the process has created a file or a dataset.
@@ -91,6 +113,9 @@ impl Recorder {
     /// Starts a forked child's figures from nothing.
     pub fn reset(&self) {
         self.meters.reset_totals();
+        if let Some(journal) = self.journal {
+            journal.restart_in_child();
+        }
         if let Some(mut rules) = self.rules.try_lock() {
             for row in rules.iter_mut() {
                 row.changed = 0;
@@ -109,11 +134,11 @@ impl Recorder {
         let all = self.rows.try_lock_for(LOCK_TIMEOUT);
         let mut rows: Vec<_> = all.iter().flat_map(|all| &all.rows).collect();
         rows.sort_by_key(|(_, (place, _))| place);
-        let rows = rows.into_iter().map(|(subject, (_, tally))| Row::new(subject.clone(), tally));
+        let rows = rows.into_iter().filter_map(|(subject, (_, tally))| Row::new(subject.clone(), Figures::of(tally)));
         Report {
             peak_bytes: self.meters.peak_bytes() as u64,
             processes: 1,
-            datasets: rows.filter(|row| row.writes.total() + row.reads.total() > 0).collect(),
+            datasets: rows.collect(),
             notices: copy_of(&self.notices),
             rules: copy_of(&self.rules),
             ..Report::default()
@@ -126,7 +151,7 @@ fn copy_of<T: Clone>(list: &Mutex<Vec<T>>) -> Vec<T> {
 }
 
 impl Rows {
-    fn tally(&mut self, mut subject: Subject, meters: &Arc<Meters>) -> Arc<Tally> {
+    fn tally(&mut self, mut subject: Subject, meters: &Arc<Meters>, journal: Option<&'static Journal>) -> Arc<Tally> {
         if !self.rows.contains_key(&subject) {
             let count = &mut self.counts[usize::from(!subject.filters.is_empty())];
             *count += 1;
@@ -135,7 +160,10 @@ impl Rows {
             }
         }
         let place = self.rows.len();
-        self.rows.entry(subject).or_insert_with(|| (place, Tally::new(meters.clone()))).1.clone()
+        let new = |subject: &Subject| {
+            (place, Tally::observed(meters.clone(), journal.map(|journal| journal.observer(place, subject.clone()))))
+        };
+        self.rows.entry(subject).or_insert_with_key(new).1.clone()
     }
 }
 
@@ -149,7 +177,8 @@ mod tests {
     fn rows_are_bounded_and_still_add_up() {
         let mut rows = Rows::default();
         for i in 0..3 * MAX_ROWS {
-            rows.tally(Subject { name: i.to_string(), ..Subject::default() }, &Arc::default()).add(Count::RawBytes, 1);
+            rows.tally(Subject { name: i.to_string(), ..Subject::default() }, &Arc::default(), None)
+                .add(Count::RawBytes, 1);
         }
         assert_eq!(rows.rows.len(), MAX_ROWS + 1);
         assert_eq!(rows.rows.values().map(|(_, t)| t.get(Count::RawBytes)).sum::<u64>(), 3 * MAX_ROWS as u64);

@@ -3,14 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use h5jet_core::meter::{Count, Reasons, Tally};
+use h5jet_core::meter::{Count, Reasons, Sources, Tally};
+use h5jet_hdf5::Reason;
 use serde::{Deserialize, Serialize};
 
 /// How long to wait for a lock. In a forked child its holder may not exist.
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Datasets past this many share one row, which bounds the report's memory. Datasets that could be accelerated are
+/// counted apart from the rest, so that thousands of small unfiltered ones cannot crowd them out.
+pub(super) const MAX_ROWS: usize = 4096;
+/// The name of that row.
+pub(super) const OTHERS: &str = "(other datasets)";
+
 /// What a row of the report is about.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Subject {
     pub file: String,
     pub name: String,
@@ -51,6 +58,9 @@ pub struct Row {
     pub chunks_by_other_nodes: u64,
     #[serde(default)]
     pub fetched_bytes: u64,
+    /// The bytes that were written to a dataset without filters. The key is left out if there are none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unfiltered_bytes: u64,
     #[serde(default)]
     pub seconds_waited: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -81,16 +91,38 @@ pub(super) fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
 }
 
-impl Row {
-    pub(super) fn new(Subject { file, name, filters, rule }: Subject, tally: &Tally) -> Row {
-        let calls = |[accelerated, forwarded, hooked]: [Count; 3]| Calls {
-            accelerated: tally.get(accelerated),
-            forwarded: tally.get(forwarded),
-            hooked: tally.get(hooked),
-        };
+/// A copy of one dataset's figures, from its tally or from a journal.
+#[derive(Default)]
+pub(super) struct Figures {
+    /// The value of each [`Count`], by its number.
+    pub counts: [u64; Count::KINDS],
+    pub chunk_bytes: u64,
+    pub forwarded_because: BTreeMap<String, u64>,
+    pub hooked_because: BTreeMap<String, u64>,
+    pub sources: Sources,
+}
+
+impl Figures {
+    pub fn of(tally: &Tally) -> Figures {
         let owned = |reasons: Reasons| reasons.into_iter().map(|(why, calls)| (why.into(), calls)).collect();
         let [forwarded_because, hooked_because] = tally.reasons(LOCK_TIMEOUT).map(owned);
-        let sources = tally.sources(LOCK_TIMEOUT);
+        let (counts, chunk_bytes) = (tally.counts(), tally.chunk_bytes());
+        Figures { counts, chunk_bytes, forwarded_because, hooked_because, sources: tally.sources(LOCK_TIMEOUT) }
+    }
+}
+
+impl Row {
+    /// Makes a dataset's row, or none if the dataset has had no read or write.
+    pub(super) fn new(Subject { file, name, filters, rule }: Subject, figures: Figures) -> Option<Row> {
+        let Figures { counts, chunk_bytes, forwarded_because, hooked_because, sources } = figures;
+        let get = |count: Count| counts[count as usize];
+        let calls = |[accelerated, forwarded, hooked]: [Count; 3]| Calls {
+            accelerated: get(accelerated),
+            forwarded: get(forwarded),
+            hooked: get(hooked),
+        };
+        let is_unfiltered =
+            [Reason::NotChunked, Reason::NoFilters].iter().any(|reason| forwarded_because.contains_key(reason.key()));
         let mut row = Row {
             file,
             name,
@@ -101,21 +133,22 @@ impl Row {
             rule,
             writes: calls([Count::WritesAccelerated, Count::WritesForwarded, Count::WritesHooked]),
             reads: calls([Count::ReadsAccelerated, Count::ReadsForwarded, Count::ReadsHooked]),
-            chunks_encoded: tally.get(Count::ChunksEncoded),
-            chunks_decoded: tally.get(Count::ChunksDecoded),
-            raw_bytes: tally.get(Count::RawBytes),
-            stored_bytes: tally.get(Count::StoredBytes),
+            chunks_encoded: get(Count::ChunksEncoded),
+            chunks_decoded: get(Count::ChunksDecoded),
+            raw_bytes: get(Count::RawBytes),
+            stored_bytes: get(Count::StoredBytes),
             forwarded_because,
-            chunk_bytes: tally.chunk_bytes(),
-            chunks_evicted: tally.get(Count::ChunksEvicted),
-            chunks_on_device: tally.get(Count::ChunksOnDevice),
-            chunks_by_other_ranks: tally.get(Count::ChunksByOtherRanks),
-            chunks_by_other_nodes: tally.get(Count::ChunksByOtherNodes),
-            fetched_bytes: tally.get(Count::FetchedBytes),
-            seconds_waited: (tally.get(Count::NanosecondsWaited) / 1000) as f64 / 1e6,
+            chunk_bytes,
+            chunks_evicted: get(Count::ChunksEvicted),
+            chunks_on_device: get(Count::ChunksOnDevice),
+            chunks_by_other_ranks: get(Count::ChunksByOtherRanks),
+            chunks_by_other_nodes: get(Count::ChunksByOtherNodes),
+            fetched_bytes: get(Count::FetchedBytes),
+            unfiltered_bytes: if is_unfiltered { get(Count::ForwardedBytes) } else { 0 },
+            seconds_waited: (get(Count::NanosecondsWaited) / 1000) as f64 / 1e6,
         };
         row.route = row.routes();
-        row
+        (row.writes.total() > 0 || row.reads.total() > 0).then_some(row)
     }
 
     pub(super) fn routes(&self) -> String {
@@ -144,6 +177,7 @@ impl Row {
         add(&mut self.raw_bytes, other.raw_bytes);
         add(&mut self.stored_bytes, other.stored_bytes);
         add(&mut self.fetched_bytes, other.fetched_bytes);
+        add(&mut self.unfiltered_bytes, other.unfiltered_bytes);
         for (reasons, more) in
             [(&mut self.forwarded_because, &other.forwarded_because), (&mut self.hooked_because, &other.hooked_because)]
         {

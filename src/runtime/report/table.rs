@@ -65,7 +65,10 @@ impl Report {
         let peak = size(self.peak_bytes);
         let processes = if self.processes == 1 { String::new() } else { format!("{} processes, ", self.processes) };
         let legend = if self.datasets.is_empty() { "" } else { "; writes and reads are accelerated/all" };
-        format!("h5jet: {processes}{threads}, peak memory {peak}{legend}")
+        let waited = self.datasets.iter().fold(0.0, |sum, row| sum + row.seconds_waited);
+        let in_all = if self.processes == 1 { "" } else { " in all" };
+        let times = self.seconds_run.map(|run| format!("; ran {run:.3} s, waited {waited:.3} s{in_all}"));
+        format!("h5jet: {processes}{threads}, peak memory {peak}{}{legend}", times.unwrap_or_default())
     }
 
     /// The titles and the rows, if there are any.

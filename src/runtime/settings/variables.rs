@@ -14,7 +14,7 @@ const NAMES: &str = "H5JET_THREADS, H5JET_MEMORY, H5JET_WRITE_BEHIND, H5JET_DEFL
                      H5JET_PROGRESS, H5JET_LOG and H5JET_DISABLE";
 
 /// Where the report goes at exit.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Hash, PartialEq)]
 pub enum ReportTo {
     Stderr,
     /// A JSON file; `%p` stands for the process id.
@@ -72,6 +72,8 @@ pub struct Settings {
     /// A name for the node. Processes that give the same name help each other, whoever launched them.
     pub node: Option<String>,
     pub report: Option<ReportTo>,
+    /// The names of the jobs that the process is part of, innermost first. Only `h5jet run` sets them.
+    pub jobs: Vec<String>,
     /// The trace's path, in which `%p` stands for the process id.
     pub trace: Option<PathBuf>,
     pub progress: bool,
@@ -125,6 +127,7 @@ impl Settings {
             "TRACE" => self.trace = trace_to(value, raw)?,
             "LOG" => self.log = log_filter(value)?,
             "REPORT" => self.report = report_to(value, raw),
+            "JOBS" => self.jobs = value.split(',').map(String::from).collect(),
             _ => return Ok(false),
         }
         Ok(true)

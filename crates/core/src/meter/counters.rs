@@ -26,12 +26,19 @@ pub enum Count {
     StoredBytes,
     /// The stored bytes of the chunks that we decoded.
     FetchedBytes,
+    /// The bytes of the writes that HDF5 did without us, as they were in the program's memory.
+    ForwardedBytes,
     NanosecondsWaited,
+}
+
+impl Count {
+    /// How many kinds of count there are.
+    pub const KINDS: usize = Count::NanosecondsWaited as usize + 1;
 }
 
 /// A number for each [`Count`].
 #[derive(Default)]
-pub(super) struct Counters([AtomicU64; Count::NanosecondsWaited as usize + 1]);
+pub(super) struct Counters([AtomicU64; Count::KINDS]);
 
 impl Counters {
     #[inline]
@@ -41,6 +48,10 @@ impl Counters {
 
     pub fn get(&self, count: Count) -> u64 {
         self.0[count as usize].load(Relaxed)
+    }
+
+    pub fn all(&self) -> [u64; Count::KINDS] {
+        self.0.each_ref().map(|counter| counter.load(Relaxed))
     }
 
     pub fn reset(&self) {

@@ -24,8 +24,10 @@ impl Meters {
         self.totals.get(count)
     }
 
+    /// Starts the totals from nothing, and the peak from what is in use now.
     pub fn reset_totals(&self) {
         self.totals.reset();
+        self.peak_bytes.store(self.bytes_in_use.load(Relaxed), Relaxed);
     }
 
     /// The most bytes that all buffers, idle ones included, have taken at once.

@@ -7,5 +7,5 @@ mod tracer;
 
 pub use counters::Count;
 pub use meters::Meters;
-pub use tally::{Reasons, Sources, Tally};
+pub use tally::{Figure, Observer, Reasons, Sources, Tally};
 pub use tracer::{Activity, Span, Timeline, Tracer};

@@ -25,6 +25,21 @@ pub struct Sources {
     pub filters: Vec<String>,
 }
 
+/// One of a tally's figures.
+pub enum Figure<'a> {
+    Count(Count),
+    ChunkBytes,
+    /// The calls that were forwarded for this reason.
+    Forwarded(&'static str),
+    Hooked(&'static str),
+    /// The name of a virtual dataset's source. Its value, like that of a source's filter, is 1.
+    Source(&'a str),
+    SourceFilter(&'a str),
+}
+
+/// A function that is told each new value of a tally's figures, on whichever thread changed it.
+pub type Observer = Box<dyn Fn(Figure, u64) + Send + Sync>;
+
 /// One dataset's figures, summed over every handle to it. Each count is added to the [`Meters`] too.
 #[derive(Default)]
 pub struct Tally {
@@ -34,20 +49,50 @@ pub struct Tally {
     reasons: Mutex<[Reasons; 2]>,
     sources: Mutex<Sources>,
     chunk_bytes: AtomicU64,
+    observer: Option<Observer>,
 }
 
 impl Tally {
     pub fn new(meters: Arc<Meters>) -> Arc<Tally> {
-        Arc::new(Tally { meters, ..Tally::default() })
+        Tally::observed(meters, None)
+    }
+
+    pub fn observed(meters: Arc<Meters>, observer: Option<Observer>) -> Arc<Tally> {
+        Arc::new(Tally { meters, observer, ..Tally::default() })
+    }
+
+    #[inline]
+    fn tell(&self, figure: Figure, value: impl FnOnce() -> u64) {
+        if let Some(observer) = &self.observer {
+            observer(figure, value());
+        }
+    }
+
+    /// Adds to this dataset's count, and not to the total.
+    #[inline]
+    fn add_own(&self, count: Count, amount: usize) {
+        self.counters.add(count, amount);
+        self.tell(Figure::Count(count), || self.get(count));
+    }
+
+    /// Counts a call in one of the two lists of reasons.
+    fn count_reason(&self, list: usize, reason: &'static str, figure: Figure) {
+        let calls = *self.reasons.lock()[list].entry(reason).and_modify(|calls| *calls += 1).or_insert(1);
+        self.tell(figure, || calls);
     }
 
     pub fn add(&self, count: Count, amount: usize) {
-        self.counters.add(count, amount);
+        self.add_own(count, amount);
         self.meters.totals.add(count, amount);
     }
 
     pub fn get(&self, count: Count) -> u64 {
         self.counters.get(count)
+    }
+
+    /// The value of each [`Count`], by its number.
+    pub fn counts(&self) -> [u64; Count::KINDS] {
+        self.counters.all()
     }
 
     /// The size of a chunk in bytes, or zero if the dataset cannot be accelerated.
@@ -57,6 +102,7 @@ impl Tally {
 
     pub fn set_chunk_bytes(&self, bytes: usize) {
         self.chunk_bytes.store(bytes as u64, Relaxed);
+        self.tell(Figure::ChunkBytes, || bytes as u64);
     }
 
     /// The forwarded calls by reason, and the hooked calls. Returns empty maps after waiting `patience` for the lock,
@@ -77,10 +123,13 @@ impl Tally {
         }
         let mut sources = self.sources.lock();
         if sources.names.len() < MAX_SOURCES {
-            sources.names.insert(name());
+            let name = name();
+            self.tell(Figure::Source(&name), || 1);
+            sources.names.insert(name);
         }
         for filter in filters {
             if !sources.filters.contains(&filter) {
+                self.tell(Figure::SourceFilter(&filter), || 1);
                 sources.filters.push(filter);
             }
         }
@@ -95,7 +144,7 @@ impl Tally {
     pub fn forwarded(&self, direction: Direction, reason: &'static str) {
         self.count_call(if direction == Direction::Write { Count::WritesForwarded } else { Count::ReadsForwarded });
         if self.meters.is_detailed() {
-            *self.reasons.lock()[0].entry(reason).or_default() += 1;
+            self.count_reason(0, reason, Figure::Forwarded(reason));
         }
     }
 
@@ -104,8 +153,8 @@ impl Tally {
     pub fn hooked(&self, direction: Direction, reason: &'static str) {
         self.accelerated(direction);
         if self.meters.is_detailed() {
-            self.counters.add(if direction == Direction::Write { Count::WritesHooked } else { Count::ReadsHooked }, 1);
-            *self.reasons.lock()[1].entry(reason).or_default() += 1;
+            self.add_own(if direction == Direction::Write { Count::WritesHooked } else { Count::ReadsHooked }, 1);
+            self.count_reason(1, reason, Figure::Hooked(reason));
         }
     }
 
@@ -113,7 +162,7 @@ impl Tally {
     fn count_call(&self, count: Count) {
         self.meters.totals.add(count, 1);
         if self.meters.is_detailed() {
-            self.counters.add(count, 1);
+            self.add_own(count, 1);
         }
     }
 
