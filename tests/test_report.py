@@ -60,15 +60,16 @@ def test_a_dataset_that_is_only_read_has_sizes_too(run):
 )
 def test_advice_is_given_only_where_the_user_can_act(run, case, settings, advice):
     def program(case):
-        shuffled = {"shuffle": True, "compression": "gzip"}
         if case == "columns":
             with h5py.File("x.h5", "w") as f:
-                f.create_dataset("x", (40, 1 << 16), "u1", chunks=(1, 1 << 16), **shuffled)[:, 0] = 1
+                f.create_dataset("x", (40, 1 << 16), "u1", chunks=(1, 1 << 16), compression="gzip")[:, 0] = 1
+        elif case == "unshuffled":
+            with h5py.File("x.h5", "w") as f:
+                f.create_dataset("x", data=np.sin(np.arange(1 << 18)), chunks=(1 << 16,), compression="gzip")
         elif case != "idle":
             from hdf5plugin import Blosc2
 
-            cases = {"good": shuffled, "tiny": {"chunk": 100, **shuffled}, "plain": {"compression": None}}
-            write(**{**cases, "unshuffled": {}, "blosc2": Blosc2()}[case])
+            write(**{"tiny": {"chunk": 100}, "plain": {"compression": None}, "blosc2": Blosc2()}.get(case, {}))
 
     found = run(program, case, **settings).report["advice"]
     assert len(found) == len(advice) and all(map(re.search, advice, found)), found
@@ -107,7 +108,7 @@ def test_reports_of_ranks_are_merged(run, h5jet, tmp_path):
     name = b'a"\n\x1b[2J\xff\xe2\x80\xae'
     for _ in range(3):
         run(write, 1 << 16, name, report="rank-%p.json", threads=2)
-    title, _, row, _ = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
+    title, _, row = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
     assert title.startswith("h5jet: 3 processes, 6 threads")
     assert re.match(r'  x\.h5:/a"\\n\\u\{1b\}\[2J\\xff\\u\{202e\} +deflate +12\.0 MiB .* 3/3 ', row)
 

@@ -91,11 +91,11 @@ pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool, is_of_job: b
     advice
 }
 
-/// The bytes that were written to a dataset with no shuffle, if no rule chose that.
+/// The bytes that were stored in a dataset with no shuffle, if no rule chose that.
 fn unshuffled_bytes(row: &Row) -> u64 {
     let is_bytewise = |name: &String| id::parse(name).is_some_and(|id| BYTEWISE.contains(&id));
     let applies = row.rule.is_none() && !row.file.is_empty() && row.filters.iter().all(is_bytewise);
-    if applies { row.raw_bytes.saturating_add(row.unfiltered_bytes) } else { 0 }
+    if applies { row.stored_bytes.saturating_add(row.unfiltered_bytes) } else { 0 }
 }
 
 /// Suggests `h5jet advise` for the file of the largest dataset that was stored unfiltered or unshuffled.
