@@ -332,6 +332,7 @@ pub unsafe fn object_copy(
     list: Hid,
     request: Request,
 ) -> Status {
+    connector.runtime.report.note_copy();
     let copy = connector.native.object.copy;
     let forward = || copy(from, from_at, from_name, to, to_at, to_name, options, link, list, request);
     let parent = Handle::new(from);

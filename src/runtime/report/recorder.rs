@@ -14,6 +14,9 @@ use super::summary::Report;
 use crate::runtime::settings::rules::Rule;
 use crate::runtime::stderr;
 
+const COPIED: &str = "Rules do not change datasets that are copied whole, as h5repack copies them if it is given no \
+                      filter: run it with `-f SHUF -f GZIP=4`.";
+
 pub struct Recorder {
     meters: Arc<Meters>,
     rows: Mutex<Rows>,
@@ -101,11 +104,22 @@ impl Recorder {
         self.has_written.store(true, Relaxed);
     }
 
-    /// Says on stderr which rules had no effect.
+    /// Takes note that the process has called `H5Ocopy`, which no rule reaches.
+    pub fn note_copy(&self) {
+        if self.rules.try_lock_for(LOCK_TIMEOUT).is_some_and(|rules| !rules.is_empty()) {
+            self.notice(COPIED);
+        }
+    }
+
+    /// Says on stderr which rules had no effect, and whether copies may be why.
     pub fn warn_of_idle_rules(&self) {
-        if self.has_written.load(Relaxed) {
-            for row in copy_of(&self.rules).iter().filter(|row| row.is_idle()) {
+        let idle: Vec<_> = copy_of(&self.rules).into_iter().filter(RuleRow::is_idle).collect();
+        if self.has_written.load(Relaxed) && !idle.is_empty() {
+            for row in idle {
                 stderr::warn(row.remark());
+            }
+            if copy_of(&self.notices).iter().any(|notice| notice == COPIED) {
+                stderr::warn(COPIED);
             }
         }
     }
