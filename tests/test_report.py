@@ -108,7 +108,7 @@ def test_reports_of_ranks_are_merged(run, h5jet, tmp_path):
     name = b'a"\n\x1b[2J\xff\xe2\x80\xae'
     for _ in range(3):
         run(write, 1 << 16, name, report="rank-%p.json", threads=2)
-    title, _, row = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
+    title, _, row, _ = h5jet("report", *tmp_path.glob("rank-*.json")).stdout.splitlines()
     assert title.startswith("h5jet: 3 processes, 6 threads")
     assert re.match(r'  x\.h5:/a"\\n\\u\{1b\}\[2J\\xff\\u\{202e\} +deflate +12\.0 MiB .* 3/3 ', row)
 
