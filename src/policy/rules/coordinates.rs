@@ -20,9 +20,9 @@ const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes x
 /// The names of the groups whose datasets are spared.
 const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
 /// The attributes that only a coordinate has, in the CF conventions and Unidata's.
-const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
+pub const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
 /// The attributes in which a dataset lists the names of its coordinates or bounds.
-const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
+pub const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
 
 /// Splits a name at anything but a letter, and before a capital that follows a small letter.
 fn words(name: &str) -> Vec<String> {

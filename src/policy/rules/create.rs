@@ -16,7 +16,7 @@ use crate::runtime::stderr::warn;
 /// The largest chunk that a contiguous dataset is given, which every HDF5's default chunk cache can hold.
 const CHUNK_BYTES: u64 = 1 << 20;
 /// The size of the smallest contiguous dataset that is given chunks. A chunk index takes more than this.
-const MIN_BYTES: u64 = 2048;
+pub const MIN_BYTES: u64 = 2048;
 
 /// The arguments of the program's call.
 pub struct NewDataset<'a> {
@@ -213,7 +213,7 @@ fn prepare<'c>(
 
 /// Chooses a chunk's shape: whole rows, then whole planes, and so on, since that is the order in which a contiguous
 /// dataset is best used. The axis that does not fit is cut evenly.
-fn chunk_for(extent: &[u64], element: usize) -> Dims {
+pub fn chunk_for(extent: &[u64], element: usize) -> Dims {
     let mut chunk = Dims::from_slice(extent);
     let mut room = (CHUNK_BYTES / element as u64).max(1);
     for len in chunk.iter_mut().rev() {

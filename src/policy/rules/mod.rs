@@ -4,7 +4,7 @@
 //! of the state.
 
 pub mod as_requested;
-mod coordinates;
+pub mod coordinates;
 pub mod copies;
 pub mod create;
 pub mod direct;
@@ -14,5 +14,6 @@ pub mod missing_values;
 mod record;
 mod shared;
 
-pub use record::Record;
+pub use forms::with_checksum;
+pub use record::{Record, completed};
 pub use shared::Rules;

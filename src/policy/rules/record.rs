@@ -80,7 +80,7 @@ impl Record {
 
 /// A program's filter with the parameters that HDF5 would have given it. Returns none unless the filter is lossless and
 /// we can decode it.
-pub(super) fn completed(filter: &FilterSpec, element: usize, chunk_bytes: usize) -> Option<FilterSpec> {
+pub fn completed(filter: &FilterSpec, element: usize, chunk_bytes: usize) -> Option<FilterSpec> {
     let (element, bytes) = (element as u32, chunk_bytes as u32);
     let parameters = match (filter.id, &filter.parameters[..]) {
         (id::DEFLATE | id::FLETCHER32 | id::LZ4 | id::ZSTD | id::LZF, given) => given.into(),
