@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]
 
+mod advise;
 mod collector;
 mod companion;
 #[cfg(feature = "device")]
@@ -40,6 +41,7 @@ type CommandError = String;
 Examples:
   h5jet run --report -- python job.py   Speed up a program, and see what happened
   h5jet doctor ./model                  Check that a program can be sped up
+  h5jet advise out.nc                   Find the rules that would make a file smaller
   eval \"$(h5jet env)\"                   Switch it on for this shell"
 )]
 struct CommandLine {
@@ -91,6 +93,15 @@ Examples:
         /// An executable, a Python or a script [default: the Python and h5repack on PATH]
         program: Option<OsString>,
     },
+    /// Sample files, and propose the --compress rules that would make them smaller
+    #[command(after_help = "\
+The status is 0 if everything could be read, 1 if some file or dataset could not, and 2 for any other failure.
+
+Examples:
+  h5jet advise out.h5
+  h5jet advise --error 1e-3 --html advice.html run/*.nc
+  h5jet advise --plugins --json --program ./model out.h5")]
+    Advise(advise::Options),
     /// Show JSON reports as one table, merging ranks
     #[command(after_help = "Examples:\n  h5jet report report-*.json")]
     Report {
@@ -111,6 +122,9 @@ Examples:
     /// For `doctor`: one side of a round trip, in a process of its own
     #[command(hide = true)]
     RoundTrip { side: round_trip::Side, library: PathBuf, file: PathBuf },
+    /// For `advise`: reads one file, in a process of its own
+    #[command(hide = true)]
+    AdviseReader { library: PathBuf, file: PathBuf },
 }
 
 fn print(text: impl AsRef<[u8]>) -> Result<(), CommandError> {
@@ -124,6 +138,8 @@ fn dispatch(command: Command) -> Result<u8, CommandError> {
         Command::Run { options, program } => return run::run(&options, &program),
         Command::Env { options, format } => print(env::render(&launch::variables(&options)?, format)?)?,
         Command::Doctor { program } => return doctor::examine(program).map(|well| u8::from(!well)),
+        Command::Advise(options) => return advise::advise(&options).map(|is_complete| u8::from(!is_complete)),
+        Command::AdviseReader { library, file } => advise::reader::serve(&library, &file)?,
         Command::Report { all, files } => print(report::merged(&files)?.table(all))?,
         Command::Check { program } => {
             if let Some(why) = Survey::of(&program).fatal_objections() {
