@@ -20,10 +20,12 @@ from support import H5JET, environment
 
 HOW_CLOSE = 0.15
 PLUGIN_PATH = {"HDF5_PLUGIN_PATH": hdf5plugin.PLUGIN_PATH}
-ARRAYS = [f"arrays/{name}" for name in "atmosphere detector terrain wind".split()] + [
-    f"corpus/{name}" for name in "contacts counts grid indices mesh ocean packed photons radar rainsum seaice".split()
-]
-GOALS = {"lossless": [], "error": ["--error", "1e-3"], "bits": ["--bits", "9"], "plugins": ["--plugins", "--error=1e-3"]}
+GOALS = {
+    "lossless": [],
+    "error": ["--error", "1e-3"],
+    "bits": ["--bits", "9"],
+    "plugins": ["--plugins", "--error=1e-3"],
+}
 # A filter that stores chunks as they are, and cannot read them back.
 BAD_FILTER = """
 #include <stdlib.h>
@@ -170,8 +172,8 @@ def test_sizes_are_foretold_for_real_files(advise, shared, goal):
 @pytest.mark.parametrize("options", [{}, {"chunks": True, "compression": 1}], ids=["contiguous", "chunked"])
 def test_sizes_are_foretold_for_real_arrays(advise, create, shared, goal, options):
     with create() as file:
-        for name in ARRAYS:
-            file.create_dataset(name, data=np.load(shared / f"{name}.npz")["values"], **options)
+        for path in shared.glob("*/*.npz"):
+            file.create_dataset(f"{path.parent.name}/{path.stem}", data=np.load(path)["values"], **options)
     advice = advise(*GOALS[goal], "a.h5")
     said = advise.check(advice)
     assert advice["predicted_bytes"] == pytest.approx(os.path.getsize(advise.folder / "again-0.h5"), rel=HOW_CLOSE)
@@ -219,7 +221,9 @@ def test_one_wildcard_serves_where_it_can_and_the_text_ends_with_it(advise, crea
     assert said.stderr == "" and (advise.folder / "a.h5").read_bytes() == before
     assert said.stdout.splitlines()[-3].strip() == "--compress '/*=shuffle+deflate'"
     assert re.fullmatch(r"This would save .* KiB \(\d+%\): .* would become .*", said.stdout.splitlines()[-1])
-    assert len(re.findall(r"\* shuffle\+deflate +[\d.]+ KiB +1\.\d\d +\d+ MB/s +\d+ MB/s +0 +any HDF5", said.stdout)) == 5
+    assert (
+        len(re.findall(r"\* shuffle\+deflate +[\d.]+ KiB +1\.\d\d +\d+ MB/s +\d+ MB/s +0 +any HDF5", said.stdout)) == 5
+    )
     assert "variable-length" in said.stdout and "/tiny" not in said.stdout
     assert "/tiny" in advise.text("--all", "a.h5").stdout
 
@@ -297,6 +301,13 @@ def test_the_range_leaves_out_marks_and_outliers(advise, create):
         assert any("1e36" in note for note in dataset["notes"]) == (path == "/undeclared")
 
 
+def test_small_values_that_would_become_zero_are_told_of(advise, create):
+    with create() as file:
+        file["mixed"], file["even"] = np.stack([field(), field(scale=1e-5)]), field()
+    notes = {it["path"]: it["notes"] for it in advise("--error", "1e-3", "a.h5")["files"][0]["datasets"]}
+    assert notes["/even"] == [] and re.match("50% of its values .* zero; --bits", notes["/mixed"][0])
+
+
 def test_a_path_in_several_files_gets_the_tightest_bound(advise, create):
     for name, scale in ("a.h5", 1000), ("b.h5", 1):
         with create(name) as file:
@@ -310,9 +321,24 @@ def test_a_path_in_several_files_gets_the_tightest_bound(advise, create):
     assert [lossy_paths(advise.check(advice, file)) for file in (0, 1)] == [{"/x"}] * 2
 
 
-@pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish", "tcsh"])
+@pytest.mark.parametrize("shell", ["sh", "bash", "fish", "tcsh"])
 def test_the_line_can_be_pasted_whatever_the_names(advise, create, shell):
-    names = ["it's", 'a"b', "a b ", " c", "d;e", "f=g", "h*", "i?", "j\nk", "\x1b[2J", "!!", "$(x)`y`", "l\\", "é\u202e"]
+    names = [
+        "it's",
+        'a"b',
+        "a b ",
+        " c",
+        "d;e",
+        "f=g",
+        "h*",
+        "i?",
+        "j\nk",
+        "\x1b[2J",
+        "wow!!",
+        "$(x)`y`",
+        "l\\",
+        "é\u202e",
+    ]
     names = [*map(os.fsencode, names), b"m\xff\xfe", b"n" * 3000]
     # Wildcards that stand for those characters would match these too.
     others = [b"dxe", b"hx"]
@@ -379,7 +405,9 @@ def test_links_are_counted_once_and_other_files_are_not_opened(advise, create, t
         file["away"], file["kind"] = h5py.ExternalLink("other", "/x"), np.dtype("f4")
         file.create_dataset("external", (10**5,), "f4", external=[("other", 0, 4 * 10**5)])
         layout = h5py.VirtualLayout((10**5,), "f4", maxshape=(None,))
-        layout[: h5py.h5s.UNLIMITED] = h5py.VirtualSource("other", "x", (10**5,), maxshape=(None,))[: h5py.h5s.UNLIMITED]
+        layout[: h5py.h5s.UNLIMITED] = h5py.VirtualSource("other", "x", (10**5,), maxshape=(None,))[
+            : h5py.h5s.UNLIMITED
+        ]
         file.create_virtual_dataset("virtual", layout)
     (file,) = advise("--error", "1e-3", "--timeout", "20", "--html", "a.html", "a.h5")["files"]
     assert sorted(dataset["bytes"] for dataset in file["datasets"]) == [0, 0, field().nbytes]

@@ -6,13 +6,16 @@ use h5jet_core::codec::id;
 use serde::Serialize;
 
 use super::bounds::NOT_SAMPLED;
-use super::candidates::Candidate;
+use super::candidates::{self, Candidate};
 use super::compose::Rules;
-use super::finding::Finding;
-use super::messages::{Layout, Storage, StoredFilter};
+use super::finding::{Finding, LARGE_BYTES};
+use super::messages::{Layout, Storage, StoredFilter, Trial};
 use super::numbers::{self, percent, short, size};
 use super::study::Study;
 use crate::survey::Found;
+
+/// The share of a dataset's values from which the user is told that they would become zero.
+const NOTABLE_ZEROED: f64 = 0.05;
 
 #[derive(Serialize)]
 pub struct Advice<'a> {
@@ -91,7 +94,7 @@ impl<'a> Advice<'a> {
             let mut datasets: Vec<_> = own.map(describe).collect();
             datasets.sort_by_key(|dataset| Reverse(dataset.bytes));
             let saved = datasets.iter().map(|it| it.bytes.saturating_sub(it.predicted_bytes + it.overhead_bytes)).sum();
-            let matters = saved >= super::finding::LARGE_BYTES || datasets.iter().any(|dataset| dataset.is_large);
+            let matters = saved >= LARGE_BYTES || datasets.iter().any(|dataset| dataset.is_large);
             let bytes = if file.error.is_none() { file.bytes } else { 0 };
             files.push(FileAdvice {
                 path: file.path.display().to_string(),
@@ -210,7 +213,7 @@ impl<'a> DatasetAdvice<'a> {
             r#type: &dataset.type_name,
             shape: &layout.extent,
             filters: filters_now(layout),
-            readers: super::candidates::readers(layout.filters().iter().map(|filter| filter.id)),
+            readers: candidates::readers(layout.filters().iter().map(|filter| filter.id)),
             bytes: dataset.stored,
             raw_bytes: finding.raw,
             sampled_bytes: finding.sampled,
@@ -219,7 +222,7 @@ impl<'a> DatasetAdvice<'a> {
             predicted_bytes: change.map_or(dataset.stored, |(_, trial)| finding.bytes_after(trial)),
             overhead_bytes: change.map_or(0, |(candidate, _)| layout.overhead(dataset.stored, &candidate.rule)),
             error: dataset.problem.as_deref(),
-            notes: notes_on(finding, is_lossy),
+            notes: notes_on(finding, change.map(|(_, trial)| trial), is_lossy),
             candidates: finding.candidates.iter().filter_map(describe).collect(),
         }
     }
@@ -279,7 +282,7 @@ fn filters_now(layout: &Layout) -> String {
     }
 }
 
-fn notes_on(finding: &Finding, is_lossy: bool) -> Vec<String> {
+fn notes_on(finding: &Finding, advised: Option<&Trial>, is_lossy: bool) -> Vec<String> {
     if finding.dataset.problem.is_some() {
         return Vec::new();
     }
@@ -295,6 +298,10 @@ fn notes_on(finding: &Finding, is_lossy: bool) -> Vec<String> {
         notes.push(format!("It stays exact: {why}."));
     } else if is_lossy && let Some(outlier) = finding.values.and_then(|values| values.outlier) {
         notes.push(format!("The range leaves out values that lie far from the rest, as far as {}.", short(outlier)));
+    }
+    if let Some(trial) = advised.filter(|trial| trial.zeroed >= NOTABLE_ZEROED) {
+        let share = (trial.zeroed * 100.0).round();
+        notes.push(format!("{share}% of its values are under the error, and would become zero; --bits keeps those."));
     }
     notes
 }

@@ -8,11 +8,11 @@ use super::kin;
 /// The most that is sampled of one dataset.
 const MOST_BYTES: u64 = 128 << 20;
 /// The bytes of work in each pass over the files. A byte counts once for being read, and once for each candidate.
-const WORK_BYTES: u64 = 1536 << 20;
+const WORK_BYTES: u64 = 1 << 30;
 /// The most files that share the work. Each further file adds as much as those get.
 const SHARING_FILES: usize = 8;
 /// The bytes that opening a dataset costs as much as.
-const OPENING_BYTES: u64 = 16 << 10;
+const OPENING_BYTES: u64 = 32 << 10;
 
 pub struct Budget {
     /// The bytes for a file.

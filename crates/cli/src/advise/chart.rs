@@ -18,7 +18,7 @@ const LEAST_POWERS: [i32; 2] = [-6, -2];
 /// The most labels on that axis.
 const MOST_LABELS: usize = 7;
 /// For each curve, the start of its candidates, which is also its class, and its name.
-const CURVES: [(&str, &str); 2] = [("round", "round, shuffle and deflate"), ("fz", "fz and zstd")];
+const CURVES: [(&str, &str); 2] = [("round", "round"), ("fz", "fz with zstd")];
 
 /// Draws the trials of a dataset whose range is `span` wide. Returns none if none of them changed a value.
 pub fn render(dataset: &DatasetAdvice, trials: &[Trial], span: f64) -> Option<Markup> {

@@ -32,8 +32,12 @@ pub fn close(finding: &Finding) -> Kind {
 
 /// Gives each dataset that could have been sampled, and was not, the trials of its nearest kin.
 pub fn estimate(findings: &mut [Finding]) {
-    for kind_of in [close, distant] {
-        let key = |finding: &Finding| digest((kind_of(finding), finding.candidates.last().map(|last| &last.text)));
+    let (close, distant): (fn(&Finding) -> Kind, _) = (close, distant);
+    // Only kin with the same bound have trials of a dataset's lossy candidates.
+    for (kind_of, shares_bound) in [(close, true), (close, false), (distant, true), (distant, false)] {
+        let key = |finding: &Finding| {
+            digest((kind_of(finding), finding.candidates.last().filter(|_| shares_bound).map(|last| &last.text)))
+        };
         let mut sampled: HashMap<Kind, Vec<&Finding>> = HashMap::new();
         for finding in findings.iter().filter(|finding| finding.sampled > 0) {
             sampled.entry(key(finding)).or_default().push(finding);

@@ -121,6 +121,8 @@ pub struct Trial {
     pub write_speed: f64,
     pub read_speed: f64,
     pub largest_error: f64,
+    /// The share of all the values that the candidate makes zero.
+    pub zeroed: f64,
 }
 
 /// A part of a dataset, as pictures.

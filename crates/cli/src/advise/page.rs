@@ -79,7 +79,7 @@ fn file_section(file: &FileAdvice, figures: &Figures) -> Markup {
 }
 
 fn card(dataset: &DatasetAdvice, figure: Option<&Figure>) -> Markup {
-    let span = dataset.range.map(|[low, high]| high - low);
+    let span = dataset.range.map(|[low, high]| high - low).filter(|span| span.is_finite());
     let chart = figure.zip(span).and_then(|(figure, span)| chart::render(dataset, &figure.trials, span));
     html! {
         article {
@@ -87,11 +87,14 @@ fn card(dataset: &DatasetAdvice, figure: Option<&Figure>) -> Markup {
             p.note { (dataset.summary()) }
             @if let Some(error) = dataset.error { p.problem { "Not measured: " (printable(error)) "." } }
             @for note in &dataset.notes { p.note { (note) } }
-            div.numbers { (table(dataset)) (chart.unwrap_or_default()) }
-            @match figure.and_then(|figure| figure.slice.as_ref()) {
-                Some(Ok(slice)) => (pictures(slice)),
-                Some(Err(why)) => p.note { "There is no slice: " (printable(why)) "." },
-                None => {}
+            div.panels {
+                (table(dataset))
+                @if let Some(chart) = chart { (chart) }
+                @match figure.and_then(|figure| figure.slice.as_ref()) {
+                    Some(Ok(slice)) => (pictures(slice)),
+                    Some(Err(why)) => p.note { "There is no slice: " (printable(why)) "." },
+                    None => {}
+                }
             }
         }
     }
@@ -124,8 +127,8 @@ fn table(dataset: &DatasetAdvice) -> Markup {
 fn pictures(slice: &Slice) -> Markup {
     let values = |title, picture| panel(title, picture, slice.scale, palette::VALUES);
     html! {
-        p.selection { "Slice " code { (slice.selection) } }
-        div.slices {
+        div.slices.unchanged[slice.change.is_none()] {
+            p { "Slice " code { (slice.selection) } }
             @if let Some(change) = &slice.change {
                 (values("Before", &slice.before))
                 (values("After", &change.after))

@@ -7,9 +7,7 @@ use super::sample::Sample;
 use super::socket::Socket;
 use crate::advise::messages::{Task, Values};
 
-/// The runs that a sample is cut into, and the fewest values in one. Only a run's first, lowest and highest values are
-/// kept.
-const RUNS: u64 = 1 << 15;
+/// The fewest values in a run. A sample is cut into runs, of which only the first, lowest and highest values are kept.
 const SHORTEST_RUN: u64 = 16;
 /// The fewest ordered values that count as an axis.
 const SHORTEST_AXIS: usize = 3;
@@ -17,7 +15,7 @@ const SHORTEST_AXIS: usize = 3;
 pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Values, String> {
     let meaning = Meaning::of(dataset).ok_or("it is no longer of numbers")?;
     let sample = Sample::choose(dataset, task.allowance, socket)?;
-    let run = (sample.bytes() / dataset.layout.element as u64 / RUNS).max(SHORTEST_RUN) as usize;
+    let run = ((sample.bytes() / dataset.layout.element as u64).isqrt() / 4).max(SHORTEST_RUN) as usize;
     let is_line = dataset.layout.extent.iter().filter(|len| **len > 1).count() <= 1;
     let (mut kept, mut data, mut is_ordered) = (Vec::new(), Vec::new(), false);
     for piece in sample.pieces.iter().filter(|piece| !piece.is_padding()) {

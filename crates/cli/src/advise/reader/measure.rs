@@ -22,6 +22,7 @@ struct Sums {
     write_seconds: f64,
     read_seconds: f64,
     largest_error: f64,
+    zeroed: f64,
 }
 
 pub fn measure(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Measurement, String> {
@@ -46,7 +47,9 @@ pub fn measure(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Me
             sums.read_seconds += piece.weight * trip.read_seconds;
             if *trip.decoded != *raw {
                 let meaning = meaning.as_ref().ok_or("a filter changed its values; please report this")?;
-                sums.largest_error = sums.largest_error.max(largest_error(meaning, &raw, &trip.decoded));
+                let (error, zeroed) = compare(meaning, &raw, &trip.decoded);
+                sums.largest_error = sums.largest_error.max(error);
+                sums.zeroed += piece.weight * zeroed as f64;
             }
             socket.show_progress();
         }
@@ -58,12 +61,20 @@ pub fn measure(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Me
         write_speed: raw as f64 / sums.write_seconds,
         read_speed: raw as f64 / sums.read_seconds,
         largest_error: sums.largest_error,
+        zeroed: sums.zeroed * layout.element as f64 / raw.max(1) as f64,
     };
     Ok(Measurement { sampled: sample.bytes(), raw, trials: running.into_iter().map(trial).collect() })
 }
 
-/// The largest difference between two arrays. NaN and the infinities, which no rule changes, count for nothing.
-pub fn largest_error(meaning: &Meaning, before: &[u8], after: &[u8]) -> f64 {
-    let errors = meaning.numbers(before).zip(meaning.numbers(after)).map(|(before, after)| (before - after).abs());
-    errors.fold(0.0, |largest, error| if error > largest { error } else { largest })
+/// Returns the largest difference between two arrays, and how many values have become zero. NaN and the infinities,
+/// which no rule changes, count for nothing.
+pub fn compare(meaning: &Meaning, before: &[u8], after: &[u8]) -> (f64, u64) {
+    let (mut largest, mut zeroed) = (0.0, 0);
+    for (before, after) in meaning.numbers(before).zip(meaning.numbers(after)) {
+        if (before - after).abs() > largest {
+            largest = (before - after).abs();
+        }
+        zeroed += u64::from((before != 0.0) & (after == 0.0));
+    }
+    (largest, zeroed)
 }

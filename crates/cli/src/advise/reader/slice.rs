@@ -8,7 +8,7 @@ use h5jet_core::memory::Buffers;
 use super::codec::Codec;
 use super::hdf5::OpenDataset;
 use super::marks::Meaning;
-use super::measure::largest_error;
+use super::measure::compare;
 use super::picture::{self, Scale};
 use super::range;
 use super::sample::Sample;
@@ -66,7 +66,7 @@ pub fn draw(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Slice
     };
     let change = match after.filter(|after| **after != *before) {
         Some(after) => {
-            let (largest_error, after) = (largest_error(&meaning, &before, &after), shown(&after));
+            let (largest_error, after) = (compare(&meaning, &before, &after).0, shown(&after));
             let errors: Vec<_> = after.iter().zip(&values).map(|(after, before)| after - before).collect();
             let error = paint(&errors, Scale::Errors(largest_error))?;
             Some(Change { after: paint(&after, Scale::Values(scale))?, error, largest_error })

@@ -73,14 +73,14 @@ impl OpenDataset {
     }
 
     fn filters(&self) -> Result<Vec<StoredFilter>, String> {
-        let (library, list, nothing) = (self.id.library, self.creation.raw, null_mut::<c_void>());
+        let (library, list, none) = (self.id.library, self.creation.raw, null_mut::<c_void>());
         let filter = |position: c_int| {
             let mut words = [0u32; FilterSpec::MAX_PARAMETERS];
             let (mut flags, mut len, into) = (0u32, words.len(), words.as_mut_ptr());
             let (to_flags, to_len) = (&raw mut flags, &raw mut len);
             // SAFETY: the array's length is passed with it, and the last two results are optional.
             let id = unsafe {
-                call!(library, H5Pget_filter2(list, position, to_flags, to_len, into, 0usize, nothing, nothing) -> c_int)
+                call!(library, H5Pget_filter2(list, position, to_flags, to_len, into, 0usize, none, none) -> c_int)
             }?;
             Ok(StoredFilter { id: id as u32, flags, parameters: words[..len.min(words.len())].into() })
         };
@@ -140,10 +140,7 @@ impl OpenDataset {
         assert_eq!(origin.len(), self.layout.extent.len());
         let (library, dataset, mut size) = (self.id.library, self.id.raw, 0u64);
         // SAFETY: the dataset is open, and the origin has its rank.
-        unsafe {
-            h5jet_loader::hdf5!(library, H5Dget_chunk_storage_size(dataset, origin.as_ptr(), &raw mut size) -> Status)
-        }
-        .ok()?;
+        unsafe { call!(library, H5Dget_chunk_storage_size(dataset, origin.as_ptr(), &raw mut size) -> Status) }.ok()?;
         Some(size).filter(|size| *size > 0)
     }
 

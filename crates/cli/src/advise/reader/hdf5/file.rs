@@ -8,12 +8,19 @@ use std::ptr::null;
 use h5jet_loader::abi::{self, DEFAULT_LIST, Hid, Status};
 
 use super::{Id, OpenDataset, call};
+use crate::advise::messages::Storage;
 use crate::launch;
 
 const READ_ONLY: c_uint = 0;
 const HARD_LINK: c_int = 0;
 const BY_NAME: c_int = 0;
 const IN_STORED_ORDER: c_int = 2;
+/// The size of the smallest default chunk cache.
+const CHUNK_CACHE_BYTES: u64 = 1 << 20;
+/// The most that the metadata cache grows to by default, and in a reader. HDF5 counts the bytes that an entry has in
+/// the file, and an object's header takes over ten times as many in memory.
+const DEFAULT_METADATA_BYTES: usize = 32 << 20;
+const METADATA_BYTES: usize = 12 << 20;
 
 pub struct File(Id);
 
@@ -32,6 +39,17 @@ struct LinkInfo {
     character_set: c_int,
     /// The object's address, with which native's token begins too.
     address: u64,
+}
+
+/// `H5AC_cache_config_t`, with more room than its last fields need.
+#[repr(C)]
+struct CacheConfig {
+    version: c_int,
+    switches_and_trace_name: [u8; 1030],
+    initial_size: usize,
+    least_clean: f64,
+    max_size: usize,
+    rest: [u64; 64],
 }
 
 /// Takes the path of a hard link and its object's address, and returns whether to go on.
@@ -58,7 +76,24 @@ impl File {
             let guess = if is_in_use { "is being written, or was never closed" } else { "is damaged or too new" };
             format!("{guess}; HDF5 cannot open it: {cause}")
         };
-        Ok(File(Id::new(library, opened.map_err(explain)?)))
+        let file = File(Id::new(library, opened.map_err(explain)?));
+        // Without the limit, a file is still read rightly.
+        let _ = file.limit_metadata_cache();
+        Ok(file)
+    }
+
+    fn limit_metadata_cache(&self) -> Result<(), String> {
+        // SAFETY: zeros are valid in every field, and the record is at least as large as HDF5's. It is changed only if
+        // the field that we take for the limit has the limit's default.
+        unsafe {
+            let mut config = CacheConfig { version: 1, ..std::mem::zeroed() };
+            call!(self.0.library, H5Fget_mdc_config(self.0.raw, &raw mut config) -> Status)?;
+            if config.max_size == DEFAULT_METADATA_BYTES {
+                config.max_size = METADATA_BYTES;
+                call!(self.0.library, H5Fset_mdc_config(self.0.raw, &raw mut config) -> Status)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether HDF5 has a filter, or finds it on the plugin path.
@@ -98,10 +133,14 @@ impl File {
         }
     }
 
-    /// Opens a dataset with a cache of one chunk if it is filtered, so that a chunk's parts cost one decoding, and
-    /// otherwise with none, so that a part costs no more than its own bytes.
+    /// Opens a dataset to read parts of its chunks. A large chunk is cached if it is filtered, so that its parts cost
+    /// one decoding, and otherwise is not, so that a part costs no more than its own bytes.
     pub fn dataset_to_read(&self, path: &[u8]) -> Result<OpenDataset, String> {
         let Object::Dataset(first) = self.object(path)? else { return Err("it is no longer a dataset".into()) };
+        let Storage::Chunked { chunk, .. } = &first.layout.storage else { return Ok(*first) };
+        if first.layout.bytes_of(chunk) <= CHUNK_CACHE_BYTES {
+            return Ok(*first);
+        }
         let (slots, bytes) = (1usize, if first.layout.filters().is_empty() { 0 } else { usize::MAX / 2 });
         // All the handles of a dataset share the cache of the first.
         drop(first);
