@@ -17,15 +17,16 @@ pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Va
     let sample = Sample::choose(dataset, task.allowance, socket)?;
     let run = ((sample.bytes() / dataset.layout.element as u64).isqrt() / 4).max(SHORTEST_RUN) as usize;
     let is_line = dataset.layout.extent.iter().filter(|len| **len > 1).count() <= 1;
-    let (mut kept, mut data, mut is_ordered) = (Vec::new(), Vec::new(), false);
+    let (mut kept, mut is_ordered) = (Vec::new(), false);
     for piece in sample.pieces.iter().filter(|piece| !piece.is_padding()) {
-        data.clear();
-        data.extend(meaning.numbers(&piece.read_unpadded(dataset)?).filter(|value| meaning.is_data(*value)));
+        let data = meaning.data(meaning.numbers(&piece.read_unpadded(dataset)?));
         is_ordered |= is_line && only_rises_or_falls(&data);
         for values in data.chunks(run) {
-            let widen = |[low, high]: [f64; 2], value: &f64| [low.min(*value), high.max(*value)];
-            kept.push(values[0]);
-            kept.extend(values.iter().fold([values[0]; 2], widen));
+            let (mut low, mut high) = (values[0], values[0]);
+            for value in values.iter().copied() {
+                (low, high) = (if value < low { value } else { low }, if value > high { value } else { high });
+            }
+            kept.extend([values[0], low, high]);
         }
         socket.show_progress();
     }

@@ -20,7 +20,7 @@ impl Meaning<'_> {
         let mut meaning = Meaning { number: dataset.number.as_ref()?, fill: None, marks: Marks::default() };
         let numbers = |name: &CStr| -> Vec<f64> {
             let bytes = dataset.attribute_values(name).unwrap_or_default();
-            meaning.numbers(&bytes).filter(|number| !number.is_nan()).collect()
+            meaning.numbers(&bytes).into_iter().filter(|number| !number.is_nan()).collect()
         };
         let range = numbers(c"valid_range");
         let marks = Marks {
@@ -29,36 +29,46 @@ impl Meaning<'_> {
             most: numbers(c"valid_max").into_iter().chain(range.last().copied()).collect(),
             ..Marks::default()
         };
-        (meaning.fill, meaning.marks) = (dataset.fill().and_then(|bytes| meaning.numbers(&bytes).next()), marks);
+        (meaning.fill, meaning.marks) = (dataset.fill().and_then(|bytes| meaning.numbers(&bytes).pop()), marks);
         Some(meaning)
     }
 
     /// The numbers in an array of the dataset's elements.
-    pub fn numbers(&self, bytes: &[u8]) -> impl Iterator<Item = f64> {
-        bytes.chunks_exact(usize::from(self.number.bits / 8)).map(|element| self.value(element))
+    pub fn numbers(&self, bytes: &[u8]) -> Vec<f64> {
+        match *self.number {
+            // The commonest types are worth loops that can be vectorised.
+            StandardNumber { class: NumberClass::Float, bits: 32, is_big_endian: false } => {
+                bytes.as_chunks().0.iter().map(|four| f32::from_le_bytes(*four).into()).collect()
+            }
+            StandardNumber { class: NumberClass::Float, bits: 64, is_big_endian: false } => {
+                bytes.as_chunks().0.iter().map(|eight| f64::from_le_bytes(*eight)).collect()
+            }
+            StandardNumber { bits, .. } => bytes.chunks_exact((bits / 8).into()).map(|one| self.value(one)).collect(),
+        }
     }
 
-    #[inline]
+    /// Keeps the numbers that are data: those that are finite, are no mark, and are within the valid range.
+    pub fn data(&self, mut numbers: Vec<f64>) -> Vec<f64> {
+        let Marks { values, least, most, .. } = &self.marks;
+        let low = least.iter().copied().fold(f64::MIN, f64::max);
+        let high = most.iter().copied().fold(f64::MAX, f64::min);
+        numbers.retain(|value| (low..=high).contains(value));
+        for mark in values.iter().chain(&self.fill) {
+            if numbers.contains(mark) {
+                numbers.retain(|value| value != mark);
+            }
+        }
+        numbers
+    }
+
     pub fn value(&self, element: &[u8]) -> f64 {
         let StandardNumber { class, bits, is_big_endian } = *self.number;
         let add = |word: u64, byte: &u8| word << 8 | u64::from(*byte);
         let word = || if is_big_endian { element.iter().fold(0, add) } else { element.iter().rfold(0, add) };
-        match (class, element.try_into()) {
-            // The commonest case is worth a way without a loop.
-            (NumberClass::Float, Ok(four)) if !is_big_endian => f32::from_le_bytes(four).into(),
-            (NumberClass::Float, _) => Element { is_double: bits == 64, is_big_endian }.value(element),
-            (NumberClass::Unsigned, _) => word() as f64,
-            (NumberClass::Signed, _) => ((word() << (64 - bits)) as i64 >> (64 - bits)) as f64,
+        match class {
+            NumberClass::Float => Element { is_double: bits == 64, is_big_endian }.value(element),
+            NumberClass::Unsigned => word() as f64,
+            NumberClass::Signed => ((word() << (64 - bits)) as i64 >> (64 - bits)) as f64,
         }
-    }
-
-    /// Whether a value is finite, is no mark, and is within the valid range.
-    #[inline]
-    pub fn is_data(&self, value: f64) -> bool {
-        value.is_finite()
-            && self.fill != Some(value)
-            && !self.marks.values.contains(&value)
-            && self.marks.least.iter().all(|least| value >= *least)
-            && self.marks.most.iter().all(|most| value <= *most)
     }
 }

@@ -14,6 +14,8 @@ use crate::advise::messages::{Measurement, Task, Trial};
 
 /// The memory that is kept for the next piece, which is enough for two of the largest.
 const BUFFER_BYTES: usize = 96 << 20;
+/// The bytes that are turned into numbers at a time, which stay in the processor's cache.
+const COMPARED_BYTES: usize = 8 << 10;
 
 /// What a candidate has given so far. Each piece counts by its weight.
 #[derive(Default)]
@@ -70,11 +72,13 @@ pub fn measure(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Me
 /// which no rule changes, count for nothing.
 pub fn compare(meaning: &Meaning, before: &[u8], after: &[u8]) -> (f64, u64) {
     let (mut largest, mut zeroed) = (0.0, 0);
-    for (before, after) in meaning.numbers(before).zip(meaning.numbers(after)) {
-        if (before - after).abs() > largest {
-            largest = (before - after).abs();
+    for (before, after) in before.chunks(COMPARED_BYTES).zip(after.chunks(COMPARED_BYTES)) {
+        for (before, after) in meaning.numbers(before).into_iter().zip(meaning.numbers(after)) {
+            if (before - after).abs() > largest {
+                largest = (before - after).abs();
+            }
+            zeroed += u64::from((before != 0.0) & (after == 0.0));
         }
-        zeroed += u64::from((before != 0.0) & (after == 0.0));
     }
     (largest, zeroed)
 }

@@ -55,10 +55,13 @@ pub fn draw(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Slice
         (0..size[0]).step_by(step).flat_map(row).map(|at| meaning.value(&bytes[at..at + layout.element])).collect()
     };
     let values = shown(&before);
-    let mut data: Vec<_> = values.iter().copied().filter(|value| meaning.is_data(*value)).collect();
-    let [low, high] = range::without_outliers(&mut data.clone()).unwrap_or([f64::MIN, f64::MAX]);
-    let is_shown = |value: &f64| meaning.is_data(*value) && (low..=high).contains(value);
-    data.retain(is_shown);
+    let mut data = meaning.data(values.clone());
+    let mut distinct = data.clone();
+    let [low, high] = range::without_outliers(&mut distinct).unwrap_or([f64::MIN, f64::MAX]);
+    data.retain(|value| (low..=high).contains(value));
+    let is_shown = |value: &f64| {
+        (low..=high).contains(value) && distinct.get(distinct.partition_point(|it| it < value)) == Some(value)
+    };
     let scale = scale_of(data, if size[0] == 1 { 0.0 } else { CLIPPED });
     let paint = |numbers: &[f64], scale| {
         let points = numbers.iter().zip(&values).map(|(number, before)| Some(*number).filter(|_| is_shown(before)));
