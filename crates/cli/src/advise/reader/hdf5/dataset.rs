@@ -175,7 +175,8 @@ impl OpenDataset {
             for (space, start) in [(file.raw, origin.as_ptr()), (memory.raw, corner.as_ptr())] {
                 call!(library, H5Sselect_hyperslab(space, abi::SELECT_SET, start, none, count, none) -> Status)?;
             }
-            call!(library, H5Dread(self.id.raw, self.datatype.raw, memory.raw, file.raw, DEFAULT_LIST, into) -> Status)?;
+            let (dataset, datatype) = (self.id.raw, self.datatype.raw);
+            call!(library, H5Dread(dataset, datatype, memory.raw, file.raw, DEFAULT_LIST, into) -> Status)?;
         }
         Ok(())
     }
