@@ -13,7 +13,10 @@ pub mod vol;
 
 /// The connector's decisions about new datasets, by which `h5jet advise` foresees what a rule will do.
 pub mod decisions {
-    pub use crate::policy::rules::coordinates::{LISTS, OWN_ATTRIBUTES, is_named_as_one, is_shaped_as_one};
+    pub use crate::policy::rules::coordinates::{
+        LISTS, has_attributes_of_one, is_named_as_one, is_shaped_as_one, listed_names,
+    };
     pub use crate::policy::rules::create::{MIN_BYTES, chunk_for};
+    pub use crate::policy::rules::missing_values::declared_marks;
     pub use crate::policy::rules::{completed, with_checksum};
 }

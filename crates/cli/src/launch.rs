@@ -20,7 +20,7 @@ pub struct LaunchOptions {
     /// Memory for buffers and caches, such as 512M or 2GiB [default: 256M]
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     memory: Option<String>,
-    /// Choose the filters of new datasets, such as '/temp*=fz:abs=0.01;/*=shuffle+zstd:3'. The first match wins
+    /// Choose the filters of new datasets, such as '/temp*=round:abs=0.01;/*=shuffle+deflate'. The first match wins
     #[arg(long, value_name = "RULES", value_parser = rules)]
     compress: Vec<String>,
     /// Also run FZ and ZFP on a device: gpu, or opencl:N as `h5jet doctor` lists them [default: cpu]

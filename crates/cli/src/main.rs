@@ -59,7 +59,7 @@ mistake in the settings, 126 if the program cannot be run, and 127 if it is not 
 Examples:
   h5jet run -- h5repack -f GZIP=4 in.h5 out.h5
   h5jet run --threads 8 --memory 2G --report -- python job.py
-  h5jet run --compress '/temp*=fz:abs=0.01;/*=shuffle+deflate' -- ./model
+  h5jet run --compress '/temp*=round:abs=0.01;/*=shuffle+deflate' -- ./model
   mpiexec -n 64 h5jet run --ranks node -- ./model
   srun h5jet run --report=report-%p.json -- ./model")]
     Run {

@@ -183,7 +183,7 @@ pub(crate) fn read_name(mut get: impl FnMut(&mut [u8], &mut usize) -> Result<(),
 }
 
 /// `bytes` as text, with `\xNN` for each byte that is not UTF-8.
-pub(crate) fn escaped(bytes: &[u8]) -> String {
+pub fn escaped(bytes: &[u8]) -> String {
     let mut name = String::new();
     for chunk in bytes.utf8_chunks() {
         name.push_str(chunk.valid());

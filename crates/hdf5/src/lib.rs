@@ -51,7 +51,7 @@ pub use coming::Coming;
 pub use creation::{ObjectAt, StorageLayout, TypeFacts};
 pub use dataset::{ChunkCache, Chunking, Creation, Identity};
 pub use discover::{RELINK, Unsupported, discover, discover_wrapped};
-pub use file::{FileNumber, Medium};
+pub use file::{FileNumber, Medium, escaped};
 pub use filter_hooks::{HookScope, SharedWrite};
 pub use slices::{SliceSpaces, Slices};
 pub use sources::{Mappings, OpenSource, SourceFile, SourceMapping, SourceName, is_closing_source};

@@ -20,7 +20,7 @@ const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes x
 /// The names of the groups whose datasets are spared.
 const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
 /// The attributes that only a coordinate has, in the CF conventions and Unidata's.
-pub const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
+const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
 /// The attributes in which a dataset lists the names of its coordinates or bounds.
 pub const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
 
@@ -55,11 +55,18 @@ pub fn is_shaped_as_one(extent: &[u64]) -> bool {
 
 /// Whether a dataset's attributes, or its name, show it to be a coordinate.
 pub fn is_declared_as_one(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> bool {
-    let text = |name| hdf5.text_attribute(dataset, name).unwrap_or_default().to_lowercase();
+    has_attributes_of_one(|name| hdf5.has_attribute(dataset, name), |name| hdf5.text_attribute(dataset, name).ok())
+        || is_named_as_one(&hdf5.dataset_name(dataset), |name| rules.is_listed_coordinate(name))
+}
+
+/// Whether a dataset's own attributes show it to be a coordinate. `has` tells whether it has an attribute, and `text`
+/// gives an attribute's text.
+pub fn has_attributes_of_one(has: impl Fn(&CStr) -> bool, text: impl Fn(&CStr) -> Option<String>) -> bool {
+    let text = |name| text(name).unwrap_or_default().to_lowercase();
     let (units, standard) = (text(c"units"), text(c"standard_name"));
     let direction = units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_', ' ']));
     text(c"CLASS") == "dimension_scale"
-        || OWN_ATTRIBUTES.iter().any(|name| hdf5.has_attribute(dataset, name))
+        || OWN_ATTRIBUTES.iter().any(|name| has(name))
         || matches!(direction, Some("north" | "east" | "n" | "e"))
         || units.contains(" since ")
         || matches!(
@@ -67,7 +74,6 @@ pub fn is_declared_as_one(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -
             "time" | "depth" | "height" | "altitude" | "forecast_period" | "forecast_reference_time"
         )
         || ["latitude", "longitude", "_coordinate"].iter().any(|end| standard.ends_with(end))
-        || is_named_as_one(&hdf5.dataset_name(dataset), |name| rules.is_listed_coordinate(name))
 }
 
 /// Takes note of any coordinates that are listed in an attribute which the program has just written.
@@ -75,9 +81,14 @@ pub fn note(rules: &Rules, hdf5: &dyn Metadata, attribute: Handle) {
     if LISTS.contains(&&*hdf5.attribute_name(attribute))
         && let Ok(text) = hdf5.attribute_text(attribute)
     {
-        let names = text.split([' ', ',']).filter_map(|path| path.rsplit('/').next()).filter(|name| !name.is_empty());
-        rules.list_coordinates(names);
+        rules.list_coordinates(listed_names(&text));
     }
+}
+
+/// The datasets' names in the text of one of the [`LISTS`].
+pub fn listed_names(text: &str) -> impl Iterator<Item = &str> {
+    let paths = text.split(|letter: char| letter == ',' || letter.is_whitespace());
+    paths.filter_map(|path| path.rsplit('/').next()).filter(|name| !name.is_empty())
 }
 
 #[cfg(test)]

@@ -88,19 +88,28 @@ pub fn find(rules: &Rules, hdf5: &dyn Metadata, dataset: Handle) -> Option<Lossy
         let numbers = bytes.chunks_exact(element.size()).map(|bytes| element.value(bytes));
         in_default_mode(|| numbers.filter(|number| !number.is_nan()).collect::<Vec<_>>())
     };
-    let [fill_value, missing, least, most, range] =
-        [c"_FillValue", c"missing_value", c"valid_min", c"valid_max", c"valid_range"].map(numbers);
+    let declared = declared_marks(numbers);
     let narrow = |value: f64| if element.is_double { value } else { in_default_mode(|| f64::from(value as f32)) };
     // FZ has these two among its parameters.
     let reserved = [fill, step.sentinel.map(narrow)].into_iter().flatten().filter(|it| fz.is_none() && !it.is_nan());
     let marks = Marks {
-        values: reserved.chain(fill_value).chain(missing).collect(),
-        least: least.into_iter().chain(range.first().copied()).collect(),
-        most: most.into_iter().chain(range.last().copied()).collect(),
+        values: reserved.chain(declared.values).collect(),
         is_exact: is_wildcard && coordinates::is_declared_as_one(rules, hdf5, dataset),
         may_be_axis: is_wildcard && hdf5.extents(dataset).ok()?.1.iter().filter(|len| **len > 1).count() <= 1,
+        ..declared
     };
     Some(Lossy { method: step.method, element, fz, marks })
+}
+
+/// The marks that a dataset's attributes give. `numbers` gives an attribute's values, without any NaN.
+pub fn declared_marks(numbers: impl Fn(&CStr) -> Vec<f64>) -> Marks {
+    let range = numbers(c"valid_range");
+    Marks {
+        values: [numbers(c"_FillValue"), numbers(c"missing_value")].concat(),
+        least: numbers(c"valid_min").into_iter().chain(range.first().copied()).collect(),
+        most: numbers(c"valid_max").into_iter().chain(range.last().copied()).collect(),
+        ..Marks::default()
+    }
 }
 
 /// Whether this run's rules would round a dataset as it has been rounded. No filter says that it is to be, so a run that

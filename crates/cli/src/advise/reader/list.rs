@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 
-use h5jet::decisions::{LISTS, OWN_ATTRIBUTES};
+use h5jet::decisions::{LISTS, has_attributes_of_one, listed_names};
 use h5jet_core::codec::id;
+use h5jet_hdf5::escaped;
 use h5jet_loader::datatype::{NumberClass, StandardNumber};
 
 use super::hdf5::{File, Id, Object, OpenDataset};
@@ -68,11 +69,6 @@ fn objects(file: &File, socket: &Socket) -> Result<Vec<Vec<Vec<u8>>>, String> {
     Ok(objects)
 }
 
-/// A path as rules see it, with each byte that is not UTF-8 written out.
-fn escaped(bytes: &[u8]) -> String {
-    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
-}
-
 fn describe(
     dataset: &OpenDataset,
     finds_coordinates: bool,
@@ -103,20 +99,9 @@ fn number_name(number: &StandardNumber) -> String {
 /// The names that an object's attributes give as coordinates or bounds.
 fn listed_coordinates(object: &Id) -> Vec<String> {
     let lists = LISTS.iter().filter_map(|name| object.text_attribute(&CString::new(*name).ok()?));
-    let text = lists.collect::<Vec<_>>().join(" ");
-    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter_map(|path| path.rsplit('/').next());
-    names.filter(|name| !name.is_empty()).map(String::from).collect()
+    listed_names(&lists.collect::<Vec<_>>().join(" ")).map(String::from).collect()
 }
 
-/// Whether a dataset's own attributes show it to be a coordinate, by the signs that the connector looks for.
 fn is_declared_coordinate(dataset: &Id) -> bool {
-    let text = |name| dataset.text_attribute(name).unwrap_or_default().to_lowercase();
-    let (units, standard) = (text(c"units"), text(c"standard_name"));
-    let direction = units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_', ' ']));
-    text(c"CLASS") == "dimension_scale"
-        || OWN_ATTRIBUTES.iter().any(|name| dataset.has_attribute(name))
-        || matches!(direction, Some("north" | "east" | "n" | "e"))
-        || units.contains(" since ")
-        || ["time", "depth", "height", "altitude", "forecast_period", "forecast_reference_time"].contains(&&*standard)
-        || ["latitude", "longitude", "_coordinate"].iter().any(|end| standard.ends_with(end))
+    has_attributes_of_one(|name| dataset.has_attribute(name), |name| dataset.text_attribute(name))
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use h5jet::decisions::declared_marks;
 use h5jet_core::codec::fz::{Element, Marks};
 use h5jet_loader::datatype::{NumberClass, StandardNumber};
 
@@ -22,13 +23,7 @@ impl Meaning<'_> {
             let bytes = dataset.attribute_values(name).unwrap_or_default();
             meaning.numbers(&bytes).into_iter().filter(|number| !number.is_nan()).collect()
         };
-        let range = numbers(c"valid_range");
-        let marks = Marks {
-            values: [numbers(c"_FillValue"), numbers(c"missing_value")].concat(),
-            least: numbers(c"valid_min").into_iter().chain(range.first().copied()).collect(),
-            most: numbers(c"valid_max").into_iter().chain(range.last().copied()).collect(),
-            ..Marks::default()
-        };
+        let marks = declared_marks(numbers);
         (meaning.fill, meaning.marks) = (dataset.fill().and_then(|bytes| meaning.numbers(&bytes).pop()), marks);
         Some(meaning)
     }
