@@ -117,7 +117,8 @@ fn steps(text: &str) -> Parsed<(Option<LossyStep>, Vec<FilterSpec>)> {
         let (step, filter) = lossy_step(name, &options).ok_or(form)?;
         steps.remove(0);
         if filter.is_none() && steps.is_empty() {
-            steps = vec!["shuffle", "deflate"];
+            // A deeper search finds little more in rounded values.
+            steps = vec!["shuffle", "deflate:1"];
         }
         (lossy, filters) = (Some(step), filter.into_iter().collect());
     }
@@ -290,7 +291,7 @@ mod tests {
         assert_eq!(rounding("x=round:abs=1d-2"), Some(Precision::Absolute(0.01)));
         assert_eq!(rounding(" x = Round : Bits = 9 + ZSTD\r\n"), Some(Precision::Bits(9)));
         assert_eq!(rounding("x=round:sentinel=-999,digits=3"), Some(Precision::Digits(3)));
-        assert_eq!(filters("x=round:abs=1e+1"), [(id::SHUFFLE, vec![]), (id::DEFLATE, vec![4])]);
+        assert_eq!(filters("x=round:abs=1e+1"), [(id::SHUFFLE, vec![]), (id::DEFLATE, vec![1])]);
         assert_eq!(filters("x=round:bits=9+zstd"), [(id::ZSTD, vec![3])]);
     }
 
