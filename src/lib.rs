@@ -17,6 +17,7 @@ pub mod decisions {
         LISTS, has_attributes_of_one, is_named_as_one, is_shaped_as_one, listed_names,
     };
     pub use crate::policy::rules::create::{MIN_BYTES, chunk_for};
+    pub use crate::policy::rules::labels::LABEL;
     pub use crate::policy::rules::missing_values::declared_marks;
-    pub use crate::policy::rules::{completed, with_checksum};
+    pub use crate::policy::rules::{Record, completed, with_checksum};
 }

@@ -524,3 +524,47 @@ def test_a_terminal_gets_a_progress_bar(simple, tmp_path):
             while more := terminal.read(4096):
                 shown += more
         assert b"Listing [" in shown and b"\x1b" not in process.stdout.read()
+
+
+@pytest.mark.parametrize("goal", ["error", "bits"])
+def test_whole_numbers_flags_and_fields_with_many_marks_stay_exact(advise, goal):
+    marked = field(scale=20)
+    marked[::7, ::5], marked[1::7, ::5], marked[2::7, ::5] = -9999.9, -8888.8, -7777.7
+    with h5py.File(advise.folder / "x.h5", "w") as file:
+        for name, values in [("counts", field(scale=9e4).round()), ("quality", field()), ("marked", marked)]:
+            file.create_dataset(name, data=values)
+        file["quality"].attrs["flag_masks"] = [1, 2, 4]
+        file.create_dataset("density", data=field(scale=1e25))
+    advice = advise(*GOALS[goal], "x.h5")
+    assert [it["path"] for it in advice["files"][0]["datasets"] if "round" in (it["advised"] or "")] == ["/density"]
+
+
+def test_advice_on_a_file_that_was_written_under_rules_keeps_their_gain_and_rounds_nothing_twice(advise):
+    def write():
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("temp", data=field((400, 300)))
+            file.create_dataset("rain", data=field((400, 300)))
+            file.create_dataset("mask", data=np.zeros((2000, 900), "i4"))
+
+    advise.run(write, compress="rain=round:bits=20;/*=shuffle+deflate")
+    advice = advise("--error", "1e-3", "x.h5")
+    assert re.fullmatch(r"/temp=round:abs=[\d.e-]+;/\*=shuffle\+deflate", advice["rules"])
+    assert any("keep those too: rain=round:bits=20." in note for note in advice["notes"])
+    advise.run(write, compress=f"rain=round:bits=20;{advice['rules']}")
+    assert (advise.folder / "x.h5").stat().st_size == pytest.approx(advice["predicted_bytes"], rel=HOW_CLOSE)
+
+
+def test_a_program_that_reopens_its_file_for_each_row_is_told_of_the_dead_space(advise):
+    def write():
+        with h5py.File("x.h5", "w") as file:
+            for name in "xy":
+                file.create_dataset(name, (60, 900), "f4")
+        for number, row in enumerate(field((60, 900))):
+            with h5py.File("x.h5", "a") as file:
+                file["x"][number] = file["y"][number] = row
+
+    advise.run.stock(write)
+    advice = advise("x.h5")
+    assert any("reopens the file" in note for note in advice["notes"])
+    assert any("`keep` rule" in line for line in advise.run(write, compress=advice["rules"]).report["advice"])
+    assert any("h5repack frees it" in note for note in advise("x.h5")["notes"])

@@ -50,7 +50,8 @@ def test_a_chunk_that_the_filter_would_spoil_is_stored_exactly(run, name, number
     values[1:6, 7, 7] = [np.nan, np.inf, 1e20, 277.7, -999.9]
     values[6] = np.maximum(values[6] - 80, 200) + 1e-4
     values[7] *= 1e30
-    values = np.concatenate([values, [(values[0] - 258) * 5e37, np.full_like(values[0], 123456.7)]])
+    values = np.concatenate([values, [(values[0] - 258) * 5e37, np.full_like(values[0], 123456.7), values[0]]])
+    values[10, :2], values[10, 2:4] = -999.9, -888.8
     run(write, values, compress=f"/*={name}:abs=0.1").assert_accelerated()
     _, found, filtered = run.stock(stored)
     assert filtered[:6] == [True] + [False] * 5 and np.array_equal(found[1:6], values[1:6], equal_nan=True)

@@ -1,8 +1,10 @@
 """One report for all the processes that `h5jet run --report` starts."""
 
+import contextlib
 import json
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -230,3 +232,33 @@ def test_many_short_programs_need_few_descriptors_and_their_waits_add_up(run):
 def test_an_idle_job_says_so(run):
     said = run.plain(*RUN, "--report", "sh", "-c", f"{python('')}; {python('')}").stderr
     assert said.count("Nothing was accelerated. No read or write was seen in this job.") == 1
+
+
+def test_a_process_that_cannot_join_leaves_the_jobs_report_alone(run):
+    script = f"{python('write()')}; (ulimit -f 8000; {python('write(name=chr(121))')})"
+    said = run.plain(*RUN, "--report=report.json", "sh", "-c", script).stderr
+    (own,) = run.folder.glob("report.json.*")
+    assert own.name in said
+    assert [writes(run.read_report(name).report) for name in ("report.json", own.name)] == [{"x.h5": 1}, {"y": 1}]
+
+
+def test_a_report_to_a_file_holds_none_of_the_programs_pipes_open(run):
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with start(run, "exec 2>/dev/null; read line", "--report=report.json", **pipes) as process:
+        assert select.select([process.stderr], [], [], 60)[0] and process.stderr.read() == b""
+        assert process.poll() is None
+
+
+def test_a_collector_whose_output_blocks_can_be_ended(run):
+    os.mkfifo(run.folder / "unread")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with start(run, f"echo; read line; {python('write()')}", "--report=unread", **pipes) as process:
+        process.stdout.readline()
+        collector, deadline = collector_of(process), time.monotonic() + 60
+        process.stdin.close()
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(collector, signal.SIGTERM)
+            time.sleep(0.1)
+        process.kill()
+    assert process.returncode == 0

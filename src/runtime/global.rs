@@ -264,7 +264,8 @@ impl Runtime {
                 journal.note_device(device);
             }
             if !journal.is_some_and(|journal| journal.is_reported(report.datasets.is_empty())) {
-                report::emit(&report, destination, *started, is_forked);
+                let aside = journal.and_then(Journal::destination_beside_job);
+                report::emit(&report, aside.as_ref().unwrap_or(destination), *started, is_forked);
             }
         }
     }

@@ -21,9 +21,10 @@ pub fn start(destination: &ReportTo, outer: &[String]) -> Option<(&'static str, 
     let (name, listener) = job::listen(destination).ok()?;
     let (started, clock) = (SystemTime::now(), Instant::now());
     let socket = listener.as_raw_fd();
-    let keeps = |fd| fd == socket || fd == libc::STDERR_FILENO || is_destination(fd, destination);
+    let keeps = |fd| fd == socket || is_destination(fd, destination);
     let work = move |program: &Program| {
         let (report, waiting_program) = collect(listener, program);
+        heed_signals();
         if let Some(report) = report.finish(clock.elapsed()) {
             emit(&report, destination, started, false);
         }
@@ -35,9 +36,23 @@ pub fn start(destination: &ReportTo, outer: &[String]) -> Option<(&'static str, 
     Some(("H5JET_JOBS", [&[name], outer].concat().join(",").into()))
 }
 
-/// Whether the report goes to a descriptor, as through `/dev/stdout` or a shell's `>(…)`.
+/// Lets later signals end the collector, whose output may block. Those that came while the job ran are discarded.
+#[allow(unsafe_code)]
+fn heed_signals() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the set is plain data, and no handler is installed.
+        unsafe {
+            let (before, mut set) = (libc::signal(signal, libc::SIG_IGN), std::mem::zeroed());
+            libc::sigaddset(&mut set, signal);
+            libc::sigprocmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
+            libc::signal(signal, before);
+        }
+    }
+}
+
+/// Whether the report goes to a descriptor: to stderr, or as through `/dev/stdout` or a shell's `>(…)`.
 fn is_destination(fd: RawFd, destination: &ReportTo) -> bool {
-    let ReportTo::File(path) = destination else { return false };
+    let ReportTo::File(path) = destination else { return fd == libc::STDERR_FILENO };
     inode(path).is_some_and(|file| inode(Path::new(&format!("/proc/self/fd/{fd}"))) == Some(file))
 }
 

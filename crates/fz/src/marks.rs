@@ -22,6 +22,8 @@ use crate::{BLOCK, Element, FzError, Parameters, with_room};
 const GROUP: usize = 64;
 /// The fewest values that count as an axis. A shorter run of ordered values may be chance.
 const SHORTEST_AXIS: usize = 3;
+/// How often an extreme can recur in a chunk without being taken for a mark.
+const CHANCE_REPEATS: usize = 32;
 
 /// What is known of a dataset's values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,10 +60,10 @@ impl Marks {
         self.may_be_axis |= other.may_be_axis;
     }
 
-    /// The range of a little-endian chunk, unless some of its values must be exact: a mark, a NaN, one near infinity, an
+    /// The [`extremes`] of a little-endian chunk, unless some of its values must be exact: a mark, a NaN, one near infinity, an
     /// axis, or an extreme that lies further from the others than they do from each other, as a late mark would.
-    pub fn range_without_any(&self, element: Element, raw: &[u8]) -> Option<[f64; 2]> {
-        fn range<W: Word>(marks: &Marks, values: &[W::Bytes]) -> Option<[f64; 2]> {
+    pub fn extremes_if_none(&self, element: Element, raw: &[u8]) -> Option<[f64; 4]> {
+        fn range<W: Word>(marks: &Marks, values: &[W::Bytes]) -> Option<[f64; 4]> {
             // SZ3 crashes if the range overflows.
             let huge = if size_of::<W>() == 4 { f32::MAX.into() } else { f64::MAX } / 1024.0;
             let is_marked = marks.is_exact
@@ -70,7 +72,7 @@ impl Marks {
                 || marks.may_be_axis && is_ordered::<W>(values);
             let [lowest, low, high, highest] = extremes::<W>(values, &[]);
             let has_outlier = lowest < highest && (low - lowest).max(highest - high) > high - low;
-            (!is_marked && !has_outlier).then_some([lowest, highest])
+            (!is_marked && !has_outlier).then_some([lowest, low, high, highest])
         }
         in_default_mode(|| match element.is_double {
             true => range::<u64>(self, cast_slice(raw)),
@@ -79,16 +81,24 @@ impl Marks {
     }
 
     /// Whether each value of the little-endian chunk `new` is within the bound of its value in `raw`, and would be
-    /// treated alike.
-    pub fn allow_all(&self, element: Element, raw: &[u8], new: &[u8], bound: f64) -> bool {
-        fn allow_all<W: Word>(marks: &Marks, values: &[W::Bytes], news: &[W::Bytes], bound: f64) -> bool {
-            let mut pairs = values.iter().zip(news).map(|(value, new)| (W::load(*value), W::load(*new)));
-            // The difference may be rounded, so it must be strictly less.
-            pairs.all(|(value, new)| (value - new).abs() < bound && marks.allow(value, new))
+    /// treated alike. An extreme that recurs may be a mark that has yet to be declared, and must not change.
+    pub fn allow_all(&self, element: Element, [raw, new]: [&[u8]; 2], bound: f64, extremes: [f64; 4]) -> bool {
+        fn allow_all<W: Word>(marks: &Marks, [raw, new]: [&[W::Bytes]; 2], bound: f64, extremes: [f64; 4]) -> bool {
+            let mut changed = [0; 4];
+            let is_allowed = raw.iter().zip(new).all(|(value, new)| {
+                let (value, new) = (W::load(*value), W::load(*new));
+                for (count, extreme) in changed.iter_mut().zip(extremes) {
+                    *count += usize::from((value == extreme) & (value != new));
+                }
+                // The difference may be rounded, so it must be strictly less.
+                (value - new).abs() < bound && marks.allow(value, new)
+            });
+            let most = if extremes[0] == extremes[3] { 0 } else { CHANCE_REPEATS };
+            is_allowed && changed.iter().all(|count| *count <= most)
         }
         in_default_mode(|| match element.is_double {
-            true => allow_all::<u64>(self, cast_slice(raw), cast_slice(new), bound),
-            false => allow_all::<u32>(self, cast_slice(raw), cast_slice(new), bound),
+            true => allow_all::<u64>(self, [raw, new].map(cast_slice), bound, extremes),
+            false => allow_all::<u32>(self, [raw, new].map(cast_slice), bound, extremes),
         })
     }
 

@@ -110,7 +110,6 @@ constants! {
     ATTRIBUTE_EXISTS: c_int = 2, H5VL_ATTR_EXISTS;
     ATTRIBUTE_ITERATE: c_int = 3, H5VL_ATTR_ITER;
     ATTRIBUTE_RENAME: c_int = 4, H5VL_ATTR_RENAME;
-    ATTRIBUTE_ITERATE_OLD: c_int = 0, H5VL_NATIVE_ATTR_ITERATE_OLD;
     BY_CREATION_ORDER: c_int = 1, H5_INDEX_CRT_ORDER;
 
     DATASET_GET_ACCESS_LIST: c_int = 0, H5VL_DATASET_GET_DAPL;
@@ -186,6 +185,8 @@ pub const CREATION_LIST: u8 = 5;
 pub const TRANSFER_LIST: u8 = 7;
 pub const ATTRIBUTE_CREATION_LIST: u8 = 14;
 pub const ATTRIBUTE_ACCESS_LIST: u8 = 18;
+/// `H5VL_NATIVE_ATTR_ITERATE_OLD`, which the headers of a build without deprecated calls lack.
+pub const ATTRIBUTE_ITERATE_OLD: c_int = 0;
 /// The version of `H5Z_class2_t`, which every HDF5 takes.
 pub const FILTER_CLASS: c_int = 1;
 /// The kinds of id that keep a file open. Datatypes are left out, as most belong to no file.

@@ -19,8 +19,17 @@ const WORDS: &str = "lat lats latitude latitudes lon lons longitude longitudes x
                      coords coordinate coordinates xc yc zc easting northing";
 /// The names of the groups whose datasets are spared.
 const GROUPS: [&str; 3] = ["axes", "coordinates", "coords"];
-/// The attributes that only a coordinate has, in the CF conventions and Unidata's.
-const OWN_ATTRIBUTES: [&CStr; 5] = [c"axis", c"bounds", c"climatology", c"calendar", c"_CoordinateAxisType"];
+/// The attributes that only a coordinate, an index or a set of flags has, in the CF conventions and Unidata's.
+const OWN_ATTRIBUTES: [&CStr; 8] = [
+    c"axis",
+    c"bounds",
+    c"climatology",
+    c"calendar",
+    c"_CoordinateAxisType",
+    c"cf_role",
+    c"flag_values",
+    c"flag_masks",
+];
 /// The attributes in which a dataset lists the names of its coordinates or bounds.
 pub const LISTS: [&str; 4] = ["coordinates", "bounds", "climatology", "formula_terms"];
 

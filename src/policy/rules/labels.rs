@@ -16,7 +16,7 @@ use crate::policy::hdf5::Metadata;
 
 /// The label's name. If the program has an attribute of that name, as when it copies a lossy dataset's, the label gets a
 /// number after it.
-const NAME: &str = "h5jet_lossy";
+pub const LABEL: &CStr = c"h5jet_lossy";
 
 /// What has been done to a dataset since it was opened.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ pub enum History {
 
 /// Whether a label could have this name.
 pub fn may_be_named(name: &CStr) -> bool {
-    name.to_bytes().starts_with(NAME.as_bytes())
+    name.to_bytes().starts_with(LABEL.to_bytes())
 }
 
 /// The name of an object's label, if it has one.
@@ -50,8 +50,8 @@ pub fn hidden(rules: &Rules, hdf5: &dyn Metadata, object: ObjectAt) -> Option<CS
 pub fn add(hdf5: &dyn Metadata, object: ObjectAt) -> Result<(), Failed> {
     let record = Record::parse(&hdf5.comment(object)).ok_or(Failed)?;
     let method = record.parsed_rule().and_then(|rule| rule.lossy).ok_or(Failed)?.method;
-    let names = (1..).map(|number| if number == 1 { NAME.into() } else { format!("{NAME}_{number}") });
-    let mut names = names.filter_map(|name: String| CString::new(name).ok());
+    let numbered = (2..).filter_map(|number| CString::new(format!("{}_{number}", LABEL.to_string_lossy())).ok());
+    let mut names = std::iter::once(LABEL.into()).chain(numbered);
     let name = names.find(|name| !hdf5.attribute_exists(object, name)).ok_or(Failed)?;
     hdf5.add_text_attribute(object, &name, &describe(method))?;
     set_name(hdf5, object, name.into_string().ok())

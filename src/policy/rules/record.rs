@@ -51,7 +51,8 @@ impl Record {
         PREFIX.to_owned() + &serde_json::to_string(self).expect("every key is a string")
     }
 
-    pub(super) fn parse(comment: &str) -> Option<Record> {
+    /// The record in the last line of a comment.
+    pub fn parse(comment: &str) -> Option<Record> {
         serde_json::from_str(comment.lines().last()?.strip_prefix(PREFIX)?).ok()
     }
 

@@ -14,6 +14,8 @@ use crate::runtime::stderr::printable;
 const SMALL_CHUNK: u64 = 16 << 10;
 /// Fewer chunks than this take no time to speak of.
 const MANY_CHUNKS: u64 = 256;
+/// Fewer rewrites of chunks than this leave little behind.
+const MANY_REWRITES: u64 = 32;
 /// Less data than this is not worth making smaller.
 const MUCH_DATA: u64 = 1 << 20;
 /// The filters that do not reorder bytes or look at values, and so gain from a shuffle before them.
@@ -84,11 +86,22 @@ pub fn advise(rows: &[Row], notices: &[String], has_one_core: bool, is_of_job: b
          like the writes"
             .into()
     });
+    about(&is_rewritten_under_rule, &|_| {
+        "Writes changed stored chunks again and again, which can leave their old copies in the file: keep the file \
+         open between writes, or spare the dataset with a `keep` rule"
+            .into()
+    });
     for (reason, remedy) in REMEDIES {
         about(&|row| row.forwarded_because.contains_key(reason.key()), &|_| remedy.into());
     }
     advice.extend(on_size(rows));
     advice
+}
+
+/// Whether most writes to a dataset that a rule changed had to fetch a stored chunk, which no read accounts for.
+fn is_rewritten_under_rule(row: &Row) -> bool {
+    let fetched = row.chunks_decoded.saturating_sub(row.reads.accelerated);
+    row.rule.is_some() && fetched >= MANY_REWRITES && 2 * fetched.min(row.writes.accelerated) > row.chunks_encoded
 }
 
 /// The bytes that were stored in a dataset with no shuffle, if no rule chose that.

@@ -20,6 +20,7 @@ use super::row::{Figures, LOCK_TIMEOUT, Row, Subject};
 use super::rules::RuleRow;
 use super::summary::Report;
 use crate::runtime::settings::{ReportTo, Settings};
+use crate::runtime::stderr::warn;
 
 const INCOMPLETE: &str = "The figures of some process are incomplete: they did not fit, or could not be read.";
 
@@ -136,6 +137,20 @@ impl Journal {
             Some(Some(membership)) if membership.is_reported => true,
             _ => is_idle && self.jobs.iter().any(|name| job::reports_to(name, &self.destination)),
         }
+    }
+
+    /// Where a process that could not join its job is to write, so as not to replace the job's report. Tells the user.
+    pub fn destination_beside_job(&self) -> Option<ReportTo> {
+        let ReportTo::File(path) = &self.destination else { return None };
+        if !self.jobs.iter().any(|name| job::reports_to(name, &self.destination))
+            || !path.is_file()
+            || path.is_symlink()
+        {
+            return None;
+        }
+        let own = path.with_added_extension(std::process::id().to_string());
+        warn(format_args!("this process is not in its job's report, and has its own in {}", own.display()));
+        Some(ReportTo::File(own))
     }
 
     /// Runs `change`, which says whether it found room, and brings the process's own figures up to date.

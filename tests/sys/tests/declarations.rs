@@ -88,7 +88,6 @@ fn constants_and_arguments_are_those_of_the_headers() {
         ("offsetof(H5VL_attr_get_info_args_t, attr_name)", 40),
         ("offsetof(H5VL_attr_delete_by_idx_args_t, n)", 8),
         ("offsetof(H5VL_attr_iterate_args_t, op_data)", 24),
-        ("offsetof(H5VL_native_attr_iterate_old_t, op_data)", 24),
         ("offsetof(H5VL_object_visit_args_t, op_data)", 24),
         ("offsetof(H5VL_native_file_get_vfd_handle_t, file_handle)", 8),
     ];

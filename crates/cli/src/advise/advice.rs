@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use h5jet::runtime::stderr::printable;
 use h5jet_core::codec::id;
 use serde::Serialize;
 
 use super::bounds::NOT_SAMPLED;
 use super::candidates::{self, Candidate};
-use super::compose::Rules;
+use super::compose::{Rules, earlier_rules};
 use super::finding::{Finding, LARGE_BYTES};
 use super::messages::{Layout, Storage, StoredFilter, Trial};
 use super::numbers::{self, percent, short, size};
@@ -16,6 +17,10 @@ use crate::survey::Found;
 
 /// The share of a dataset's values from which the user is told that they would become zero.
 const NOTABLE_ZEROED: f64 = 0.05;
+/// The most earlier rules that a note lists.
+const MAX_LISTED: usize = 8;
+/// A generous size for a dataset's header and index.
+const HEADER_BYTES: u64 = 8 << 10;
 
 #[derive(Serialize)]
 pub struct Advice<'a> {
@@ -137,6 +142,33 @@ impl<'a> Advice<'a> {
         let mut notes = Vec::new();
         if used.iter().any(|rule| rule.is_lossy()) {
             notes.push("These rules lose precision. Do not use them for restart files or running sums.".into());
+        }
+        let mut earlier = earlier_rules(&study.findings);
+        earlier.retain(|rule| used.iter().all(|own| own.text != rule.text));
+        if !earlier.is_empty() {
+            let texts: Vec<_> = earlier.iter().take(MAX_LISTED).map(|rule| printable(&rule.text)).collect();
+            let (texts, more) = (texts.join(";"), if earlier.len() > MAX_LISTED { " and others" } else { "" });
+            notes.push(format!(
+                "The sizes count on the rules that were given before, so keep those too: {texts}{more}."
+            ));
+        }
+        let is_contiguous =
+            |it: &DatasetAdvice| matches!(study.findings[it.position].dataset.layout.storage, Storage::Contiguous);
+        if self.datasets().any(|it| it.advised.is_some() && is_contiguous(it)) {
+            notes.push(
+                "Contiguous datasets would get chunks. Spare one with `keep` if the program reopens the file for each \
+                 small write, which would leave old copies of its chunks behind."
+                    .into(),
+            );
+        }
+        for file in self.files.iter().filter(|file| file.datasets.iter().any(|dataset| dataset.is_large)) {
+            let values: u64 = file.datasets.iter().map(|dataset| dataset.bytes + HEADER_BYTES).sum();
+            if file.bytes > 2 * values {
+                let (path, rest) = (printable(&file.path), size(file.bytes - values));
+                notes.push(format!(
+                    "About {rest} of {path} is not its datasets' values. If that is dead space, h5repack frees it."
+                ));
+            }
         }
         for name in study.missing_plugins.iter().filter(|id| uses(**id)).map(|id| id::name(*id)) {
             notes.push(format!(

@@ -24,6 +24,8 @@ pub fn objection(finding: &Finding, listed: &BTreeSet<String>) -> Option<&'stati
     let is_named = |path: &String| is_named_as_one(path, |name| listed.contains(name));
     if dataset.paths.iter().any(|path| path.contains("/_i_")) {
         Some("it is in a PyTables index")
+    } else if dataset.is_labelled_lossy {
+        Some("a rule has made it lossy already, and errors would add up")
     } else if dataset.is_declared_coordinate
         || is_shaped_as_one(&dataset.layout.extent)
         || dataset.paths.iter().any(is_named)
@@ -42,6 +44,10 @@ fn objection_to_values(finding: &Finding, options: &Options) -> Option<&'static 
         Some(values) if values.is_ordered => Some("its values only rise or only fall, as a coordinate's do"),
         Some(values) if values.range.is_none() && options.bits.is_none() => {
             Some("it has too few distinct values to give a range")
+        }
+        Some(values) if values.are_whole => Some("its values are whole numbers, and may be counts, labels or flags"),
+        Some(values) if values.has_exposed_mark => {
+            Some("it seems to have more marks for missing data than a rule finds by itself; list them in missing_value")
         }
         Some(_) => None,
     }

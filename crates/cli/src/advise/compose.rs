@@ -5,10 +5,10 @@
 //! tried. What a pattern matches is always asked of the connector's own parser.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use h5jet::runtime::settings::rules::{self, netcdf_path};
+use h5jet::runtime::settings::rules::{self, Rule, netcdf_path};
 
 use super::candidates::Candidate;
 use super::finding::{Finding, LEAST_GAIN};
@@ -76,11 +76,31 @@ struct Composer<'a> {
     keep: &'a Candidate,
 }
 
+/// The rules that the files were written under, the widest last.
+pub fn earlier_rules(findings: &[Finding]) -> Vec<Rule> {
+    let texts: BTreeSet<_> = findings.iter().filter_map(|finding| finding.dataset.earlier_rule.as_deref()).collect();
+    let mut earlier: Vec<_> = texts.into_iter().filter_map(|text| rules::parse(text).ok()?.pop()).collect();
+    earlier.sort_by_key(|rule| (rule.matches_all(), !rule.names_one()));
+    earlier
+}
+
+/// The earlier rules that the advice must repeat, as it starts from their result. A lossy one is left to the user, since
+/// no file records the `keep` rules that came before it.
+fn carried(findings: &[Finding]) -> impl Iterator<Item = String> {
+    let mut files = findings.chunk_by(|a, b| a.file == b.file);
+    let is_of_all = files.all(|file| file.iter().any(|finding| finding.dataset.earlier_rule.is_some()));
+    earlier_rules(findings).into_iter().filter(move |rule| is_of_all && !rule.is_lossy()).map(|rule| rule.text)
+}
+
 pub fn compose(findings: &[Finding]) -> Rules {
     let keep = Candidate::keep();
     let composer = Composer::new(findings, &keep);
     let draft = composer.best_draft(findings.first().map_or(&[], |first| &first.candidates));
-    let texts: Vec<_> = draft.used().map(|rule| format!("{}={}", rule.pattern, rule.candidate.text)).collect();
+    let mut texts: Vec<_> = draft.used().map(|rule| format!("{}={}", rule.pattern, rule.candidate.text)).collect();
+    if !texts.is_empty() {
+        let carried: Vec<_> = carried(findings).filter(|rule| !texts.contains(rule)).collect();
+        texts.extend(carried.into_iter().take(MAX_RULES.saturating_sub(texts.len())));
+    }
     let filters = |finding: &Finding| {
         let target = composer.targets.binary_search_by_key(&finding.path(), |target| target.path).ok()?;
         Some(draft.rules[draft.deciders[target]?].candidate.text.clone())

@@ -55,6 +55,10 @@ pub struct Dataset {
     pub stored: u64,
     /// Whether the dataset's own attributes show it to be a coordinate.
     pub is_declared_coordinate: bool,
+    /// Whether the dataset has the attribute of one that a rule has made lossy.
+    pub is_labelled_lossy: bool,
+    /// The rule that the dataset was created under, if one changed it.
+    pub earlier_rule: Option<String>,
     /// Why the values cannot be read.
     pub problem: Option<String>,
 }
@@ -99,6 +103,10 @@ pub struct Values {
     pub outlier: Option<f64>,
     /// Whether the values lie along one axis, and only rise or only fall in some part of the sample.
     pub is_ordered: bool,
+    /// Whether every value is a whole number, though the type could hold fractions.
+    pub are_whole: bool,
+    /// Whether an outlier recurs, as a mark would, that is not among the extremes which a lossy rule keeps.
+    pub has_exposed_mark: bool,
 }
 
 #[derive(Deserialize, Serialize)]

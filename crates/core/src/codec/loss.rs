@@ -65,16 +65,14 @@ impl Loss {
     ) -> Result<bool, Error> {
         let marks = &self.marks.marks;
         // These filters change nearly every value, and mishandle those that are not finite.
-        let Some([low, high]) = marks.range_without_any(self.element, raw) else { return Ok(false) };
+        let Some(extremes @ [low, .., high]) = marks.extremes_if_none(self.element, raw) else { return Ok(false) };
         // HDF5 keeps a chunk's old mask unless its size changes, so a chunk that has been through the filter must be smaller.
         if stage.filter.may_round_otherwise(raw) || !stage.apply(context, raw, output)? || output.len() >= raw.len() {
             return Ok(false);
         }
         let mut decoded = zeros(raw.len())?;
         let is_sound = stage.filter.decode(output, &mut decoded).is_ok_and(|len| len == raw.len())
-            && marks.allow_all(self.element, raw, &decoded, bound)
-            // A chunk's only value may be a mark that has yet to be declared.
-            && (low != high || decoded == raw);
+            && marks.allow_all(self.element, [raw, &decoded], bound, extremes);
         if is_sound {
             self.marks.widen([low - bound, high + bound]);
         }

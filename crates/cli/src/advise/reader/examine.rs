@@ -1,5 +1,7 @@
 //! Looks at a sample of a dataset's floats, to choose an error bound.
 
+use std::collections::HashMap;
+
 use super::hdf5::OpenDataset;
 use super::marks::Meaning;
 use super::range;
@@ -11,16 +13,23 @@ use crate::advise::messages::{Task, Values};
 const SHORTEST_RUN: u64 = 16;
 /// The fewest ordered values that count as an axis.
 const SHORTEST_AXIS: usize = 3;
+/// How often an outlier must occur to be taken for a mark, and how many distinct ones are counted.
+const MARK_REPEATS: usize = 8;
+const MAX_OUTLIERS: usize = 4096;
 
 pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Values, String> {
     let meaning = Meaning::of(dataset).ok_or("it is no longer of numbers")?;
     let sample = Sample::choose(dataset, task.allowance, socket)?;
     let run = ((sample.bytes() / dataset.layout.element as u64).isqrt() / 4).max(SHORTEST_RUN) as usize;
     let is_line = dataset.layout.extent.iter().filter(|len| **len > 1).count() <= 1;
-    let (mut kept, mut is_ordered) = (Vec::new(), false);
+    // From here on, floats have few fractions or none.
+    let coarse = if dataset.layout.element == 4 { 2f64.powi(20) } else { 2f64.powi(49) };
+    let (mut kept, mut is_ordered, mut has_fraction, mut has_fine) = (Vec::new(), false, false, false);
     for piece in sample.pieces.iter().filter(|piece| !piece.is_padding()) {
         let data = meaning.data(meaning.numbers(&piece.read_unpadded(dataset)?));
         is_ordered |= is_line && only_rises_or_falls(&data);
+        has_fraction = has_fraction || data.iter().any(|value| value.fract() != 0.0);
+        has_fine = has_fine || data.iter().any(|value| *value != 0.0 && value.abs() < coarse);
         for values in data.chunks(run) {
             let (mut low, mut high) = (values[0], values[0]);
             for value in values.iter().copied() {
@@ -36,7 +45,35 @@ pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Va
         let farthest = if low - lowest > highest - high { lowest } else { highest };
         Some(farthest).filter(|value| !(low..=high).contains(value))
     });
-    Ok(Values { range, outlier, is_ordered })
+    let has_exposed_mark = match range.filter(|_| outlier.is_some()) {
+        Some(range) => has_exposed_mark(dataset, &sample, (&meaning, range), socket)?,
+        None => false,
+    };
+    Ok(Values { range, outlier, is_ordered, are_whole: has_fine && !has_fraction, has_exposed_mark })
+}
+
+/// Whether a value outside the range recurs, and has two others beyond it.
+fn has_exposed_mark(
+    dataset: &OpenDataset,
+    sample: &Sample,
+    (meaning, [low, high]): (&Meaning, [f64; 2]),
+    socket: &Socket,
+) -> Result<bool, String> {
+    let mut counts = HashMap::<u64, usize>::new();
+    for piece in sample.pieces.iter().filter(|piece| !piece.is_padding()) {
+        let mut outliers = meaning.data(meaning.numbers(&piece.read_unpadded(dataset)?));
+        outliers.retain(|value| !(low..=high).contains(value) && *value != 0.0);
+        for run in outliers.chunk_by(|a, b| a == b) {
+            if counts.len() < MAX_OUTLIERS || counts.contains_key(&run[0].to_bits()) {
+                *counts.entry(run[0].to_bits()).or_default() += run.len();
+            }
+        }
+        socket.show_progress();
+    }
+    let mut outliers: Vec<_> = counts.into_iter().map(|(bits, count)| (f64::from_bits(bits), count)).collect();
+    outliers.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (below, above) = outliers.split_at(outliers.partition_point(|(value, _)| *value < low));
+    Ok(below.iter().skip(2).chain(above.iter().rev().skip(2)).any(|(_, count)| *count >= MARK_REPEATS))
 }
 
 /// Whether values only rise or only fall, apart from a run at the end that may never have been written.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 
-use h5jet::decisions::{LISTS, has_attributes_of_one, listed_names};
+use h5jet::decisions::{LABEL, LISTS, Record, has_attributes_of_one, listed_names};
 use h5jet_core::codec::id;
 use h5jet_hdf5::escaped;
 use h5jet_loader::datatype::{NumberClass, StandardNumber};
@@ -82,6 +82,8 @@ fn describe(
         type_name: dataset.number.as_ref().map_or_else(|| format!("{}-byte", dataset.layout.element), number_name),
         stored: dataset.stored_bytes()?,
         is_declared_coordinate: finds_coordinates && dataset.layout.is_float && is_declared_coordinate(&dataset.id),
+        is_labelled_lossy: finds_coordinates && dataset.id.has_attribute(LABEL),
+        earlier_rule: dataset.id.comment().and_then(|comment| Record::parse(&comment)).map(|record| record.rule),
         problem: missing.map(|filter| explain(filter.id)),
         ..Dataset::default()
     })

@@ -1,4 +1,4 @@
-//! Reads attributes.
+//! Reads attributes and comments.
 
 use std::ffi::{CStr, c_char, c_int};
 
@@ -14,6 +14,17 @@ impl Id {
     pub fn has_attribute(&self, name: &CStr) -> bool {
         // SAFETY: the object is open, and the name ends in NUL.
         unsafe { call!(self.library, H5Aexists(self.raw, name.as_ptr()) -> c_int) }.is_ok_and(|found| found > 0)
+    }
+
+    /// This object's comment; none if it has none.
+    pub fn comment(&self) -> Option<String> {
+        let read = |buffer: &mut [u8]| {
+            // SAFETY: the object is open, and the buffer's length is passed with it.
+            unsafe { call!(self.library, H5Oget_comment(self.raw, buffer.as_mut_ptr(), buffer.len()) -> isize) }.ok()
+        };
+        let len = read(&mut [0]).map(isize::cast_unsigned).filter(|len| (1..=MAX_BYTES).contains(len))?;
+        let mut bytes = vec![0; len + 1];
+        read(&mut bytes).map(|_| String::from_utf8_lossy(&bytes[..len]).into())
     }
 
     fn attribute(&self, name: &CStr) -> Option<Id> {
