@@ -533,6 +533,9 @@ def test_whole_numbers_flags_and_fields_with_many_marks_stay_exact(advise, goal)
     with h5py.File(advise.folder / "x.h5", "w") as file:
         for name, values in [("counts", field(scale=9e4).round()), ("quality", field()), ("marked", marked)]:
             file.create_dataset(name, data=values)
+        file.create_dataset(
+            "basins", data=np.where(field() > 0.9, -999.9, (field(scale=2e6) + 5e6).round()).astype("f4")
+        )
         file["quality"].attrs["flag_masks"] = [1, 2, 4]
         file.create_dataset("density", data=field(scale=1e25))
     advice = advise(*GOALS[goal], "x.h5")
@@ -549,7 +552,7 @@ def test_advice_on_a_file_that_was_written_under_rules_keeps_their_gain_and_roun
     advise.run(write, compress="rain=round:bits=20;/*=shuffle+deflate")
     advice = advise("--error", "1e-3", "x.h5")
     assert re.fullmatch(r"/temp=round:abs=[\d.e-]+;/\*=shuffle\+deflate", advice["rules"])
-    assert any("keep those too: rain=round:bits=20." in note for note in advice["notes"])
+    assert any("not repeated here: rain=round:bits=20." in note for note in advice["notes"])
     advise.run(write, compress=f"rain=round:bits=20;{advice['rules']}")
     assert (advise.folder / "x.h5").stat().st_size == pytest.approx(advice["predicted_bytes"], rel=HOW_CLOSE)
 
@@ -568,3 +571,18 @@ def test_a_program_that_reopens_its_file_for_each_row_is_told_of_the_dead_space(
     assert any("reopens the file" in note for note in advice["notes"])
     assert any("`keep` rule" in line for line in advise.run(write, compress=advice["rules"]).report["advice"])
     assert any("h5repack frees it" in note for note in advise("x.h5")["notes"])
+
+
+def test_a_dataset_that_is_best_as_an_earlier_rule_left_it_gets_that_rule_again(advise):
+    def write():
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("table", data=np.tile(field((9, 300)), (300, 1)))
+            for number in range(6):
+                file.create_dataset(f"field{'abcdef'[number]}", data=field(seed=number))
+            file.create_dataset("odd", data=[1])
+            h5py.h5g.open(file.id, b"/").set_comment(b"odd", rb'h5jet {"rule":"a\u0000=none","given":[]}')
+
+    advise.run(write, compress="table=zstd")
+    advice = advise("x.h5", **PLUGIN_PATH)
+    advise.run(write, compress=advice["rules"])
+    assert (advise.folder / "x.h5").stat().st_size == pytest.approx(advice["predicted_bytes"], rel=HOW_CLOSE)

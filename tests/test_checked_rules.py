@@ -102,3 +102,13 @@ def test_no_value_passes_through_the_filter_twice(run, name, number, way):
 def test_a_host_without_the_filter_keeps_the_programs_own_and_says_so(run, build, tmp_path, name, number):
     outcome = run.command(build.compile("attributes.c", tmp_path), 0, compress=f"/*={name}:abs=0.1")
     assert f"this HDF5 lacks the {name} filter" in outcome.stderr and outcome.report["rules"][0]["changed"] == 0
+
+
+@EACH
+def test_a_field_that_is_clipped_still_goes_through_the_filter(run, name, number):
+    def write():
+        with h5py.File("x.h5", "w") as file:
+            file.create_dataset("x", data=np.minimum(field(), np.float32(290.3)))
+
+    run(write, compress=f"/*={name}:abs=0.1")
+    assert run.stock(stored)[2] == [True]

@@ -265,7 +265,7 @@ impl Runtime {
             }
             if !journal.is_some_and(|journal| journal.is_reported(report.datasets.is_empty())) {
                 let aside = journal.and_then(Journal::destination_beside_job);
-                report::emit(&report, aside.as_ref().unwrap_or(destination), *started, is_forked);
+                report::emit(&report, aside.as_ref().unwrap_or(destination), *started, is_forked && aside.is_none());
             }
         }
     }

@@ -1,7 +1,9 @@
 //! The process that collects the journals of a job's processes, and makes one report when the program ends.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::{Instant, SystemTime};
@@ -21,7 +23,10 @@ pub fn start(destination: &ReportTo, outer: &[String]) -> Option<(&'static str, 
     let (name, listener) = job::listen(destination).ok()?;
     let (started, clock) = (SystemTime::now(), Instant::now());
     let socket = listener.as_raw_fd();
-    let keeps = |fd| fd == socket || is_destination(fd, destination);
+    // Stderr is for saying that the report could not be written. But a pipe's reader may be waiting for it to close.
+    let is_pipe = |found: Metadata| found.file_type().is_fifo() || found.file_type().is_socket();
+    let warns = !std::fs::metadata("/proc/self/fd/2").is_ok_and(is_pipe);
+    let keeps = |fd| fd == socket || warns && fd == libc::STDERR_FILENO || is_destination(fd, destination);
     let work = move |program: &Program| {
         let (report, waiting_program) = collect(listener, program);
         heed_signals();

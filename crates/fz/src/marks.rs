@@ -24,6 +24,8 @@ const GROUP: usize = 64;
 const SHORTEST_AXIS: usize = 3;
 /// How often an extreme can recur in a chunk without being taken for a mark.
 const CHANCE_REPEATS: usize = 32;
+/// The distance, in bounds, within which another value shows an extreme to be data.
+const NEAR: f64 = 16.0;
 
 /// What is known of a dataset's values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,7 +83,7 @@ impl Marks {
     }
 
     /// Whether each value of the little-endian chunk `new` is within the bound of its value in `raw`, and would be
-    /// treated alike. An extreme that recurs may be a mark that has yet to be declared, and must not change.
+    /// treated alike. An extreme that recurs and stands apart may be a mark that has yet to be declared, and must not change.
     pub fn allow_all(&self, element: Element, [raw, new]: [&[u8]; 2], bound: f64, extremes: [f64; 4]) -> bool {
         fn allow_all<W: Word>(marks: &Marks, [raw, new]: [&[W::Bytes]; 2], bound: f64, extremes: [f64; 4]) -> bool {
             let mut changed = [0; 4];
@@ -94,7 +96,10 @@ impl Marks {
                 (value - new).abs() < bound && marks.allow(value, new)
             });
             let most = if extremes[0] == extremes[3] { 0 } else { CHANCE_REPEATS };
-            is_allowed && changed.iter().all(|count| *count <= most)
+            // The top of a clipped field recurs too, but has neighbours.
+            let has_neighbour =
+                |extreme: f64| any::<W>(raw, |value| (value != extreme) & ((value - extreme).abs() < NEAR * bound));
+            is_allowed && changed.iter().zip(extremes).all(|(count, extreme)| *count <= most || has_neighbour(extreme))
         }
         in_default_mode(|| match element.is_double {
             true => allow_all::<u64>(self, [raw, new].map(cast_slice), bound, extremes),

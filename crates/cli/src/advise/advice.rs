@@ -149,7 +149,8 @@ impl<'a> Advice<'a> {
             let texts: Vec<_> = earlier.iter().take(MAX_LISTED).map(|rule| printable(&rule.text)).collect();
             let (texts, more) = (texts.join(";"), if earlier.len() > MAX_LISTED { " and others" } else { "" });
             notes.push(format!(
-                "The sizes count on the rules that were given before, so keep those too: {texts}{more}."
+                "The sizes count on rules that the files were written under, and that are not repeated here: \
+                 {texts}{more}. For advice that stands alone, give files that were written without rules."
             ));
         }
         let is_contiguous =

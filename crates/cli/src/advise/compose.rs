@@ -96,7 +96,17 @@ pub fn compose(findings: &[Finding]) -> Rules {
     let keep = Candidate::keep();
     let composer = Composer::new(findings, &keep);
     let draft = composer.best_draft(findings.first().map_or(&[], |first| &first.candidates));
-    let mut texts: Vec<_> = draft.used().map(|rule| format!("{}={}", rule.pattern, rule.candidate.text)).collect();
+    // To the connector, `keep` means as the program asks, and not as an earlier rule left it.
+    let earlier_filters = |rule: &Proposal| {
+        let spared = rule.reach.iter().flat_map(|at| &composer.targets[*at].findings);
+        let mut earlier = spared.filter_map(|it| rules::parse(it.dataset.earlier_rule.as_ref()?).ok()?.pop());
+        Some(earlier.find(|earlier| !earlier.is_lossy())?.text.split_once('=')?.1.trim().to_owned())
+    };
+    let text = |rule: &Proposal| {
+        let earlier = if rule.candidate.rule.filters.is_none() { earlier_filters(rule) } else { None };
+        format!("{}={}", rule.pattern, earlier.as_ref().unwrap_or(&rule.candidate.text))
+    };
+    let mut texts: Vec<_> = draft.used().map(text).collect();
     if !texts.is_empty() {
         let carried: Vec<_> = carried(findings).filter(|rule| !texts.contains(rule)).collect();
         texts.extend(carried.into_iter().take(MAX_RULES.saturating_sub(texts.len())));

@@ -103,7 +103,7 @@ pub struct Values {
     pub outlier: Option<f64>,
     /// Whether the values lie along one axis, and only rise or only fall in some part of the sample.
     pub is_ordered: bool,
-    /// Whether every value is a whole number, though the type could hold fractions.
+    /// Whether the values are whole numbers, but for any marks.
     pub are_whole: bool,
     /// Whether an outlier recurs, as a mark would, that is not among the extremes which a lossy rule keeps.
     pub has_exposed_mark: bool,

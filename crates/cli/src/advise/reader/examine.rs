@@ -16,19 +16,28 @@ const SHORTEST_AXIS: usize = 3;
 /// How often an outlier must occur to be taken for a mark, and how many distinct ones are counted.
 const MARK_REPEATS: usize = 8;
 const MAX_OUTLIERS: usize = 4096;
+/// The most values with a fraction that are taken for marks among whole numbers.
+const MOST_MARKS: usize = 4;
 
 pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Values, String> {
     let meaning = Meaning::of(dataset).ok_or("it is no longer of numbers")?;
     let sample = Sample::choose(dataset, task.allowance, socket)?;
     let run = ((sample.bytes() / dataset.layout.element as u64).isqrt() / 4).max(SHORTEST_RUN) as usize;
     let is_line = dataset.layout.extent.iter().filter(|len| **len > 1).count() <= 1;
-    // From here on, floats have few fractions or none.
-    let coarse = if dataset.layout.element == 4 { 2f64.powi(20) } else { 2f64.powi(49) };
-    let (mut kept, mut is_ordered, mut has_fraction, mut has_fine) = (Vec::new(), false, false, false);
+    // From here on, floats skip whole numbers.
+    let coarse = if dataset.layout.element == 4 { 2f64.powi(24) } else { 2f64.powi(53) };
+    let (mut kept, mut is_ordered, mut fractions, mut has_fine) = (Vec::new(), false, Vec::new(), false);
     for piece in sample.pieces.iter().filter(|piece| !piece.is_padding()) {
         let data = meaning.data(meaning.numbers(&piece.read_unpadded(dataset)?));
         is_ordered |= is_line && only_rises_or_falls(&data);
-        has_fraction = has_fraction || data.iter().any(|value| value.fract() != 0.0);
+        for value in data.iter().filter(|value| value.fract() != 0.0) {
+            if fractions.len() > MOST_MARKS {
+                break;
+            }
+            if !fractions.contains(value) {
+                fractions.push(*value);
+            }
+        }
         has_fine = has_fine || data.iter().any(|value| *value != 0.0 && value.abs() < coarse);
         for values in data.chunks(run) {
             let (mut low, mut high) = (values[0], values[0]);
@@ -49,7 +58,7 @@ pub fn examine(dataset: &OpenDataset, task: &Task, socket: &Socket) -> Result<Va
         Some(range) => has_exposed_mark(dataset, &sample, (&meaning, range), socket)?,
         None => false,
     };
-    Ok(Values { range, outlier, is_ordered, are_whole: has_fine && !has_fraction, has_exposed_mark })
+    Ok(Values { range, outlier, is_ordered, are_whole: has_fine && fractions.len() <= MOST_MARKS, has_exposed_mark })
 }
 
 /// Whether a value outside the range recurs, and has two others beyond it.

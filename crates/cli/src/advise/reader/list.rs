@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::CString;
 
 use h5jet::decisions::{LABEL, LISTS, Record, has_attributes_of_one, listed_names};
+use h5jet::runtime::stderr::printable;
 use h5jet_core::codec::id;
 use h5jet_hdf5::escaped;
 use h5jet_loader::datatype::{NumberClass, StandardNumber};
@@ -83,10 +84,17 @@ fn describe(
         stored: dataset.stored_bytes()?,
         is_declared_coordinate: finds_coordinates && dataset.layout.is_float && is_declared_coordinate(&dataset.id),
         is_labelled_lossy: finds_coordinates && dataset.id.has_attribute(LABEL),
-        earlier_rule: dataset.id.comment().and_then(|comment| Record::parse(&comment)).map(|record| record.rule),
+        earlier_rule: earlier_rule(dataset),
         problem: missing.map(|filter| explain(filter.id)),
         ..Dataset::default()
     })
+}
+
+/// The rule in a dataset's record, if the record is true of the dataset and the rule could be pasted.
+fn earlier_rule(dataset: &OpenDataset) -> Option<String> {
+    let Record { rule, given, .. } = Record::parse(&dataset.id.comment()?)?;
+    let is_true = dataset.layout.filters().iter().map(|filter| filter.id).eq(given);
+    (is_true && printable(&rule) == rule).then_some(rule)
 }
 
 fn number_name(number: &StandardNumber) -> String {
