@@ -6,11 +6,11 @@ mod attribute;
 mod dataset;
 mod file;
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::marker::PhantomData;
 
 use h5jet_loader::Library;
-use h5jet_loader::abi::{self, Hid, Status};
+use h5jet_loader::abi::{self, ErrorRecord, Hid, Status};
 
 pub use dataset::OpenDataset;
 pub use file::{File, Object};
@@ -48,15 +48,6 @@ impl Drop for Id {
         // SAFETY: the id is ours, and is not used again.
         let _ = unsafe { h5jet_loader::hdf5!(self.library, H5Idec_ref(self.raw) -> c_int) };
     }
-}
-
-/// `H5E_error2_t`.
-#[repr(C)]
-struct ErrorRecord {
-    ids: [Hid; 3],
-    line: c_uint,
-    places: [*const c_char; 2],
-    description: *const c_char,
 }
 
 /// The innermost cause of the last failure.
