@@ -1,4 +1,4 @@
-"""Compares a `round` rule with the lossless rule that it ends in, and prints a Markdown table."""
+"""Compares a `round` rule with `shuffle+deflate` at its default level, and prints a Markdown table."""
 
 import argparse
 import os
