@@ -1,4 +1,4 @@
-"""The rules of the layout that Cargo cannot enforce by itself. docs/architecture.md states them."""
+"""The rules of the layout that Cargo cannot enforce by itself. docs/internals/architecture.md states them."""
 
 import graphlib
 import json
@@ -99,7 +99,7 @@ def test_the_fz_plugin_needs_only_the_codec_and_the_loader():
     assert needs("h5jet-fz") == {"h5jet-fz-filter", "h5jet-fz-codec", "h5jet-loader", "h5jet-guest"}
 
 
-@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", ["docs/internals/architecture.md", "CONTRIBUTING.md"])
 def test_the_paths_that_a_page_names_exist(page):
     paths = re.findall(r"`((?:src|crates|plugin|tests|scripts|python)/[\w./-]*)`", (ROOT / page).read_text())
     assert paths
