@@ -22,6 +22,10 @@ for name; do
     netcdf) packages=(libnetcdf=4.9.3) ;;
     climate) packages=(cdo=2.5.0 nco=5.3.6 'hdf5=1.14.6=nompi*') ;;
     fortran) packages=(gfortran) ;;
+    gcc-x86_64) packages=(gcc_impl_linux-64=14.3 sysroot_linux-64=2.28) ;;
+    gcc-aarch64) packages=(gcc_impl_linux-aarch64=14.3 sysroot_linux-aarch64=2.28) ;;
+    qemu) packages=(qemu-execve-aarch64) ;;
+    checkers) packages=(actionlint shellcheck) ;;
     shells) packages=(fish lua tcsh tk) ;;
     *) echo "$name is not a tool that $0 knows." >&2 && exit 2 ;;
   esac
