@@ -51,7 +51,7 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Returns the release, such as "0.1.0".
+ * Returns the release, such as "0.2.0".
  */
 const char *h5jet_version(void);
 

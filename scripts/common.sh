@@ -4,6 +4,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 root=$PWD
 tools=$root/target/tools
 plugins=$root/target/plugins
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
 # These scripts compare with stock HDF5, so an h5jet that a module or `h5jet env` has switched on must go.
 if [[ ${LD_PRELOAD-} == *libh5jet_preload.so* ]]; then
@@ -14,11 +15,29 @@ need() {
   command -v "$1" >/dev/null || { echo "$1 is needed: $2" >&2; exit 1; }
 }
 
-# build CARGO-ARGUMENT...: leaves the plugins alone in a folder, since HDF5 opens every library on its plugin path.
+# use_release_compiler ARCH: has Cargo compile C and link against glibc 2.28, for x86_64 or aarch64.
+# The compiler is GCC, because zig links its own unwinder, and a program's C++ exceptions pass through our frames.
+use_release_compiler() {
+  local triple=$1_unknown_linux_gnu prefix=$tools/gcc-$1/bin/$1-conda-linux-gnu
+  scripts/fetch.sh "gcc-$1"
+  export "CC_$triple=$prefix-gcc" "AR_$triple=$prefix-ar" "CARGO_TARGET_${triple^^}_LINKER=$prefix-gcc"
+  if [ "$1" != "$(uname -m)" ]; then
+    export CARGO_BUILD_TARGET=$1-unknown-linux-gnu
+    rustup --quiet target add "$CARGO_BUILD_TARGET"
+  fi
+}
+
+# build CARGO-ARGUMENT...: sets `built` to the folder of the results. With RELEASE_ARCH set, they are a release's.
+# It leaves the plugins alone in a folder too, since HDF5 opens every library on its plugin path.
 build() {
   need cargo "install Rust from https://rustup.rs"
   need cc "install a C compiler"
-  cargo build --release --locked --target-dir "$root/target" "$@"
+  built=$root/target/release
+  [ "${RELEASE_ARCH:-$(uname -m)}" = "$(uname -m)" ] || built=$root/target/$RELEASE_ARCH-unknown-linux-gnu/release
+  (
+    [ -z "${RELEASE_ARCH-}" ] || use_release_compiler "$RELEASE_ARCH"
+    cargo build --release --locked --target-dir "$root/target" "$@"
+  )
   mkdir -p "$plugins"
   ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"
 }

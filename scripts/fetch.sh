@@ -25,6 +25,7 @@ for name; do
     gcc-x86_64) packages=(gcc_impl_linux-64=14.3 sysroot_linux-64=2.28) ;;
     gcc-aarch64) packages=(gcc_impl_linux-aarch64=14.3 sysroot_linux-aarch64=2.28) ;;
     qemu) packages=(qemu-execve-aarch64) ;;
+    python-aarch64) packages=(--platform linux-aarch64 python=3.11 libstdcxx) ;;
     checkers) packages=(actionlint shellcheck) ;;
     shells) packages=(fish lua tcsh tk) ;;
     *) echo "$name is not a tool that $0 knows." >&2 && exit 2 ;;
@@ -33,5 +34,7 @@ for name; do
   [ ! -e "$folder/.complete" ] || continue
   rm -rf "$folder"
   "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" >/dev/null
+  # conda's GCC would have everything that it links look for libraries in this folder.
+  [[ $name != gcc-* ]] || sed -i 's/%{!static:-rpath [^}]*}//' "$folder"/lib/gcc/*/*/specs
   touch "$folder/.complete"
 done

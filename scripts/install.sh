@@ -37,13 +37,14 @@ put() {
   mv -f "$folder/.h5jet-$$" "$prefix/$3"
 }
 
-put 755 target/release/libh5jet_vol.so lib/hdf5/plugin/libh5jet_vol.so
-put 755 target/release/libh5jet_fz.so lib/hdf5/plugin/libh5jet_fz.so
-put 755 target/release/libh5jet_preload.so lib/h5jet/libh5jet_preload.so
-put 755 target/release/h5jet bin/h5jet
+put 755 "$built/libh5jet_vol.so" lib/hdf5/plugin/libh5jet_vol.so
+put 755 "$built/libh5jet_fz.so" lib/hdf5/plugin/libh5jet_fz.so
+put 755 "$built/libh5jet_preload.so" lib/h5jet/libh5jet_preload.so
+put 755 "$built/h5jet" bin/h5jet
 put 644 include/h5jet.h include/h5jet.h
-version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 put 644 <(sed "s/@VERSION@/$version/" include/h5jet.pc.in) lib/pkgconfig/h5jet.pc
+put 644 LICENSE share/doc/h5jet/LICENSE
+put 644 NOTICES share/doc/h5jet/NOTICES
 for file in python/h5jet/*.py python/h5jet/py.typed; do
   put 644 "$file" "share/h5jet/$file"
 done

@@ -16,7 +16,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from demo import temperatures
+from plain import temperatures
 
 ROOT = Path(__file__).resolve().parent.parent
 GZIP = {"compression": "gzip", "shuffle": True}

@@ -4,4 +4,4 @@ source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR
 build
 venv demo h5py numpy
-python scripts/measure.py "$@"
+PYTHONPATH=$root/examples python scripts/measure.py "$@"

@@ -1,5 +1,6 @@
 """Puts what scripts/install.sh installs into the wheel. None of it is linked to a version of Python."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -22,7 +23,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
             sys.exit("h5jet could not be built; the cause is above.")
         build_data["shared_scripts"][str(prefix / "bin/h5jet")] = "h5jet"
         build_data["shared_data"].update({str(prefix / folder): folder for folder in ("include", "lib")})
-        build_data.update(pure_python=False, tag=f"py3-none-linux_{platform.machine()}")
+        machine = os.environ.get("RELEASE_ARCH") or platform.machine()
+        build_data.update(pure_python=False, tag=f"py3-none-linux_{machine}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.stage.cleanup()

@@ -1,6 +1,7 @@
 //! An HDF5 VOL connector that assembles and filters chunks on every core.
 //!
-//! Imports point one way: [`vol`] uses `policy`, which uses [`runtime`]. `docs/architecture.md` describes the whole.
+//! Imports point one way: [`vol`] uses `policy`, which uses [`runtime`]. `docs/internals/architecture.md` describes
+//! the whole.
 
 #![deny(unsafe_code)]
 #![warn(clippy::undocumented_unsafe_blocks)]

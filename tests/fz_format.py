@@ -1,4 +1,4 @@
-"""A second FZ decoder, which follows docs/fz.md and shares nothing with the first."""
+"""A second FZ decoder, which follows docs/internals/fz-format.md and shares nothing with the first."""
 
 import io
 import struct

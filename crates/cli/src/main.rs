@@ -24,7 +24,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueHint};
 
 use launch::LaunchOptions;
 use survey::Survey;
@@ -66,7 +66,7 @@ Examples:
         #[command(flatten)]
         options: LaunchOptions,
         /// The program and its arguments
-        #[arg(required = true, trailing_var_arg = true)]
+        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         program: Vec<OsString>,
     },
     /// Print the settings that switch h5jet on, for a shell or a module file
@@ -112,6 +112,15 @@ Examples:
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
+    /// Print a script that makes a shell complete h5jet's commands and options
+    #[command(after_help = "\
+Examples:
+  eval \"$(h5jet completions bash)\"
+  h5jet completions fish | source")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// For the Python module: fails if the program has HDF5, and none that is supported
     #[command(hide = true)]
     Check { program: OsString },
@@ -132,6 +141,16 @@ fn print(text: impl AsRef<[u8]>) -> Result<(), CommandError> {
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(|error| format!("cannot print: {error}"))
 }
 
+/// The completion script for a shell. clap's own would offer the hidden subcommands too.
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let whole = CommandLine::command();
+    let visible = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("h5jet").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "h5jet", &mut script);
+    script
+}
+
 /// Runs a subcommand, and returns the exit status.
 fn dispatch(command: Command) -> Result<u8, CommandError> {
     match command {
@@ -141,6 +160,7 @@ fn dispatch(command: Command) -> Result<u8, CommandError> {
         Command::Advise(options) => return advise::advise(&options).map(|is_complete| u8::from(!is_complete)),
         Command::AdviseReader { library, file } => advise::reader::serve(&library, &file)?,
         Command::Report { all, files } => print(report::merged(&files)?.table(all))?,
+        Command::Completions { shell } => print(completions(shell))?,
         Command::Check { program } => {
             if let Some(why) = Survey::of(&program).fatal_objections() {
                 return Err(why);

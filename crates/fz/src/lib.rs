@@ -1,4 +1,6 @@
-//! FZ: lossy compression of floats that never passes an absolute error bound. `docs/fz.md` has the format.
+//! FZ: lossy compression of floats that never passes an absolute error bound.
+//!
+//! `docs/internals/fz-format.md` has the format.
 //!
 //! What a value decodes to depends on that value and the parameters alone, and decodes to itself in turn. So errors
 //! never add up, however often a chunk is rewritten. [`Marks`] keep some values nearer still. The thread must be in the

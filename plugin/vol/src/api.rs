@@ -57,7 +57,7 @@ fn status(work: impl FnOnce() -> Result<(), Error>) -> c_int {
     guarded(|| work().map(|()| 0))
 }
 
-/// Returns the release, such as "0.1.0".
+/// Returns the release, such as "0.2.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn h5jet_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -1,4 +1,4 @@
-// What FZ's encoder and decoder share. docs/fz.md has the format.
+// What FZ's encoder and decoder share. docs/internals/fz-format.md has the format.
 //
 // A group has one block, and each item eight values in a row, which make one byte of every plane. Global memory is gone
 // through a group's width at a time, by way of local memory. Each chunk's arrays are padded to whole blocks.
