@@ -3,5 +3,6 @@
 source "$(dirname "$0")/common.sh"
 cargo install --quiet --locked --debug --root "$tools/about" cargo-about@0.9.3 --features cli
 cargo fetch --quiet --locked
-PATH=$tools/about/bin:$PATH cargo about generate --frozen --fail --workspace --config packaging/notices/about.toml \
-  --output-file NOTICES packaging/notices/template.hbs
+# The command links every crate that the libraries do.
+PATH=$tools/about/bin:$PATH cargo about generate --frozen --fail --manifest-path crates/cli/Cargo.toml \
+  --config packaging/notices/about.toml --output-file NOTICES packaging/notices/template.hbs

@@ -1,36 +1,52 @@
 #!/usr/bin/env bash
-# Builds a release in dist/, and tests it. It needs Rust from rustup, Python 3.11 and conda or micromamba, on x86-64.
+# Builds a release in dist/, and tests it. docs/internals/releasing.md says what it needs.
 #   scripts/release.sh           the source distribution, and a wheel and a tarball for x86_64 and for aarch64
 #   scripts/release.sh ARCH...   the same, for only those
 source "$(dirname "$0")/common.sh"
-unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH "${!H5JET_@}"
+unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH RELEASE_ARCH "${!H5JET_@}"
 
 [ $# -gt 0 ] || set -- x86_64 aarch64
 for arch; do
   [[ $arch = x86_64 || $arch = aarch64 ]] || { echo "Usage: $0 [x86_64] [aarch64]" >&2 && exit 2; }
 done
-[ "$(uname -m)" = x86_64 ] || { echo "Releases are built on x86-64. To build for this machine, run: pip wheel ." >&2 && exit 1; }
+if [ "$(uname -m)" != x86_64 ]; then
+  echo "Releases are built on x86-64. To build a wheel for this machine, run: pip wheel ." >&2
+  exit 1
+fi
 venv python --requirement tests/requirements.txt
 
 stage=$root/target/stage
 rm -rf "$stage" dist/h5jet-* dist/SHA256SUMS
 hatchling build --target sdist --directory dist
 
-for arch; do
-  export RELEASE_ARCH=$arch
-  folder=h5jet-$version-linux-$arch
-  scripts/install.sh --prefix "$stage/$folder" >/dev/null
-  cp -r README.md CHANGELOG.md docs examples include "$stage/$folder/share/doc/h5jet"
-  tar --create --gzip --file "dist/$folder.tar.gz" --directory "$stage" --sort=name --owner=0 --group=0 --numeric-owner \
-    --mode=a+rX,go-w "$folder"
+package() {
+  local -x RELEASE_ARCH=$1
+  local name=h5jet-$version-linux-$1
+  scripts/install.sh --prefix "$stage/$name" >/dev/null
+  cp --parents ./*.md docs/*.* docs/internals/* examples/*.* include/h5jet.h "$stage/$name/share/doc/h5jet"
+  tar --create --gzip --file "dist/$name.tar.gz" --directory "$stage" \
+    --sort=name --owner=0 --group=0 --numeric-owner --mode=a+rX,go-w "$name"
 
   hatchling build --target wheel --directory "$stage"
   # This fails if the wheel needs a newer glibc than its tag says.
-  auditwheel repair --only-plat --plat "manylinux_2_28_$arch" --wheel-dir dist "$stage"/*"$arch.whl"
-done
-unset RELEASE_ARCH
+  auditwheel repair --only-plat --plat "manylinux_2_28_$1" --wheel-dir dist "$stage"/*"$1.whl"
+}
+for arch; do package "$arch"; done
 (cd dist && sha256sum h5jet-* >SHA256SUMS)
 
 suites=(tests/release/test_source.py)
-for arch; do suites+=("tests/release/test_$arch.py"); done
+[[ $* != *x86_64* ]] || suites+=(tests/release/test_{x86_64,commands}.py)
+if [[ $* = *aarch64* ]]; then
+  suites+=(tests/release/test_aarch64.py)
+  # That suite compares with this build.
+  RELEASE_ARCH=x86_64 build
+  (
+    use_release_compiler aarch64
+    scripts/fetch.sh qemu python-aarch64
+    export QEMU_LD_PREFIX=$tools/gcc-aarch64/aarch64-conda-linux-gnu/sysroot
+    export QEMU_SET_ENV=LD_LIBRARY_PATH=$tools/python-aarch64/lib
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$tools/qemu/bin/qemu-execve-aarch64
+    cargo test --release --locked --lib --tests --package=h5jet-{core,deflate,fz-codec,guest}
+  )
+fi
 python -m pytest --numprocesses auto "${suites[@]}"

@@ -7,6 +7,8 @@
 #   scripts/test.sh PYTEST-ARGUMENT...    only pytest, on those
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH "${!H5JET_@}"
+# Thousands of child processes import the tests' modules.
+unset PYTHONDONTWRITEBYTECODE
 
 features=()
 if [ "${1-} ${2-}" = "--quick --no-default-features" ]; then

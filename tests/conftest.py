@@ -9,6 +9,8 @@ from support import PLUGINS, ROOT, SHARED, Runner
 BUILDS = ["1.14.0", "1.14.6", "2.2"]
 # `scripts/test.sh --quick` runs the first case on h5py of each test in these files.
 QUICK = "chunk_traps direct_rules faults fork forwarding lossy_rules model no_room reentry streaming"
+# A plain clone lacks that data, so this is the one reason for a skip that CI accepts.
+NO_DATA = "no real data"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -74,13 +76,13 @@ def compiled(tmp_path_factory):
 @pytest.fixture
 def shared():
     if not (SHARED / "data").exists():
-        pytest.skip(f"no real data: put the project's shared folder at {SHARED}")
+        pytest.skip(f"{NO_DATA}: it needs the arrays and files of other projects, in {SHARED / 'data'}")
     return SHARED / "data"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+    if report.skipped and os.environ.get("CI") and NO_DATA not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"CI must have every tool: {report.longrepr}"
     return report

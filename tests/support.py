@@ -22,8 +22,10 @@ LOST = 74
 # Defines the function among its module's globals, and calls it.
 CALLER = """
 import importlib, pickle, sys
+sys.modules["pytest"] = importlib.import_module("light_pytest")
 module, source, name, arguments = pickle.load(open(sys.argv[1], "rb"))
 scope = vars(importlib.import_module(module))
+del sys.modules["pytest"]
 exec(compile(source, name, "exec"), scope)
 result = scope[name](*arguments)
 with open(sys.argv[1], "wb") as file:
@@ -38,6 +40,8 @@ def environment(connector=True, **settings):
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), env.get("TEST_PYTHONPATH")]))
     # Keeps numpy from starting threads, so that tests can count ours.
     env["OPENBLAS_NUM_THREADS"] = "1"
+    # Jobs have more ranks than the machine has cores, so MPICH's must sleep while they wait.
+    env.update(MPIR_CVAR_CH4_PROGRESS_THROTTLE="1", MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT="64")
     if connector:
         env.update(HDF5_VOL_CONNECTOR="h5jet", HDF5_PLUGIN_PATH=str(PLUGINS))
     env.update({k if k.isupper() else f"H5JET_{k.upper()}": str(v) for k, v in settings.items()})

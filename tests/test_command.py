@@ -19,7 +19,7 @@ SHOW = [
 
 
 def test_help_has_examples(h5jet):
-    for command in [[], ["run"], ["env"], ["doctor"], ["report"]]:
+    for command in [[], ["run"], ["env"], ["doctor"], ["report"], ["completions"]]:
         assert "Examples:" in h5jet(*command, "--help").stdout
 
 
@@ -234,6 +234,26 @@ def test_env_quotes_any_path_for_its_reader(run, prefix, tmp_path, form, tool, s
     assert found == (f"/a+{folder}\n" if form in ("tcl", "lua") else f"{folder}:/a\n")
     assert "H5JET_THREADS" in printed and "HDF5_" not in printed
     assert bool(re.search("prepend.path..?LD_PRELOAD", printed)) == (form in ("tcl", "lua"))
+
+
+COMPLETE = {
+    "bash": "source completions; COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); "
+    '_h5jet h5jet "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; printf "%s\\n" "${COMPREPLY[@]}"',
+    "fish": "source completions; complete --do-complete $argv[2]",
+}
+
+
+@pytest.mark.parametrize("shell", COMPLETE)
+def test_a_shell_completes_commands_and_options_but_not_hidden_ones(run, h5jet, shell):
+    (run.folder / "completions").write_text(h5jet("completions", shell.upper()).stdout)
+
+    def offered(typed):
+        said = run.plain(hosts.tool(shell), "-c", COMPLETE[shell], shell, typed).stdout
+        return [line.split()[0] for line in said.splitlines()]
+
+    assert offered("h5jet adv") == ["advise"]
+    assert offered("h5jet c") == ["completions"]
+    assert offered("h5jet run --thr") == ["--threads"]
 
 
 def test_env_switches_a_shell_on(run, prefix, compiled):

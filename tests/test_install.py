@@ -1,56 +1,10 @@
-"""Each way of installing, used from outside the checkout."""
+"""scripts/install.sh, used from outside the checkout. tests/release has the wheels, tarballs and builds by pip."""
 
-import re
 import shutil
-import subprocess
 import sys
-import zipfile
 
 import hosts
-import pytest
 from support import ROOT
-
-JOB = """
-import h5py, numpy
-with h5py.File("x.h5", "w") as f:
-    f.create_dataset("x", data=numpy.arange(1 << 18), chunks=(1 << 15,), compression="gzip")
-"""
-
-
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", *arguments], check=True, stdout=subprocess.DEVNULL)
-
-
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip_installs_a_working_command_and_module(run, tmp_path, monkeypatch, source):
-    if source == "wheel":
-        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-        (package,) = tmp_path.glob("h5jet-*-py3-none-linux_*.whl")
-        assert [
-            name for name in zipfile.ZipFile(package).namelist() if name.startswith("h5jet/") and ".so" in name
-        ] == []
-    elif (ROOT / ".git").exists():
-        package = f"git+{ROOT.as_uri()}"
-        # Spares building the dependencies again.
-        for folder in (".fingerprint", "build", "deps"):
-            shutil.copytree(ROOT / "target/release" / folder, tmp_path / "built/release" / folder, symlinks=True)
-        monkeypatch.setenv("CARGO_BUILD_BUILD_DIR", str(tmp_path / "built"))
-    else:
-        pytest.skip("not a git checkout")
-    venv = tmp_path / "a venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    pip("--python", python := venv / "bin/python", "install", package, "h5py==3.16.0")
-
-    (tmp_path / "job.py").write_text(JOB)
-    table = run.plain(venv / "bin/h5jet", "run", "--report", "--", python, "job.py").stderr
-    assert re.search(r"x\.h5:/x +deflate +2\.0 MiB .* 1/1 +0/0 +direct\n", table)
-    assert re.search(r"frames\.h5:/counts .* 16\.0 MiB .* 1/1", run.plain(python, ROOT / "examples/job.py").stdout)
-    assert "round trip: written through h5jet" in run.plain(venv / "bin/h5jet", "doctor", python).stdout
-    assert (venv / "include/h5jet.h").exists() and (venv / "lib/pkgconfig/h5jet.pc").exists()
-    assert sorted(path.name for path in (venv / "lib/hdf5/plugin").iterdir()) == ["libh5jet_fz.so", "libh5jet_vol.so"]
-
-    pip("--python", python, "uninstall", "--yes", "h5jet")
-    assert list(venv.rglob("*h5jet*")) == []
 
 
 def test_an_installation_can_move_and_accelerates_the_fortran_example(run, prefix, build, tmp_path):

@@ -11,7 +11,11 @@ from support import ROOT
 
 VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 SOURCE = ROOT / f"dist/h5jet-{VERSION}.tar.gz"
-BINARIES = ["bin/h5jet", "lib/h5jet/libh5jet_preload.so", *(f"lib/hdf5/plugin/libh5jet_{it}.so" for it in ("fz", "vol"))]
+BINARIES = [
+    "bin/h5jet",
+    "lib/h5jet/libh5jet_preload.so",
+    *(f"lib/hdf5/plugin/libh5jet_{it}.so" for it in ("fz", "vol")),
+]
 
 
 def wheel(arch):

@@ -1,0 +1,40 @@
+"""Runs the manual's commands as they are written, with the tarball for x86-64."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import artifacts
+import hosts
+import pytest
+from support import ROOT
+
+# tests/test_recipes.py runs the recipes. The other tests here install h5jet in each way.
+PAGES = sorted({path.stem for path in ROOT.glob("docs/*.md")} - {"guarantees", "install", "recipes"})
+
+
+def script(page):
+    """A page's blocks in their order, except those that need Slurm."""
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / f"docs/{page}.md").read_text(), re.M | re.S)
+    commands = [text if kind == "sh" else f"python -c {shlex.quote(text)}\n" for kind, text in blocks]
+    return "".join(command for command in commands if "srun" not in command)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_commands_of_a_page_succeed(run, page):
+    prefix = artifacts.unpack("x86_64", run.folder)
+    for name in ("dist", "examples"):
+        (run.folder / name).symlink_to(ROOT / name)
+    if page == "mpi":
+        build = hosts.build("mpi-1.14")
+        build.compile("collective.c", run.folder, "-lmpi").rename(run.folder / "model")
+    else:
+        build = hosts.build("1.14.6")
+        build.compile(ROOT / "examples/simulation.f90", run.folder, "-lhdf5_fortran").rename(run.folder / "model")
+    path = os.pathsep.join(map(str, [prefix / "bin", Path(sys.executable).parent, build.bin, os.environ["PATH"]]))
+    variables = {"PATH": path, "PYTHONPATH": prefix / "share/h5jet/python", "HDF5_CC": "cc", "HDF5_CLINKER": "cc"}
+    assert "h5jet" in script(page)
+    outcome = run.plain("bash", "-e", "-o", "pipefail", "-c", script(page), **variables)
+    assert not re.search("Nothing was accelerated|changed nothing|still needs FZ", outcome.stdout + outcome.stderr)
