@@ -19,6 +19,7 @@ const ZSTD: u8 = 16;
 pub struct Coder {
     compressor: Option<CCtx<'static>>,
     decompressor: Option<DCtx<'static>>,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86-64 has vector kernels"))]
     only_scalar: bool,
 }
 
