@@ -22,7 +22,8 @@ use_release_compiler() {
   scripts/fetch.sh "gcc-$1"
   export "CC_$triple=$prefix-gcc" "AR_$triple=$prefix-ar" "CARGO_TARGET_${triple^^}_LINKER=$prefix-gcc"
   if [ "$1" != "$(uname -m)" ]; then
-    export CARGO_BUILD_TARGET=$1-unknown-linux-gnu
+    # In one folder, the two builds would keep replacing each other's build scripts.
+    export CARGO_BUILD_TARGET=$1-unknown-linux-gnu CARGO_TARGET_DIR=$root/target/cross
     rustup --quiet target add "$CARGO_BUILD_TARGET"
   fi
 }
@@ -33,10 +34,11 @@ build() {
   need cargo "install Rust from https://rustup.rs"
   need cc "install a C compiler"
   built=$root/target/release
-  [ "${RELEASE_ARCH:-$(uname -m)}" = "$(uname -m)" ] || built=$root/target/$RELEASE_ARCH-unknown-linux-gnu/release
+  [ "${RELEASE_ARCH:-$(uname -m)}" = "$(uname -m)" ] || built=$root/target/cross/$RELEASE_ARCH-unknown-linux-gnu/release
   (
+    export CARGO_TARGET_DIR=$root/target
     [ -z "${RELEASE_ARCH-}" ] || use_release_compiler "$RELEASE_ARCH"
-    cargo build --release --locked --target-dir "$root/target" "$@"
+    cargo build --release --locked "$@"
   )
   mkdir -p "$plugins"
   ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"

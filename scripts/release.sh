@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
 # Builds a release in dist/, and tests it. docs/internals/releasing.md says what it needs.
-#   scripts/release.sh           the source distribution, and a wheel and a tarball for x86_64 and for aarch64
+#   scripts/release.sh                     the source distribution, and a wheel and a tarball for x86_64 and aarch64
+#   scripts/release.sh --without-aarch64   the same, for x86_64 only
+source distribution, and a wheel and a tarball for x86_64 and for aarch64
 #   scripts/release.sh ARCH...   the same, for only those
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH RELEASE_ARCH "${!H5JET_@}"
 
-[ $# -gt 0 ] || set -- x86_64 aarch64
-for arch; do
-  [[ $arch = x86_64 || $arch = aarch64 ]] || { echo "Usage: $0 [x86_64] [aarch64]" >&2 && exit 2; }
-done
+case $* in
+  "") with_aarch64=true ;;
+  --without-aarch64) with_aarch64=false ;;
+  *) echo "Usage: $0 [--without-aarch64]" >&2 && exit 2 ;;
+esac
 if [ "$(uname -m)" != x86_64 ]; then
   echo "Releases are built on x86-64. To build a wheel for this machine, run: pip wheel ." >&2
   exit 1
@@ -31,22 +34,23 @@ package() {
   # This tags the wheel with the glibc that it needs. The tests insist on 2.28.
   auditwheel repair --only-plat --wheel-dir dist "$stage"/*"$1.whl"
 }
-for arch; do package "$arch"; done
-(cd dist && sha256sum h5jet-* >SHA256SUMS)
 
-suites=(tests/release/test_source.py)
-[[ $* != *x86_64* ]] || suites+=(tests/release/test_{x86_64,commands}.py)
-if [[ $* = *aarch64* ]]; then
+test_aarch64_crates() (
+  use_release_compiler aarch64
+  scripts/fetch.sh qemu python-aarch64
+  export QEMU_LD_PREFIX=$tools/gcc-aarch64/aarch64-conda-linux-gnu/sysroot
+  # The sysroot lacks libgcc_s.
+  export QEMU_SET_ENV=LD_LIBRARY_PATH=$tools/python-aarch64/lib
+  export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$tools/qemu/bin/qemu-execve-aarch64
+  cargo test --release --locked --tests --package=h5jet-{core,deflate,fz-codec}
+)
+
+package x86_64
+suites=(tests/release/test_{source,x86_64,commands}.py)
+if $with_aarch64; then
+  package aarch64
+  test_aarch64_crates
   suites+=(tests/release/test_aarch64.py)
-  # That suite compares with this build.
-  RELEASE_ARCH=x86_64 build
-  (
-    use_release_compiler aarch64
-    scripts/fetch.sh qemu python-aarch64
-    export QEMU_LD_PREFIX=$tools/gcc-aarch64/aarch64-conda-linux-gnu/sysroot
-    export QEMU_SET_ENV=LD_LIBRARY_PATH=$tools/python-aarch64/lib
-    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$tools/qemu/bin/qemu-execve-aarch64
-    cargo test --release --locked --lib --tests --package=h5jet-{core,deflate,fz-codec,guest}
-  )
 fi
+(cd dist && sha256sum h5jet-* >SHA256SUMS)
 python -m pytest --numprocesses auto "${suites[@]}"

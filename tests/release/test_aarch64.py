@@ -6,7 +6,7 @@ import artifacts
 import h5py
 import hosts
 import numpy as np
-from support import H5JET, ROOT, TESTS
+from support import TESTS
 
 RULES = "rule-abs*=round:abs=0.01;rule-bits*=round:bits=9;rule-fz*=fz:abs=0.01"
 
@@ -36,25 +36,27 @@ def test_the_binaries_are_portable(run):
     artifacts.check_portable(run, "aarch64")
 
 
-def test_the_wheel_stores_and_reads_the_same_bytes_as_on_x86_64(run):
+def test_it_stores_and_reads_the_same_bytes_as_x86_64(run):
     qemu, python = hosts.fetched("qemu") / "bin/qemu-execve-aarch64", hosts.fetched("python-aarch64")
     sysroot = hosts.fetched("gcc-aarch64") / "aarch64-conda-linux-gnu/sysroot"
     platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in (17, 27, 28)]
-    packages = [artifacts.wheel("aarch64"), "h5py==3.16.0", "hdf5plugin==7.1.0"]
-    artifacts.pip("install", "--target", site := run.folder / "site", "--only-binary=:all:", *platforms, *packages)
-    emulated = {"QEMU_EXECVE": qemu, "QEMU_LD_PREFIX": sysroot, "LD_LIBRARY_PATH": python / "lib", "PYTHONPATH": site}
+    packages = ["--only-binary=:all:", "h5py==3.16.0", "hdf5plugin==7.1.0"]
+    artifacts.pip("install", "--target", run.folder / "aarch64-packages", *platforms, *packages)
     np.savez(run.folder / "arrays.npz", **arrays())
 
-    def play(name, h5jet, python, **variables):
-        options = [f"--report={name}.json", "--compress", RULES, "--threads", 2]
-        program = [python, TESTS / "programs/every_codec.py", "arrays.npz", f"{name}.h5"]
-        values = run.plain(*h5jet, "run", *options, *program, **variables).stdout.splitlines()
-        rows = run.read_report(f"{name}.json").report["datasets"]
+    def play(arch, python, *emulator, **variables):
+        prefix = artifacts.unpack(arch, run.folder)
+        h5jet = [prefix / "bin/h5jet", "run", f"--report={arch}.json", "--compress", RULES, "--threads", 2]
+        program = [python, TESTS / "programs/every_codec.py", "arrays.npz", f"{arch}.h5"]
+        variables["PYTHONPATH"] = f"{prefix}/share/h5jet/python:{arch}-packages"
+        values = run.plain(*emulator, *h5jet, *program, **variables).stdout.splitlines()
+        rows = run.read_report(f"{arch}.json").report["datasets"]
         assert len(rows) == len(values) > 90
         assert [row["name"] for row in rows if not (row["chunks_encoded"] and row["chunks_decoded"])] == []
-        return values, stored_chunks(run.folder / f"{name}.h5")
+        return values, stored_chunks(run.folder / f"{arch}.h5")
 
-    values, chunks = play("arm", [qemu, site / "bin/h5jet"], python / "bin/python3", **emulated)
-    expected_values, expected = play("x86", [H5JET], sys.executable, PYTHONPATH=ROOT / "python")
+    emulated = {"QEMU_EXECVE": qemu, "QEMU_LD_PREFIX": sysroot, "LD_LIBRARY_PATH": python / "lib"}
+    values, chunks = play("aarch64", python / "bin/python3", qemu, **emulated)
+    expected_values, expected = play("x86_64", sys.executable)
     assert [name for name in expected if chunks[name] != expected[name]] == []
     assert values == expected_values

@@ -22,7 +22,8 @@ def script(page):
     return "".join(command for command in commands if "srun" not in command)
 
 
-@pytest.mark.parametrize("page", PAGES)
+# pytest-mpi skips a test whose id is "mpi".
+@pytest.mark.parametrize("page", PAGES, ids="{}.md".format)
 def test_the_commands_of_a_page_succeed(run, page):
     prefix = artifacts.unpack("x86_64", run.folder)
     for name in ("dist", "examples"):
