@@ -11,6 +11,9 @@ if [[ ${LD_PRELOAD-} == *libh5jet_preload.so* ]]; then
   LD_PRELOAD=$(sed -E 's/[^: ]*libh5jet_preload\.so//g' <<<"$LD_PRELOAD")
 fi
 
+# conda's Rust names this machine as the target, which would only move the results out of target/release.
+[ "${CARGO_BUILD_TARGET-}" != "$(uname -m)-unknown-linux-gnu" ] || unset CARGO_BUILD_TARGET
+
 need() {
   command -v "$1" >/dev/null || { echo "$1 is needed: $2" >&2; exit 1; }
 }
@@ -32,13 +35,13 @@ use_release_compiler() {
 # It leaves the plugins alone in a folder too, since HDF5 opens every library on its plugin path.
 build() {
   need cargo "install Rust from https://rustup.rs"
-  need cc "install a C compiler"
-  built=$root/target/release
-  [ "${RELEASE_ARCH:-$(uname -m)}" = "$(uname -m)" ] || built=$root/target/cross/$RELEASE_ARCH-unknown-linux-gnu/release
-  (
+  [ -n "${CC-}" ] || need cc "install a C compiler"
+  built=$(
+    set -e
     export CARGO_TARGET_DIR=$root/target
-    [ -z "${RELEASE_ARCH-}" ] || use_release_compiler "$RELEASE_ARCH"
-    cargo build --release --locked "$@"
+    [ -z "${RELEASE_ARCH-}" ] || use_release_compiler "$RELEASE_ARCH" >&2
+    cargo build --release --locked "$@" >&2
+    echo "$CARGO_TARGET_DIR/${CARGO_BUILD_TARGET:+$CARGO_BUILD_TARGET/}release"
   )
   mkdir -p "$plugins"
   ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"
