@@ -2,8 +2,6 @@
 # Builds a release in dist/, and tests it. docs/internals/releasing.md says what it needs.
 #   scripts/release.sh                     the source distribution, and a wheel and a tarball for x86_64 and aarch64
 #   scripts/release.sh --without-aarch64   the same, for x86_64 only
-source distribution, and a wheel and a tarball for x86_64 and for aarch64
-#   scripts/release.sh ARCH...   the same, for only those
 source "$(dirname "$0")/common.sh"
 unset HDF5_VOL_CONNECTOR HDF5_PLUGIN_PATH RELEASE_ARCH "${!H5JET_@}"
 

@@ -9,6 +9,10 @@ class Marks:
 mark = Marks()
 
 
+def param(*values, **options):
+    return values
+
+
 def fixture(function=None, **options):
     return function or fixture
 

@@ -12,7 +12,6 @@ import numpy as np
 # Gives a program mounts of its own, which go when it ends.
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 CAN_MOUNT = not subprocess.run([*PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "-", "/tmp"], capture_output=True).returncode
-KINDS = ["file size", "disk"] if CAN_MOUNT else ["file size"]
 CAUSES = {"file size": "File too large", "disk": "No space left"}
 REMOUNT, AMPLE = 32, 1 << 32
 

@@ -254,6 +254,7 @@ def test_a_shell_completes_commands_and_options_but_not_hidden_ones(run, h5jet, 
     assert offered("h5jet adv") == ["advise"]
     assert offered("h5jet c") == ["completions"]
     assert offered("h5jet run --thr") == ["--threads"]
+    assert offered("h5jet run --ranks n") == ["node"]
 
 
 def test_env_switches_a_shell_on(run, prefix, compiled):

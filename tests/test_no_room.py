@@ -17,7 +17,10 @@ from support import LOST
 FRAME = 1 << 16
 
 
-@pytest.fixture(params=room.KINDS)
+needs_mounts = pytest.mark.skipif(not room.CAN_MOUNT, reason="no private mounts: this system forbids `unshare --mount`")
+
+
+@pytest.fixture(params=["file size", pytest.param("disk", marks=needs_mounts)])
 def kind(request):
     return request.param
 
@@ -243,26 +246,24 @@ def test_with_no_memory_to_spare_hdf5_does_the_work(run, spare, rows):
     assert outcome.value and "short of memory" in outcome.row()["forwarded_because"]
 
 
-if room.CAN_MOUNT:
+@needs_mounts
+def test_the_budget_fits_a_cgroups_limit(run):
+    def program():
+        room.mount("/sys/fs/cgroup")
+        os.mkdir("/sys/fs/cgroup/memory")
+        for name in ("memory.max", "memory/memory.limit_in_bytes"):
+            Path("/sys/fs/cgroup", name).write_text(f"{200 << 20}\n")
+        for name in ("memory.current", "memory/memory.usage_in_bytes"):
+            Path("/sys/fs/cgroup", name).write_text(f"{130 << 20}\n")
+        for name in ("memory.stat", "memory/memory.stat"):
+            Path("/sys/fs/cgroup", name).write_text("")
+        return stream(filters="blosc")
 
-    def test_the_budget_fits_a_cgroups_limit(run):
-        def program():
-            room.mount("/sys/fs/cgroup")
-            os.mkdir("/sys/fs/cgroup/memory")
-            for name in ("memory.max", "memory/memory.limit_in_bytes"):
-                Path("/sys/fs/cgroup", name).write_text(f"{200 << 20}\n")
-            for name in ("memory.current", "memory/memory.usage_in_bytes"):
-                Path("/sys/fs/cgroup", name).write_text(f"{130 << 20}\n")
-            for name in ("memory.stat", "memory/memory.stat"):
-                Path("/sys/fs/cgroup", name).write_text("")
-            return stream(filters="blosc")
-
-        outcome = run(program, launcher=room.PRIVATE_MOUNTS)
-        outcome.assert_accelerated()
-        assert (
-            outcome.value
-            and outcome.report["peak_bytes"] <= 16 << 20 < run(stream, None, 1, "blosc").report["peak_bytes"]
-        )
+    outcome = run(program, launcher=room.PRIVATE_MOUNTS)
+    outcome.assert_accelerated()
+    assert (
+        outcome.value and outcome.report["peak_bytes"] <= 16 << 20 < run(stream, None, 1, "blosc").report["peak_bytes"]
+    )
 
 
 @pytest.mark.parametrize("maxshape", [(100,), (200,), (capi.UNLIMITED,)], ids=str)

@@ -51,9 +51,11 @@ def follow(shell, heading):
 
 
 @pytest.fixture
-def wind(shared, run):
+def wind(run):
     """Writes in.nc, and gives its values."""
-    values = np.ma.masked_array(np.load(shared / "arrays/wind.npz")["values"], fill_value=FILL)
+    month, y, x = np.ogrid[:132, :73, :144]
+    values = 8 * np.sin(y / 7) * np.cos(x / 20 + month / 2) + np.random.default_rng(0).normal(0, 1, (132, 73, 144))
+    values = np.ma.masked_array(values.astype("f4"), fill_value=FILL)
     values[:, 20:30, 40:60] = np.ma.masked
     axes = {
         "time": ("days since 1982-01-01", 15.0625 + np.arange(132) * 30.4375),
@@ -151,11 +153,10 @@ def test_anndata(follow, shell):
 
 
 @recipe("A detector writer")
-def test_a_detector_writer(follow, shared):
+def test_a_detector_writer(follow):
     import hdf5plugin
 
-    image = np.load(shared / "arrays/detector.npz")["values"]
-    frames = np.stack([image[40 * i :, 30 * i :][:512, :512] for i in range(40)])
+    frames = np.random.default_rng(0).poisson(2, (40, 512, 512)).astype("u4")
     np.save("frames.npy", frames)
     Path("detector.py").write_text("import numpy\ndef frames(): yield from numpy.load('frames.npy')")
     assert_direct(follow(), "scan.h5", "/entry/data/data")

@@ -15,7 +15,8 @@ jobs:
     # The tests use Debian 12's HDF5 1.10 and its Python 3.11.
     container:
       image: rust:1.95-bookworm
-      options: --init --shm-size 2g
+      # The tests of a full disk mount file systems of their own.
+      options: --init --shm-size 2g --privileged
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5

@@ -1,5 +1,6 @@
 """Runs the manual's commands as they are written, with the tarball for x86-64."""
 
+import json
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import artifacts
+import h5py
 import hosts
 import pytest
 from support import ROOT
@@ -36,6 +38,19 @@ def test_the_commands_of_a_page_succeed(run, page):
         build.compile(ROOT / "examples/simulation.f90", run.folder, "-lhdf5_fortran").rename(run.folder / "model")
     path = os.pathsep.join(map(str, [prefix / "bin", Path(sys.executable).parent, build.bin, os.environ["PATH"]]))
     variables = {"PATH": path, "PYTHONPATH": prefix / "share/h5jet/python", "HDF5_CC": "cc", "HDF5_CLINKER": "cc"}
-    assert "h5jet" in script(page)
-    outcome = run.plain("bash", "-e", "-o", "pipefail", "-c", script(page), **variables)
-    assert not re.search("Nothing was accelerated|changed nothing|still needs FZ", outcome.stdout + outcome.stderr)
+    outcome = run.plain("bash", "-e", "-o", "pipefail", "-c", script(page), report="process-%p.json", **variables)
+    said = outcome.stdout + outcome.stderr
+    assert not re.search("Nothing was accelerated|changed nothing|still needs FZ", said)
+
+    reports = [json.loads(path.read_text()) for path in run.folder.glob("*.json") if path.name != "trace.json"]
+    encoded = sum(row["chunks_encoded"] for report in reports for row in report["datasets"])
+    if page == "advise":
+        assert "/temperature  f32" in said
+    elif page == "clusters":
+        assert "libh5jet_preload.so" in (run.folder / "apps/modulefiles/h5jet.lua").read_text()
+    else:
+        assert encoded or re.search(r"(\d+)/\1 +0/0 +direct", said)
+    if page == "fz":
+        assert "archive.h5 has the same values" in said
+        with h5py.File(run.folder / "fz.h5") as file:
+            assert file["temperature"].filter_ids == (40123,)

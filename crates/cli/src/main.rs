@@ -8,6 +8,7 @@
 mod advise;
 mod collector;
 mod companion;
+mod completions;
 #[cfg(feature = "device")]
 mod devices;
 mod doctor;
@@ -141,16 +142,6 @@ fn print(text: impl AsRef<[u8]>) -> Result<(), CommandError> {
     out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(|error| format!("cannot print: {error}"))
 }
 
-/// The completion script for a shell. clap's own would offer the hidden subcommands too.
-fn completions(shell: clap_complete::Shell) -> Vec<u8> {
-    let whole = CommandLine::command();
-    let visible = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let mut command = clap::Command::new("h5jet").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command, "h5jet", &mut script);
-    script
-}
-
 /// Runs a subcommand, and returns the exit status.
 fn dispatch(command: Command) -> Result<u8, CommandError> {
     match command {
@@ -160,7 +151,7 @@ fn dispatch(command: Command) -> Result<u8, CommandError> {
         Command::Advise(options) => return advise::advise(&options).map(|is_complete| u8::from(!is_complete)),
         Command::AdviseReader { library, file } => advise::reader::serve(&library, &file)?,
         Command::Report { all, files } => print(report::merged(&files)?.table(all))?,
-        Command::Completions { shell } => print(completions(shell))?,
+        Command::Completions { shell } => print(completions::script(&CommandLine::command(), shell))?,
         Command::Check { program } => {
             if let Some(why) = Survey::of(&program).fatal_objections() {
                 return Err(why);
