@@ -40,8 +40,9 @@ build() {
     set -e
     export CARGO_TARGET_DIR=$root/target
     [ -z "${RELEASE_ARCH-}" ] || use_release_compiler "$RELEASE_ARCH" >&2
-    cargo build --release --locked "$@" >&2
-    echo "$CARGO_TARGET_DIR/${CARGO_BUILD_TARGET:+$CARGO_BUILD_TARGET/}release"
+    # Cargo's settings can move the results, so it is asked where the command is.
+    cargo build --release --locked --message-format json-render-diagnostics "$@" |
+      sed -n 's|.*"executable":"\(.*\)/h5jet".*|\1|p'
   )
   mkdir -p "$plugins"
   ln -sf ../release/libh5jet_{vol,fz}.so "$plugins/"

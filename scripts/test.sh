@@ -16,6 +16,7 @@ if [ "${1-} ${2-}" = "--quick --no-default-features" ]; then
   set -- "$1" "${@:3}"
 fi
 build "${features[@]}"
+[ "$built" -ef target/release ] || { echo "The tests need a build for this machine, with no target set." >&2 && exit 1; }
 venv python --requirement tests/requirements.txt
 
 if [ "${1-}" = --quick ]; then

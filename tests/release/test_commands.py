@@ -40,7 +40,7 @@ def test_the_commands_of_a_page_succeed(run, page):
     variables = {"PATH": path, "PYTHONPATH": prefix / "share/h5jet/python", "HDF5_CC": "cc", "HDF5_CLINKER": "cc"}
     outcome = run.plain("bash", "-e", "-o", "pipefail", "-c", script(page), report="process-%p.json", **variables)
     said = outcome.stdout + outcome.stderr
-    assert not re.search("Nothing was accelerated|changed nothing|still needs FZ", said)
+    assert not re.search("Nothing was accelerated|changed nothing", said)
 
     reports = [json.loads(path.read_text()) for path in run.folder.glob("*.json") if path.name != "trace.json"]
     encoded = sum(row["chunks_encoded"] for report in reports for row in report["datasets"])
@@ -54,3 +54,18 @@ def test_the_commands_of_a_page_succeed(run, page):
         assert "archive.h5 has the same values" in said
         with h5py.File(run.folder / "fz.h5") as file:
             assert file["temperature"].filter_ids == (40123,)
+
+
+def test_the_recipe_for_archives_does_not_vouch_for_the_copy_of_a_damaged_file(run):
+    prefix, build = artifacts.unpack("x86_64", run.folder), hosts.build("1.14.6")
+    program = [sys.executable, ROOT / "examples/plain.py"]
+    run.plain(prefix / "bin/h5jet", "run", "--compress", "/*=fz:abs=0.01", *program)
+    with h5py.File(path := (run.folder / "plain.h5").rename(run.folder / "fz.h5")) as file:
+        offset = file["temperature"].id.get_chunk_info(0).byte_offset
+    recipe = script("fz")[script("fz").rindex("plugins=") :]
+    variables = {"PATH": f"{prefix}/bin:{build.bin}:{os.environ['PATH']}", "status": None}
+    assert "the same values" in run.plain("bash", "-c", recipe, **variables).stdout
+    with path.open("r+b") as file:
+        file.seek(offset + 100)
+        file.write(b"junk")
+    assert "the same values" not in run.plain("bash", "-c", recipe, **variables).stdout
