@@ -115,3 +115,13 @@ class Runner:
         outcome = self(function, *arguments, **options)
         assert outcome.value == expected, f"{outcome.value!r:.2000} on stock is {expected!r:.2000}"
         return outcome
+
+
+def check_fortran_example(run, prefix, build, examples):
+    """Asserts that an installation accelerates the example, and that its file equals stock HDF5's."""
+    program = build.compile(examples / "simulation.f90", run.folder, "-lhdf5_fortran")
+    run.plain(program)
+    (run.folder / "simulation.h5").rename(run.folder / "stock.h5")
+    assert run.plain(prefix / "bin/h5jet", "run", "--report=report.json", program).stderr == ""
+    run.read_report().assert_accelerated("/temperature")
+    run.plain(build.bin / "h5diff", "stock.h5", "simulation.h5")

@@ -5,17 +5,12 @@ import shutil
 import sys
 
 import hosts
-from support import H5JET, ROOT
+from support import H5JET, ROOT, check_fortran_example
 
 
 def test_an_installation_can_move_and_accelerates_the_fortran_example(run, prefix, build, tmp_path):
     moved = shutil.copytree(prefix, tmp_path / "moved here")
-    program = build.compile(ROOT / "examples/simulation.f90", tmp_path, "-lhdf5_fortran")
-    run.plain(program)
-    shutil.move(tmp_path / "simulation.h5", tmp_path / "stock.h5")
-    assert run.plain(moved / "bin/h5jet", "run", "--report=report.json", program).stderr == ""
-    run.read_report().assert_accelerated("/temperature")
-    run.plain(build.bin / "h5diff", "stock.h5", "simulation.h5")
+    check_fortran_example(run, moved, build, ROOT / "examples")
     assert str(moved) in run.plain(moved / "bin/h5jet", "env").stdout
 
 

@@ -53,11 +53,11 @@ def check_pip_install(run, package):
     """In a new environment, the command and the module accelerate h5py, and uninstalling leaves nothing."""
     venv = run.folder / "a venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    pip("--python", python := venv / "bin/python", "install", "--no-compile", package, "h5py==3.16.0")
+    pip("--python", python := venv / "bin/python", "install", package, "h5py==3.16.0")
 
     table = run.plain(venv / "bin/h5jet", "run", "--report", "--", python, ROOT / "examples/plain.py").stderr
     assert re.search(r"plain\.h5:/temperature +shuffle\+deflate +64\.0 MiB .* 1/1 +0/0 +direct\n", table)
-    job = run.plain(python, "-B", ROOT / "examples/job.py")
+    job = run.plain(python, ROOT / "examples/job.py")
     assert re.search(r"frames\.h5:/counts .* 16\.0 MiB .* 1/1", job.stdout)
     assert "round trip: written through h5jet" in run.plain(venv / "bin/h5jet", "doctor", python).stdout
     assert run.plain(venv / "bin/h5jet", "--version").stdout == f"h5jet {VERSION}\n"

@@ -10,6 +10,7 @@ import h5py
 import hosts
 import numpy as np
 import pytest
+from support import check_fortran_example
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +30,7 @@ def test_the_wheel_accelerates_h5py(run):
 
 def test_the_tarball_accelerates_fortran(run):
     prefix, build = artifacts.unpack("x86_64", run.folder), hosts.build("1.14.6")
-    program = build.compile(prefix / "share/doc/h5jet/examples/simulation.f90", run.folder, "-lhdf5_fortran")
-    run.plain(program)
-    shutil.move(run.folder / "simulation.h5", run.folder / "stock.h5")
-    assert run.plain(prefix / "bin/h5jet", "run", "--report=report.json", program).stderr == ""
-    run.read_report().assert_accelerated("/temperature")
-    run.plain(build.bin / "h5diff", "stock.h5", "simulation.h5")
+    check_fortran_example(run, prefix, build, prefix / "share/doc/h5jet/examples")
 
 
 @pytest.mark.parametrize("version", ["1.10", "1.14.6"])
